@@ -88,10 +88,9 @@ def main() -> int:
             warm.append(before_smoke("--no-gpu", "--env", "second"))
             pip.append(with_pip(Prefix(Path(result["prefix"])), home / "by-hand"))
             shutil.rmtree(home)
-        listing, planning = (
-            statistics.median(timed([*INVOKE, *words])[0] for _ in range(11))
-            for words in (["--list"], ["setup", "--plan"])
-        )
+        lines = (["--version"], ["--list"], ["setup", "--plan"])
+        turns = [[timed([*INVOKE, *words])[0] for words in lines] for _ in range(21)]
+        alone, listing, planning = map(statistics.median, zip(*turns))
         memory = loud_step_megabytes(home)
     ratio = statistics.median(ours / theirs for ours, theirs in zip(cold, pip))
     both = f"{statistics.median(cold):.1f} s against {statistics.median(pip):.1f} s"
@@ -103,7 +102,8 @@ def main() -> int:
         ("Peak memory while a step prints 500 MB", memory, 100, " MB"),
     )
     machine = machine_for("")
-    print(f"{machine.cpu_brand}, {machine.cores} cores; TensorFlow {result['tensorflow']}\n")
+    print(f"{machine.cpu_brand}, {machine.cores} cores; TensorFlow {result['tensorflow']}")
+    print(f"Invoke alone (`invoke --version`) takes {alone:.2f} s.\n")
     print("| What | Measured | Target |\n|---|---|---|")
     for what, value, most, unit in rows:
         print(f"| {what} | {value:.2f}{unit} | {most}{unit}{', MISSED' * (value > most)} |")

@@ -22,7 +22,7 @@ def choose_recipe(
     recipes = catalogue()
     refusals: dict[str, list[Problem]] = {}
     for name in recipes.ranked(machine):
-        takes = {item.name for item in dataclasses.fields(recipes.recipes[name].options)}
+        takes = {item.name for item in dataclasses.fields(recipes.recipe(name).options)}
         if not options.keys() <= takes:
             continue
         try:

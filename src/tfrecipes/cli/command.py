@@ -45,7 +45,7 @@ def command(
 ) -> Callable[[Callable[[_Options, Reporter], Result]], Command]:
     """Make a task of a function, whose docstring is its help.
 
-    Every command's module is imported for `--list`, so the function imports its job itself.
+    Its module is imported for `--help` too, so the function imports its job itself.
     """
     return lambda run: Command(name, run.__doc__ or "", options, run, uses_home)
 

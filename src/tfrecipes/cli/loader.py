@@ -7,11 +7,13 @@ import re
 import sys
 import traceback
 import types
-from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
+from typing import TypeVar
 
+from tfrecipes.cli.memo import own_memo
 from tfrecipes.model import (
     FOLDER,
     Action,
@@ -26,30 +28,59 @@ from tfrecipes.model import (
     Use,
 )
 from tfrecipes.model.refs import bind
-from tfrecipes.runtime.home import content_roots
+from tfrecipes.runtime.home import content_roots, shipped_content
 
 #: What can name a recipe or a step. A dot would break every Invoke task.
 NAME = re.compile(r"[a-z][a-z0-9]*(-[a-z0-9]+)*")
+_Fact = TypeVar("_Fact")
 
 
 class BrokenRecipe(RecipesError):
     """A recipe's own code is at fault."""
 
 
-@dataclass
 class Catalogue:
-    """Every recipe that loads, and what is wrong with each that does not."""
+    """The recipes in some content folders. Each is loaded when it is first needed."""
 
-    recipes: dict[str, Recipe] = field(default_factory=dict)
-    folders: dict[str, Path] = field(default_factory=dict)
-    broken: dict[str, Problem] = field(default_factory=dict)
+    def __init__(self, roots: Iterable[Path]) -> None:
+        self._shipped = shipped_content() / "recipes"
+        self.folders: dict[str, Path] = {}
+        #: What has been found wrong so far.
+        self.faults: dict[str, Problem] = {}
+        self._loaded: dict[str, Recipe] = {}
+        for file in (file for root in roots for file in sorted(root.glob("recipes/*/recipe.py"))):
+            first = self.folders.setdefault(file.parent.name, file.parent)
+            if first != file.parent:
+                self.faults[str(file.parent)] = Problem(
+                    f"The recipe in {file.parent} has the same name as the one in {first}.",
+                    "Rename its folder.",
+                )
+        self.memo = own_memo(self.folders.values())
+
+    @property
+    def recipes(self) -> dict[str, Recipe]:
+        """Every recipe that loads."""
+        return self._sound(self.folders)
+
+    @property
+    def broken(self) -> dict[str, Problem]:
+        """What is wrong with each of the others."""
+        self._sound(self.folders)
+        return self.faults
 
     def recipe(self, name: str) -> Recipe:
-        if name in self.recipes:
-            return self.recipes[name]
-        if name in self.broken:
-            raise BrokenRecipe.of([self.broken[name]])
-        raise BadInput(f"There is no recipe {name!r}.", f"Choose from: {', '.join(self.recipes)}.")
+        if name not in self.folders:
+            choices = f"Choose from: {', '.join(self.recipes)}."
+            raise BadInput(f"There is no recipe {name!r}.", choices)
+        if not self._sound([name]):
+            raise BrokenRecipe.of([self.faults[name]])
+        return self._loaded[name]
+
+    def recall(self, name: str, fact: str, find: Callable[[], _Fact]) -> _Fact:
+        """A fact about a recipe. Only those of ours are kept: a user's may import anything."""
+        if self.folders[name].parent != self._shipped:
+            return find()
+        return self.memo.recall(f"{name} {fact}", find)
 
     def plan(self, name: str, machine: Machine, options: object = None) -> Plan:
         """A recipe's plan, with other recipes' steps in place of each `Use`.
@@ -69,7 +100,7 @@ class Catalogue:
         """The recipes that `setup` chooses from, the most wanted first."""
         ranks = {
             name: recipe.rank(machine) if callable(recipe.rank) else recipe.rank
-            for name, recipe in self.recipes.items()
+            for name, recipe in self._sound(filter(self._has_rank, self.folders)).items()
         }
         return [name for _, name in sorted((r, n) for n, r in ranks.items() if r is not None)]
 
@@ -77,6 +108,23 @@ class Catalogue:
         return next(
             (name for name in self.ranked(machine) if not self.refusals(name, machine)), None
         )
+
+    def _has_rank(self, name: str) -> bool:
+        try:
+            return self.recall(name, "has a rank", lambda: self.recipe(name).rank is not None)
+        except BrokenRecipe:
+            return False
+
+    def _sound(self, names: Iterable[str]) -> dict[str, Recipe]:
+        """Load these recipes, and leave out those that are broken."""
+        sound = {}
+        for name in (name for name in names if name not in self.faults):
+            try:
+                sound[name] = self._loaded.get(name) or _load(self.folders[name])
+            except (Exception, SystemExit) as error:
+                self.faults[name] = _blame(self.folders[name], error)
+        self._loaded.update(sound)
+        return sound
 
     def _plan(self, name: str, machine: Machine, options: object, users: tuple[str, ...]) -> Plan:
         recipe = self.recipe(name)
@@ -164,20 +212,4 @@ def catalogue() -> Catalogue:
 
 @lru_cache
 def _catalogue(roots: tuple[Path, ...]) -> Catalogue:
-    found = Catalogue()
-    for folder in (
-        file.parent for root in roots for file in sorted(root.glob("recipes/*/recipe.py"))
-    ):
-        name = folder.name
-        if name in found.folders:
-            found.broken[str(folder)] = Problem(
-                f"The recipe in {folder} has the same name as the one in {found.folders[name]}.",
-                "Rename its folder.",
-            )
-            continue
-        found.folders[name] = folder
-        try:
-            found.recipes[name] = _load(folder)
-        except (Exception, SystemExit) as error:
-            found.broken[name] = _blame(folder, error)
-    return found
+    return Catalogue(roots)

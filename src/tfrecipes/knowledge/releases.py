@@ -91,6 +91,7 @@ def _covers(span: str, version: str) -> bool:
     return order >= _order(low) and (not high or order[:parts] <= _order(high)[:parts])
 
 
+@cache
 def _rows(section: str, version: str) -> list[dict[str, Any]]:
     return [row for row in _table()[section] if _covers(row["releases"], version)]
 
@@ -106,11 +107,18 @@ def minors() -> tuple[str, ...]:
 
 def pythons(version: str) -> tuple[str, ...]:
     """The Pythons of a release or a minor, oldest first; none if the table does not know it."""
-    rows = _table()["release"]
-    exact = (row for row in rows if version in row["versions"])
-    near = (row for row in rows if minor(version) == minor(row["versions"][0]))
-    row = next(exact, next(near, None))
-    return tuple(row["pythons"].split()) if row else ()
+    known = _pythons()
+    return known.get(version, known.get(minor(version), ()))
+
+
+@cache
+def _pythons() -> dict[str, tuple[str, ...]]:
+    """By release; and by minor, which takes those of its first row."""
+    return {
+        name: tuple(row["pythons"].split())
+        for row in reversed(_table()["release"])
+        for name in (*row["versions"], minor(row["versions"][0]))
+    }
 
 
 def all_pythons() -> tuple[str, ...]:

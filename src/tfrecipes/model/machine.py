@@ -5,10 +5,16 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import lru_cache
 
 
 def version_tuple(version: str) -> tuple[int, ...]:
     """The leading numbers of a version, for comparing: `"10.13.6"` gives `(10, 13, 6)`."""
+    return _numbers(version)
+
+
+@lru_cache(maxsize=512)
+def _numbers(version: str) -> tuple[int, ...]:
     match = re.match(r"\d{1,9}(\.\d{1,9})*", version)
     return tuple(int(part) for part in match[0].split(".")) if match else ()
 

@@ -6,6 +6,7 @@ import codecs
 import os
 import selectors
 import shlex
+import shutil
 import signal
 import subprocess
 import sys
@@ -123,12 +124,15 @@ def run(
 
 def ask(argv: Sequence[str | Path], *, env: Mapping[str, str] | None = None) -> str | None:
     """The output of a quick query that starts no children, or None if it fails or hangs."""
+    variables = {**os.environ, **(env or {})}
+    if not shutil.which(argv[0], path=variables.get("PATH")):  # Quicker than a fork that fails.
+        return None
     try:
         done = subprocess.run(
             [str(word) for word in argv],
             stdin=subprocess.DEVNULL,
             capture_output=True,
-            env={**os.environ, **(env or {})},
+            env=variables,
             timeout=10,
         )
     except (OSError, subprocess.TimeoutExpired):
