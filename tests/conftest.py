@@ -13,6 +13,10 @@ from tfrecipes.runtime import installer
 
 # Under a shell's `&`, children would inherit a SIGINT that is ignored.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+# Likewise under `nohup`. An empty handler shields the tests as well, and is not inherited.
+for _number in (signal.SIGHUP, signal.SIGTERM):
+    if signal.getsignal(_number) is signal.SIG_IGN:
+        signal.signal(_number, lambda *_: None)
 
 
 @pytest.fixture(scope="session")

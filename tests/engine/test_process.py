@@ -67,10 +67,26 @@ def test_no_grandchild_survives_a_signal(recipe, tmp_path, number, status):
     tool = start_cli("slow")
     eventually(pid.exists)
     tool.send_signal(number)
-    output = tool.communicate()[0]
+    output = tool.communicate(timeout=60)[0]
     assert tool.returncode == status
     assert "Traceback" not in output
     eventually(lambda: not alive(int(pid.read_text())))
+
+
+def test_a_run_under_nohup_outlives_a_hang_up(recipe, tmp_path):
+    started, go = tmp_path / "started", tmp_path / "go"
+    script = f"touch {started}; until [ -e {go} ]; do sleep 0.05; done"
+    recipe("slow", f"Step('wait', 'Wait', (Run(('sh', '-c', {script!r})),))")
+    before = signal.signal(signal.SIGHUP, signal.SIG_IGN)
+    try:
+        tool = start_cli("slow")
+    finally:
+        signal.signal(signal.SIGHUP, before)
+    eventually(started.exists)
+    tool.send_signal(signal.SIGHUP)
+    go.touch()
+    output = tool.communicate(timeout=60)[0]
+    assert tool.returncode == 0, output
 
 
 @pytest.mark.parametrize(
