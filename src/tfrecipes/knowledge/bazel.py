@@ -128,6 +128,10 @@ class Build:
     answers: Mapping[str, Text] = field(default_factory=dict)
     flags: tuple[Text, ...] = ()
     notes: tuple[str, ...] = ()
+    #: Bazel's labels of the third-party targets that a new compiler is likeliest to reject.
+    canaries: tuple[str, ...] = ()
+    #: What to tell the user once the machine has passed, before anything slow starts.
+    notices: tuple[Action, ...] = ()
 
     def plan(self) -> Plan:
         release = self.release
@@ -136,7 +140,7 @@ class Build:
         )
         compiler = Step("compiler", "Set up the compiler", self.compiler.actions, ("require",))
         steps = (
-            Step("require", "Check the machine", self._requirements()),
+            Step("require", "Check the machine", (*self._requirements(), *self.notices)),
             *self.preparations,
             Step("source", "Fetch TensorFlow's source", self._fetch_source(), needs=()),
             Step("bazel", "Fetch Bazel", self._fetch_bazel(), needs=()),

@@ -65,6 +65,16 @@ class CheckRoom(Check):
 
 
 @dataclass(frozen=True)
+class Notice(Action):
+    """Tell the user something before the slow steps start."""
+
+    text: Text
+
+    def describe(self, values: Values) -> list[str]:
+        return [f"say: {values.text(self.text)}"]
+
+
+@dataclass(frozen=True)
 class CheckBuild(Check):
     """Report together all that would stop the compile or spoil its wheel."""
 

@@ -19,6 +19,7 @@ from tfrecipes.model.bazel import (
     SETUP_PY,
     Compile,
     Configure,
+    Notice,
     Package,
     Workspace,
 )
@@ -39,6 +40,11 @@ _FIXES = {
     ("Bazel", 2): "Check each --bazel-flag against `bazel help build`.",
     ("Bazel", 34): "Check the address of --remote-cache or --remote-executor, or leave it out.",
 }
+
+
+@perform.register
+def _notice(action: Notice, run: Execution) -> None:
+    run.reporter.note(run.text(action.text))
 
 
 @perform.register
