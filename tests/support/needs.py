@@ -1,0 +1,109 @@
+"""A pytest plugin: leave out the tests whose needs this machine lacks, and say so at the end.
+
+`@pytest.mark.needs("bwrap", "qemu-x86_64")` names programs on PATH, or keys of `CONDITIONS`.
+A test that is left out is deselected, so it never counts as a pass. With `--all`, it fails.
+"""
+
+import platform
+import shutil
+import subprocess
+import sys
+from collections import Counter
+from functools import cache
+from pathlib import Path
+
+import pytest
+
+#: Where Debian's dataset-fashion-mnist puts its files.
+FASHION_MNIST = Path("/usr/share/datasets/fashion-mnist")
+
+
+def _has_user_namespaces():
+    argv = ["unshare", "--map-root-user", "--net", "true"]
+    return shutil.which("unshare") and subprocess.run(argv, capture_output=True).returncode == 0
+
+
+#: The needs that are not programs: what the closing line calls each, and whether it is met.
+CONDITIONS = {
+    "linux": (
+        "Linux on x86_64",
+        lambda: (sys.platform, platform.machine()) == ("linux", "x86_64"),
+    ),
+    "fashion-mnist": ("Debian's dataset-fashion-mnist", FASHION_MNIST.is_dir),
+    "user-namespaces": ("user namespaces", _has_user_namespaces),
+}
+#: For each test that was left out, the needs that it lacks.
+LEFT_OUT = pytest.StashKey[dict]()
+
+
+@cache
+def _is_met(need):
+    return bool(CONDITIONS[need][1]() if need in CONDITIONS else shutil.which(need))
+
+
+def lacking(item):
+    needs = {need for marker in item.iter_markers("needs") for need in marker.args}
+    if "linux" in needs and not _is_met("linux"):
+        needs = {"linux"}  # No program would help.
+    missing = sorted(need for need in needs if not _is_met(need))
+    return [CONDITIONS[need][0] if need in CONDITIONS else need for need in missing]
+
+
+def pytest_addoption(parser):
+    parser.addoption("--all", action="store_true", help="Fail a test whose needs are missing.")
+    parser.addoption("--closing-line", type=Path, help="Write the closing line to this file.")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "needs(*names): programs, or keys of needs.CONDITIONS")
+    config.stash[LEFT_OUT] = {}
+
+
+@pytest.hookimpl(trylast=True)  # After -m and -k, so that only the tests asked for are counted.
+def pytest_collection_modifyitems(config, items):
+    if config.option.all:
+        return
+    left_out = {item.nodeid: needs for item in items if (needs := lacking(item))}
+    config.hook.pytest_deselected(items=[item for item in items if item.nodeid in left_out])
+    items[:] = [item for item in items if item.nodeid not in left_out]
+    config.stash[LEFT_OUT] = left_out
+    if hasattr(config, "workeroutput"):
+        config.workeroutput["left_out"] = left_out
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup(item):
+    if needs := lacking(item):
+        pytest.fail(f"This test needs {', '.join(needs)}.", pytrace=False)
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_testnodedown(node):
+    """Under pytest-xdist only the workers collect. One that crashed has no output."""
+    node.config.stash[LEFT_OUT].update(getattr(node, "workeroutput", {}).get("left_out", {}))
+
+
+def closing_line(stats, left_out):
+    counts = [f"{len(stats.get('passed', []))} passed"]
+    for outcome, words in (("failed", "failed"), ("error", "with errors"), ("skipped", "skipped")):
+        if stats.get(outcome):
+            counts.append(f"{len(stats[outcome])} {words}")
+    if not left_out:
+        return f"{', '.join(counts)}; none left out for lack of a tool."
+    tests_by_need = Counter(need for needs in left_out.values() for need in needs)
+    reasons = ", ".join(f"{need} ({count})" for need, count in sorted(tests_by_need.items()))
+    return f"{', '.join(counts)}; {len(left_out)} left out, for lack of {reasons}."
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)  # Outermost, so that it follows pytest's own summary.
+def pytest_sessionfinish(session):
+    yield
+    config = session.config
+    terminal = config.pluginmanager.get_plugin("terminalreporter")
+    if hasattr(config, "workerinput") or config.option.collectonly or terminal is None:
+        return
+    line = closing_line(terminal.stats, config.stash[LEFT_OUT])
+    if config.option.closing_line:
+        config.option.closing_line.write_text(line, encoding="utf-8")
+    else:
+        terminal.write_line(line)
