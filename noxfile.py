@@ -1,17 +1,20 @@
 """Nox sessions. `nox -l` lists them; bare `nox` runs only the quick checks.
 
-Nox makes each throwaway virtualenv, and the same plan that `invoke` runs fills it. Arguments
-after `--` go to the recipe: `nox -s smoke-cpu-3.7 -- --tf 2.4.1`.
+Nox makes each throwaway virtualenv, and the same plan that `invoke` runs fills it. A Python that
+the machine lacks comes from conda-forge. Arguments after `--` go to the recipe:
+`nox -s smoke-cpu-3.7 -- --tf 2.4.1`.
 """
 
 from __future__ import annotations
 
 import logging
 import os
+import re
 import sys
 from pathlib import Path
 
 import nox
+from nox.sessions import SessionRunner
 
 ROOT = Path(__file__).resolve().parent
 PINNED_VIRTUALENV = "20.26.6"  # Later ones cannot make Python 3.7, 3.8 or 3.9 environments.
@@ -23,6 +26,8 @@ try:
 
     from tfrecipes.cli import sessions
     from tfrecipes.cli.program import run as tfrecipes
+    from tfrecipes.cli.terminal import printable
+    from tfrecipes.model import RecipesError
 
     pinned = virtualenv.__version__ == PINNED_VIRTUALENV
 except ImportError:
@@ -39,12 +44,40 @@ nox.options.sessions = ["lint", "typecheck"]
 nox.options.default_venv_backend = "virtualenv"
 nox.options.download_python = "never"
 nox.options.error_on_missing_interpreters = True
-sessions.put_pythons_on_path(ROOT / ".nox" / ".pythons")
 os.environ.setdefault("TFRECIPES_PROGRAM", "./run")
 for library in ("invoke", "filelock", "asyncio"):  # Nox turns on every logger's debugging output.
     logging.getLogger(library).setLevel(logging.WARNING)
 
 SOURCE = ("src", "checks", "benchmarks", "tasks.py", "noxfile.py")
+
+
+def create_virtualenv(runner: SessionRunner) -> None:
+    """Have Nox make a session's virtualenv from the Python that `setup` would use."""
+    version = runner.func.python
+    if not (isinstance(version, str) and re.fullmatch(r"3\.\d+", version)):
+        nox_create_virtualenv(runner)
+        return
+    session = nox.Session(runner)
+    if reason := sessions.why_impossible(version):
+        # Nox exits with 0 after a skip, so the pair is skipped only beside a sibling that runs.
+        chosen = [each for each, selected in runner.manifest.list_all_sessions() if selected]
+        named = runner.friendly_name in (runner.global_config.sessions or ())
+        if not named and any(e.name == runner.name and e.func.python != version for e in chosen):
+            session.skip(reason)
+        session.error(reason)
+    try:
+        runner.func.python = str(sessions.supply_python(version, runner.posargs))
+        nox_create_virtualenv(runner)
+    except RecipesError as error:
+        details = " ".join(f"{problem.cause} {problem.fix}" for problem in error.problems)
+        session.error(printable(f"Python {version} not found, and not installed. {details}"))
+    finally:
+        runner.func.python = version
+
+
+# Nox has no public hook between choosing a session and looking for its interpreter.
+nox_create_virtualenv = SessionRunner._create_venv
+SessionRunner._create_venv = create_virtualenv  # type: ignore[method-assign, assignment]
 
 
 def task(session: nox.Session, *words: str) -> None:
@@ -107,6 +140,12 @@ def verify_mlcompute(session: nox.Session) -> None:
     script(session, "checks/verify_mlcompute.py")
 
 
+@nox.session(name="verify-toolchain", reuse_venv=True)
+def verify_toolchain(session: nox.Session) -> None:
+    """Anywhere: compile the Mac builds' real headers and sources with a current clang."""
+    script(session, "checks/verify_toolchain.py")
+
+
 @nox.session(reuse_venv=True)
 def pythons(session: nox.Session) -> None:
     """Install each locked conda-forge Python, and run or read it."""
@@ -142,7 +181,7 @@ def benchmark(session: nox.Session) -> None:
 
 @nox.session(reuse_venv=True)
 def tests(session: nox.Session) -> None:
-    """Run pytest."""
+    """Run pytest. With `-- --all`, a test fails if a tool that it needs is missing."""
     install_dev_tools(session)
     # In the order of their names, so that the long Bazel tests start early.
     parallel = ("--numprocesses=auto", "--dist=loadfile", "--no-loadscope-reorder")

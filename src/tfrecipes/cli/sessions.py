@@ -2,20 +2,21 @@
 
 from __future__ import annotations
 
-import os
-from collections.abc import Collection, Iterator
+import argparse
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from tfrecipes.cli.flags import flags_of
 from tfrecipes.cli.loader import catalogue
-from tfrecipes.cli.terminal import say
+from tfrecipes.cli.terminal import Terminal, say
 from tfrecipes.knowledge.profiles import PROFILES
 from tfrecipes.model import ENV, PYTHON, Environment, RecipesError, Smoke
 from tfrecipes.model.refs import refs_in
 from tfrecipes.runtime import installer
 from tfrecipes.runtime.prefixes import Prefix
-from tfrecipes.runtime.pythons import find_pythons, native_arch
+from tfrecipes.runtime.pythons import ensure_python
+from tfrecipes.runtime.storage import using_home
 
 
 @dataclass(frozen=True)
@@ -59,18 +60,23 @@ def recipe_sessions(*, but: Collection[str]) -> Iterator[RecipeSession]:
         )
 
 
-def put_pythons_on_path(folder: Path) -> None:
-    """Let Nox find each `python3.X` that works, ahead of any broken shim of that name."""
-    folder.mkdir(parents=True, exist_ok=True)
-    arch = native_arch()
-    found = {
-        python.minor: python.path for python in reversed(find_pythons()) if python.arch == arch
-    }
-    for version, path in found.items():
-        link = folder / f".{os.getpid()}"
-        link.symlink_to(path)
-        link.replace(folder / f"python{version}")
-    os.environ["PATH"] = f"{folder}{os.pathsep}{os.environ.get('PATH', os.defpath)}"
+def why_impossible(version: str) -> str:
+    """Why no session can work with this Python here, or nothing if one can."""
+    from tfrecipes.runtime.conda import this_platform
+
+    if version == "3.7" and this_platform() == "macos-arm64":
+        return "Neither Python 3.7 nor a TensorFlow for it was released for Apple silicon"
+    return ""
+
+
+def supply_python(version: str, recipe_flags: Sequence[str]) -> Path:
+    """The interpreter that `setup` would use for this `X.Y`, installed first if it is missing."""
+    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+    parser.add_argument("--mirror", nargs="?")
+    mirror = parser.parse_known_args(recipe_flags)[0].mirror or ""
+    terminal = Terminal()
+    with using_home(terminal.note):
+        return ensure_python(version, terminal, None, mirror=mirror)
 
 
 def install_dev_tools(virtualenv: Path, checkout: Path) -> None:

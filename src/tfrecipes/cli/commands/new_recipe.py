@@ -21,7 +21,7 @@ _ROW = f"packages-py{_PYTHON}-{_PLATFORM}"
 #: Nox's own name, and its sessions that belong to no recipe.
 TAKEN = (
     "tests lint typecheck releases repairs faults benchmark verify-metal smoke-cpu smoke-metal "
-    "smoke-mlcompute smoke-xla verify-mlcompute pythons nox"
+    "smoke-mlcompute smoke-xla verify-mlcompute verify-toolchain pythons nox"
 )
 
 
