@@ -9,7 +9,8 @@ import filelock
 import pytest
 
 from support.program import run_cli
-from tfrecipes.runtime import installer
+from tfrecipes.runtime import installer, pythons
+from tfrecipes.runtime.reporter import Reporter
 
 # Under a shell's `&`, children would inherit a SIGINT that is ignored.
 signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -17,6 +18,11 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 for _number in (signal.SIGHUP, signal.SIGTERM):
     if signal.getsignal(_number) is signal.SIG_IGN:
         signal.signal(_number, lambda *_: None)
+
+
+def pytest_itemcollected(item):
+    if item.get_closest_marker("tensorflow") or "tensorflow_env" in item.fixturenames:
+        item.add_marker(pytest.mark.needs("linux"))  # The tests' releases are Linux wheels.
 
 
 @pytest.fixture(scope="session")
@@ -31,6 +37,9 @@ def _outside_the_users_home(shared):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("TFRECIPES_HOME", str(shared / "shared-home"))
         patch.setenv("UV_CACHE_DIR", os.environ.get("UV_CACHE_DIR") or str(shared / "uv"))
+        patch.setenv("PATH", f"{os.environ['PATH']}{os.pathsep}{shared / 'pythons'}")
+        for name in ("ZIG_GLOBAL_CACHE_DIR", "ZIG_LOCAL_CACHE_DIR"):
+            patch.setenv(name, str(shared / "zig"))
         for name in ("PATH", "MIRROR", "PROGRAM", "PYTHON"):
             patch.delenv(f"TFRECIPES_{name}", raising=False)
         yield
@@ -51,10 +60,28 @@ def cli():
 
 
 @pytest.fixture(scope="session")
-def tensorflow_env(shared):
+def shared_python(shared):
+    """Get a Python as the tool does, and put it on PATH, so that it is installed only once."""
+
+    def supply(version):
+        link = shared / "pythons" / f"python{version}"
+        with filelock.FileLock(shared / f"{link.name}.lock"), pytest.MonkeyPatch.context() as patch:
+            if not link.exists():
+                patch.setenv("TFRECIPES_HOME", str(shared / "shared-home"))
+                link.parent.mkdir(exist_ok=True)
+                link.symlink_to(pythons.ensure_python(version, Reporter(), None))
+        pythons.find_pythons.cache_clear()
+        return link.resolve()
+
+    return supply
+
+
+@pytest.fixture(scope="session")
+def tensorflow_env(shared, shared_python):
     """A proven environment, made once by `install-cpu`. Tests must not change it."""
 
     def make(tf, python):
+        shared_python(python)
         home = shared / "shared-home"
         link = home / "envs" / f"tf{tf}-py{python}"
         with filelock.FileLock(shared / f"{link.name}.lock"):

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from support.audit import MODULE, call, dylib, elf, environment, tool, wheel
+from support.audit import MODULE, call, dylib, elf, environment, wheel
 from tfrecipes.audit import cpu, jobs
 from tfrecipes.audit.instructions import AT_LOAD, THROUGHOUT, UNCHECKED
 from tfrecipes.knowledge.cpus import find_cpu
@@ -58,6 +58,8 @@ def many_functions(kernels=0):
     return "".join([ASK, "int a[8], b[8];\n", *plain, *fast, run])
 
 
+#: The decoder of instructions has wheels for x86_64 alone.
+pytestmark = pytest.mark.needs("x86_64")
 CPUS = ("core2duo", "Westmere", "SandyBridge", "Haswell")
 #: The source, gcc's flags, the first of `CPUS` that runs it, and the sign that tells.
 CASES = {
@@ -73,12 +75,6 @@ CASES = {
     "the loader asks": (CLONES, "", "core2duo", None),
     "constructor": (CONSTRUCTOR.replace("STORAGE", "static"), "", "Haswell", AT_LOAD),
     "exported constructor": (CONSTRUCTOR.replace("STORAGE", ""), "", "Haswell", AT_LOAD),
-    "constructor, lld": (
-        CONSTRUCTOR.replace("STORAGE", "static"),
-        "-fuse-ld=lld",
-        "Haswell",
-        AT_LOAD,
-    ),
     "large, avx": (many_functions(), "-mavx", "SandyBridge", THROUGHOUT),
     "large, avx2": (many_functions(), "-mavx2", "Haswell", THROUGHOUT),
     "large, avx with avx2 kernels": (many_functions(10), "-mavx", "SandyBridge", THROUGHOUT),
@@ -89,19 +85,27 @@ CASES = {
 @pytest.fixture(scope="module")
 def built(tmp_path_factory):
     folder = tmp_path_factory.mktemp("elf")
-    call(tool("gcc"), "-x", "c", "-", "-o", folder / "host", "-ldl", text=HOST)
     for name in ("westmere", "haswell"):
         elf(folder / f"{name}.so", LOOP, f"-march={name}")
     return folder
 
 
+@pytest.fixture(scope="module")
+def host(tmp_path_factory):
+    path = tmp_path_factory.mktemp("host") / "host"
+    call("gcc", "-x", "c", "-", "-o", path, "-ldl", text=HOST)
+    return path
+
+
+@pytest.mark.needs("linux", "gcc", "qemu-x86_64")
 @pytest.mark.parametrize("case", CASES)
-def test_the_verdict_is_what_happens_on_that_cpu(case, built, tmp_path):
+def test_the_verdict_is_what_happens_on_that_cpu(case, host, tmp_path):
     source, flags, oldest, sign = CASES[case]
-    library = elf(tmp_path / "ext.so", source, *flags.split())
+    library = tmp_path / "ext.so"
+    call("gcc", "-shared", "-fPIC", "-O3", *flags.split(), "-xc", "-", "-o", library, text=source)
     packed = wheel(tmp_path, "ext", {"ext/ext.so": library})
     for name in CPUS:
-        argv = [tool("qemu-x86_64"), "-cpu", find_cpu(name).qemu, built / "host", library]
+        argv = ["qemu-x86_64", "-cpu", find_cpu(name).qemu, host, library]
         no_core_file = ["sh", "-c", 'ulimit -c 0; exec "$@"', "sh"]
         status = subprocess.run([*no_core_file, *argv], capture_output=True).returncode
         assert status == (0 if CPUS.index(name) >= CPUS.index(oldest) else -signal.SIGILL), name
@@ -110,6 +114,15 @@ def test_the_verdict_is_what_happens_on_that_cpu(case, built, tmp_path):
         assert {s for files in report.facts["needs"].values() for s in files.values()} == (
             {sign} - {None}
         )
+
+
+@pytest.mark.parametrize("storage", ["static", ""])
+def test_a_constructor_is_found_in_what_lld_linked(storage, tmp_path):
+    library = elf(tmp_path / "ext.so", CONSTRUCTOR.replace("STORAGE", storage))
+    packed = wheel(tmp_path, "ext", {"ext.so": library})
+    report = cpu.audit_wheel(packed, "sandybridge")
+    assert (report.ok, report.facts["needs"]["avx2"]) == (False, {"ext.so": AT_LOAD})
+    assert cpu.audit_wheel(packed, "haswell").ok
 
 
 def test_the_command_names_the_feature_the_file_and_the_fix(cli, built, tmp_path):
@@ -175,8 +188,10 @@ def test_a_machine_that_has_no_decoder_is_told_so(built, tmp_path):
 
 
 def test_code_that_cannot_be_found_is_never_a_pass(tmp_path):
-    library = elf(tmp_path / "e.so", LOOP, "-mavx2", "-fno-asynchronous-unwind-tables")
-    call(tool("llvm-objcopy"), "--strip-sections", library)
+    library = elf(tmp_path / "e.so", LOOP, "-march=haswell", "-fno-unwind-tables")
+    data = bytearray(library.read_bytes())
+    data[40:48], data[60:64] = bytes(8), bytes(4)  # The ELF header now lists no sections.
+    library.write_bytes(data)
     with pytest.raises(BadInput, match="does not say where its code is"):
         cpu.audit_wheel(wheel(tmp_path, "e", {"e.so": library}), "westmere")
 
@@ -195,7 +210,7 @@ def test_other_platforms_are_named(built, tmp_path):
         cpu.audit_wheel(wheel(tmp_path, "e", {}, tag="cp39-cp39-macosx_12_0_arm64"), "westmere")
 
 
-@pytest.mark.parametrize("size", [0, 30, 5000])
+@pytest.mark.parametrize("size", [0, 30, 700])
 def test_a_truncated_library_is_refused(size, built, tmp_path):
     prefix = environment(tmp_path, {"e.so": (built / "haswell.so").read_bytes()[:size]})
     with pytest.raises(BadInput, match=r"e\.so.*truncated"):

@@ -108,10 +108,10 @@ def with_chained_fixups(imports, form):
 @pytest.fixture(scope="module")
 def real(tmp_path_factory):
     folder = tmp_path_factory.mktemp("real")
-    module = dylib(folder / "module", MODULE_ID, exports=["_TF_A", "_TF_AB", "_TF_B"])
+    module = dylib(folder / "module.dylib", MODULE_ID, exports=["_TF_A", "_TF_AB", "_TF_B"])
     plugin = dylib(folder / "plugin", "p", calls=["_TF_AB"], pointers=["_TF_B"], links=[module])
     source = "float x; __attribute__((constructor)) void early(void) { x *= x; }"
-    library = elf(folder / "e.so", source, "-mavx", "-s")
+    library = elf(folder / "e.so", source, "-march=sandybridge")
     chained = with_chained_fixups([Import("_TF_A", 1), Import("_TF_B", 1)], 1)
     files = {"module": module, "opcodes": plugin, "elf": library}
     return {"chained": chained, **{name: path.read_bytes() for name, path in files.items()}}
@@ -171,6 +171,7 @@ def test_any_bytes_as_a_trie_end_quickly(trie, symbol):
 
 @settings(seeded, max_examples=400)
 @given(changes=edits)
+@pytest.mark.needs("x86_64")
 def test_damaged_elf_gives_a_verdict_or_a_clear_error(real, changes):
     try:
         report = cpu.audit(Files({"e.so": damaged(real["elf"], changes)}), "westmere")
@@ -182,6 +183,7 @@ def test_damaged_elf_gives_a_verdict_or_a_clear_error(real, changes):
 
 @seeded
 @given(changes=edits)
+@pytest.mark.needs("x86_64")
 def test_a_damaged_wheel_never_passes_for_a_good_one(real, tmp_path_factory, changes):
     path = wheel(tmp_path_factory.getbasetemp(), "damaged", {"e.so": real["elf"]})
     path.write_bytes(damaged(path.read_bytes(), changes))
@@ -203,6 +205,7 @@ def test_reads_in_any_order_match_the_file(stored, tmp_path, monkeypatch):
     member.finish()
 
 
+@pytest.mark.needs("x86_64")
 def test_a_wrong_checksum_is_reported(real, tmp_path):
     path = wheel(tmp_path, "w", {"e.so": real["elf"]})
     with zipfile.ZipFile(path) as archive:
@@ -212,6 +215,7 @@ def test_a_wrong_checksum_is_reported(real, tmp_path):
         cpu.audit_wheel(path, "haswell")
 
 
+@pytest.mark.needs("x86_64")
 def test_files_that_are_no_wheel_say_what_they_are(real, tmp_path):
     whole = wheel(tmp_path, "w", {"e.so": real["elf"]}).read_bytes()
     with zipfile.ZipFile(tmp_path / "photos.zip", "w") as archive:

@@ -7,11 +7,11 @@ from support.audit import (
     MODULE,
     MODULE_ID,
     PLUGIN,
-    call,
     dylib,
     elf,
     environment,
-    tool,
+    fat,
+    reexport,
     wheel,
 )
 from tfrecipes.audit import jobs, metal
@@ -22,19 +22,19 @@ from tfrecipes.runtime.context import Execution
 from tfrecipes.runtime.prefixes import Prefix
 
 TAG = "cp39-cp39-macosx_11_0_arm64"
+FRAMEWORK_ID = "@rpath/libtensorflow_framework.2.dylib"
 LOG = "__ZN3tsl8internal10LogMessageC1EPKcii"
 GLOBAL = ("_TF_NewStatus", "_TF_NewStatusWithMessage")
 LOCAL = ("_TF_GetInputPropertiesList", LOG)
 
 
-def tensorflow(folder, *, shared=GLOBAL, own=LOCAL, name=MODULE_ID, link=(), arch="arm64"):
+def tensorflow(folder, *, shared=GLOBAL, own=LOCAL, name=MODULE_ID, arch="arm64"):
     """A module that Python opens privately, and the framework library that it loads."""
     folder.mkdir(exist_ok=True)
     common = {"arch": arch, "macos": "11.0"}
-    library_id = "@rpath/libtensorflow_framework.2.dylib"
-    library = dylib(folder / "framework", library_id, exports=shared, **common)
-    links = [*link, library, "-rpath", "@loader_path/.."]
-    module = dylib(folder / "module", name, exports=own, links=links, **common)
+    library = dylib(folder / "framework.dylib", FRAMEWORK_ID, exports=shared, **common)
+    links = [library, "-Wl,-rpath,@loader_path/.."]
+    module = dylib(folder / "module.dylib", name, exports=own, links=links, **common)
     return {MODULE: module, FRAMEWORK: library}
 
 
@@ -49,7 +49,7 @@ def plugin(base, tmp_path):
     """A plugin whose imports are two-level if the module exports them, and otherwise flat."""
 
     def link(against=base[MODULE], **parts):
-        links = [against, "-rpath", "@loader_path/../_solib_darwin_arm64"]
+        links = [against, "-Wl,-rpath,@loader_path/../_solib_darwin_arm64"]
         parts.setdefault("calls", ["_TF_NewStatus", LOG, "_objc_msgSend"])
         return {PLUGIN: dylib(tmp_path / "plugin", "libmetal_plugin.dylib", links=links, **parts)}
 
@@ -86,8 +86,10 @@ def test_a_flat_import_does_not_see_the_privately_opened_module(audit, base, plu
 
 def test_a_two_level_import_is_sought_only_in_its_library(audit, plugin, tmp_path):
     moved = {"shared": (*GLOBAL, LOG), "own": ()}
-    assert named(audit(tensorflow(tmp_path / "a", **moved), plugin())) == [("symbol", LOG)]
-    assert audit(tensorflow(tmp_path / "b", **moved, link=["-reexport_library"]), plugin()).ok
+    files = tensorflow(tmp_path / "moved", **moved)
+    assert named(audit(files, plugin())) == [("symbol", LOG)]
+    reexport(files[MODULE], FRAMEWORK_ID)
+    assert audit(files, plugin()).ok
 
 
 def test_a_prefix_or_an_extension_of_an_export_is_not_that_export(audit, base, plugin):
@@ -116,7 +118,7 @@ def test_a_library_is_found_by_install_name_or_through_an_rpath(audit, plugin, t
 
 def test_a_tensorflow_that_lost_its_own_library(audit, base, plugin):
     report = audit({MODULE: base[MODULE]}, plugin())
-    assert named(report) == [("library", "@rpath/libtensorflow_framework.2.dylib")]
+    assert named(report) == [("library", FRAMEWORK_ID)]
     assert report.problems[0].file == MODULE
 
 
@@ -131,11 +133,10 @@ def test_each_slice_of_a_fat_file_is_judged_by_itself(audit, base, plugin, tmp_p
     thin = plugin(intel[MODULE], arch="x86_64", calls=["_TF_IntelOnly"])[PLUGIN]
     assert [problem.kind for problem in audit(base, {PLUGIN: thin}).problems] == ["architecture"]
 
-    thin = thin.rename(tmp_path / "thin")
-    call(tool("llvm-lipo"), "-create", thin, plugin()[PLUGIN], "-output", tmp_path / "fat")
-    assert audit(base, {PLUGIN: tmp_path / "fat"}).facts["architectures"] == ["arm64"]
-    assert audit(base, {PLUGIN: tmp_path / "fat"}).ok
-    assert named(audit(intel, {PLUGIN: tmp_path / "fat"})) == [("symbol", "_TF_IntelOnly")]
+    both = fat(thin.read_bytes(), plugin()[PLUGIN])
+    assert audit(base, {PLUGIN: both}).facts["architectures"] == ["arm64"]
+    assert audit(base, {PLUGIN: both}).ok
+    assert named(audit(intel, {PLUGIN: both})) == [("symbol", "_TF_IntelOnly")]
 
 
 @pytest.mark.parametrize(

@@ -11,6 +11,7 @@ def recipe(tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def index(tmp_path):
+def index(tmp_path, shared_python):
+    shared_python("3.9")  # What the recipes that use it ask for.
     with serving(tmp_path / "index") as server:
         yield server

@@ -1,4 +1,5 @@
 import json
+import os
 import subprocess
 import sys
 
@@ -10,7 +11,11 @@ OFFLINE = ("unshare", "--map-root-user", "--net")
 
 @pytest.mark.tensorflow
 @pytest.mark.registry
-def test_a_bundle_installs_with_no_network_and_no_python_of_that_version(cli, tmp_path):
+@pytest.mark.needs("linux", "user-namespaces")
+def test_a_bundle_installs_with_no_network_and_no_python_of_that_version(
+    cli, shared, shared_python, tmp_path
+):
+    shared_python("3.7")
     machine = cli("doctor", "--json").json["machine"]
     machine["pythons"] = [p for p in machine["pythons"] if not p["version"].startswith("3.7.")]
     (tmp_path / "server.json").write_text(json.dumps(machine))
@@ -29,6 +34,7 @@ def test_a_bundle_installs_with_no_network_and_no_python_of_that_version(cli, tm
         "TFRECIPES_HOME": tmp_path / "server",
         "TFRECIPES_PYTHON": own_python["path"],
         "PYENV_ROOT": tmp_path / "nowhere",
+        "PATH": os.environ["PATH"].replace(f"{os.pathsep}{shared / 'pythons'}", ""),
         "UV_CACHE_DIR": None,
     }
 
@@ -49,7 +55,11 @@ def test_a_bundle_installs_with_no_network_and_no_python_of_that_version(cli, tm
 
 
 @pytest.mark.registry
-def test_a_bundle_for_a_profile_does_not_count_on_the_profiles_python(cli, recipe, tmp_path):
+@pytest.mark.needs("linux", "user-namespaces")
+def test_a_bundle_for_a_profile_does_not_count_on_the_profiles_python(
+    cli, recipe, shared_python, tmp_path
+):
+    shared_python("3.12")
     recipe("bare", "Step('env', 'Make it', (Environment('3.12'),))")
     bundle = tmp_path / "bundle"
     made = cli("bundle", "bare", "--machine", "linux-cpu", "--output", bundle)

@@ -19,9 +19,9 @@ def test_every_step_is_a_task_with_flags_and_help(cli, program):
 
 @BOTH
 def test_dry_means_plan_and_changes_nothing(cli, program, home):
-    done = cli("--dry", "install-cpu", "--tf", "2.4.1", "--python", "3.7", program=program)
+    done = cli("--dry", "install-cpu", "--tf", "2.16.2", "--python", "3.9", program=program)
     assert "--require-hashes" in done.stdout
-    assert "tf2.4.1-py3.7" in done.stdout
+    assert "tf2.16.2-py3.9" in done.stdout
     assert not home.exists()
 
 
@@ -63,9 +63,9 @@ def test_a_wrong_command_line_is_bad_input(cli, program, words, said):
 @pytest.mark.parametrize(
     ("words", "said"),
     [
-        ("setup --tf 2.99", "2.20"),
+        ("setup --tf 2.99 --machine linux-cpu", "2.20"),
         ("setup --python 2.7", "3.9"),
-        ("setup --tf 2.1 --python 3.9", "3.7"),
+        ("setup --tf 2.1 --python 3.9 --machine linux-cpu", "3.7"),
         ("setup --env a:b", "cannot be an environment's name"),
         ("smoke --env nope", "Make one with `setup`"),
         ("setup --machine pdp-11", "xeon-x5670"),

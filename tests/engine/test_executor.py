@@ -23,12 +23,10 @@ def version_of(python, module):
     return subprocess.run([python, "-c", code], capture_output=True, text=True).stdout.strip()
 
 
-def virtualenv(path):
-    from tfrecipes.runtime.pythons import ensure_python
-    from tfrecipes.runtime.reporter import Reporter
-
-    installer.create_virtualenv(ensure_python("3.9", Reporter(), None), path, None)
-    return path
+@pytest.fixture
+def theirs(tmp_path, shared_python):
+    installer.create_virtualenv(shared_python("3.9"), tmp_path / "theirs", None)
+    return tmp_path / "theirs"
 
 
 def test_every_failed_check_is_reported_before_any_step_runs(cli, recipe, tmp_path):
@@ -196,20 +194,20 @@ def test_two_runs_at_once_both_succeed(recipe, index, home):
 
 
 def test_an_empty_virtualenv_is_filled_in_place_and_follows_a_changed_lock(
-    cli, recipe, index, tmp_path
+    cli, recipe, index, theirs
 ):
-    python = virtualenv(tmp_path / "theirs") / "bin" / "python"
+    python = theirs / "bin" / "python"
     for name in ("alpha", "beta"):
         recipe("small", INSTALL, lock=pin(make_wheel(index.folder, name, "1.0")))
-        assert cli("small", "--env", tmp_path / "theirs", env=index.variables).returncode == 0
+        assert cli("small", "--env", theirs, env=index.variables).returncode == 0
     assert (version_of(python, "alpha"), version_of(python, "beta")) == ("", "1.0")
 
 
-def test_a_virtualenv_with_the_users_packages_is_refused(cli, recipe, index, tmp_path):
-    python = virtualenv(tmp_path / "theirs") / "bin" / "python"
+def test_a_virtualenv_with_the_users_packages_is_refused(cli, recipe, index, theirs, tmp_path):
+    python = theirs / "bin" / "python"
     installer.uv(["pip", "install", "--python", python, make_wheel(tmp_path, "precious", "2.0")])
     recipe("small", INSTALL, lock=pin(make_wheel(index.folder, "alpha", "1.0")))
-    done = cli("small", "--env", tmp_path / "theirs", env=index.variables)
+    done = cli("small", "--env", theirs, env=index.variables)
     assert done.returncode == 2
     assert "precious==2.0" in done.stderr
     assert (version_of(python, "alpha"), version_of(python, "precious")) == ("", "2.0")
@@ -224,6 +222,7 @@ def test_a_place_that_holds_something_else_is_refused(cli, recipe, tmp_path, pla
     assert [path.read_text() for path in (tmp_path / "folder").iterdir()] == ["mine"]
 
 
+@pytest.mark.needs("linux")
 def test_a_full_disk_is_named(cli, recipe):
     recipe("big", "Step('write', 'x', (Run(('cp', sys.executable, '/dev/full')),))")
     done = cli("big")

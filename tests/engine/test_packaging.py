@@ -9,41 +9,50 @@ import pytest
 from support.engine import write_recipe
 from support.program import ROOT
 from tfrecipes.runtime import installer
-from tfrecipes.runtime.pythons import ensure_python
-from tfrecipes.runtime.reporter import Reporter
 
 pytestmark = pytest.mark.registry
 
 
 @pytest.fixture(scope="module")
 def checkout(tmp_path_factory):
-    """The working tree as a repository of its own."""
+    """A copy of the working tree."""
     path = tmp_path_factory.mktemp("repository")
     for name in ("src", "recipes", "constraints"):
         shutil.copytree(ROOT / name, path / name, ignore=shutil.ignore_patterns("__pycache__"))
     for name in ("pyproject.toml", "README.md", "LICENSE", "run", "noxfile.py", ".gitignore"):
         shutil.copy(ROOT / name, path)
-    who = ("-c", "user.name=test", "-c", "user.email=test@example.invalid")
-    for words in (("init",), ("add", "."), (*who, "commit", "-m", "All")):
-        subprocess.run(["git", *words], cwd=path, check=True, capture_output=True)
     return path
 
 
+def commit(path):
+    who = ("-c", "user.name=test", "-c", "user.email=test@example.invalid")
+    for words in (("init",), ("add", "."), (*who, "commit", "-m", "All")):
+        subprocess.run(["git", *words], cwd=path, check=True, capture_output=True)
+
+
 def install(python, what, path):
-    installer.uv(["venv", "--python", ensure_python(python, Reporter(), None), path])
+    installer.uv(["venv", "--python", python, path])
     installer.uv(["pip", "install", "--python", path, what])
     return path / "bin"
 
 
 @pytest.mark.tensorflow
-@pytest.mark.parametrize(("python", "source"), [("3.9", "wheel"), ("3.13", "git")])
-def test_setup_works_once_installed(cli, checkout, tmp_path, tensorflow_env, python, source):
+@pytest.mark.parametrize(
+    ("python", "source"),
+    [("3.9", "wheel"), pytest.param("3.12", "git", marks=pytest.mark.needs("git"))],
+)
+def test_setup_works_once_installed(
+    cli, checkout, tmp_path, tensorflow_env, shared_python, python, source
+):
     tensorflow_env("2.4.1", "3.7")  # Fills the download cache.
-    what = f"git+{checkout.as_uri()}"
-    if source == "wheel":
+    if source == "git":
+        repository = shutil.copytree(checkout, tmp_path / "repository")
+        commit(repository)
+        what = f"git+{repository.as_uri()}"
+    else:
         installer.uv(["build", "--python", sys.executable, "--out-dir", tmp_path, checkout])
         (what,) = tmp_path.glob("*.whl")
-    scripts = install(python, what, tmp_path / "tool")
+    scripts = install(shared_python(python), what, tmp_path / "tool")
     assert not list(scripts.parent.glob("lib/*/site-packages/recipes"))
     program = [scripts / "tfrecipes"]
     done = cli("setup", "--tf", "2.4.1", "--python", "3.7", "--json", program=program, cwd=tmp_path)
@@ -53,10 +62,9 @@ def test_setup_works_once_installed(cli, checkout, tmp_path, tensorflow_env, pyt
     assert cli("mine", program=program, env={"TFRECIPES_PATH": tmp_path}).returncode == 0
 
 
-def test_the_launcher_and_a_newer_nox_work_in_a_fresh_clone(cli, checkout, tmp_path):
-    clone = tmp_path / "my clone 数据"
-    subprocess.run(["git", "clone", checkout, clone], check=True, capture_output=True)
-    newer = install("3.13", "nox", tmp_path / "nox") / "nox"
+def test_the_launcher_and_a_newer_nox_work_in_a_fresh_clone(cli, checkout, shared_python, tmp_path):
+    clone = shutil.copytree(checkout, tmp_path / "my clone 数据")
+    newer = install(shared_python("3.12"), "nox", tmp_path / "nox") / "nox"
     listed = cli("-l", program=[newer], cwd=clone)
     assert "smoke-cpu-3.7" in listed.stdout, listed.stderr
     chosen = [line.split()[1] for line in listed.stdout.splitlines() if line.startswith("* ")]

@@ -53,6 +53,7 @@ def test_refusals(machine, cause, fix):
 
 
 @pytest.mark.registry
+@pytest.mark.needs("linux")
 def test_requirements_that_would_move_its_numpy_are_refused_before_the_download(
     cli, tmp_path, home
 ):

@@ -1,5 +1,4 @@
 import os
-import platform
 import subprocess
 import sys
 
@@ -10,9 +9,6 @@ from tfrecipes.knowledge.profiles import PROFILES
 from tfrecipes.model import BadInput
 
 X86 = [name for name in cpus.names() if cpus.find_cpu(name).arch == "x86_64"]
-on_x86_linux = pytest.mark.skipif(
-    (sys.platform, platform.machine()) != ("linux", "x86_64"), reason="needs x86 gcc and qemu"
-)
 
 
 def output(*argv):
@@ -70,7 +66,7 @@ def test_an_unknown_compiler_is_refused():
         cpus.compiler_flags("haswell", "tcc", "1.0")
 
 
-@on_x86_linux
+@pytest.mark.needs("linux", "gcc")
 def test_real_gcc_takes_each_cpus_flags_and_enables_just_its_vector_sets():
     version = output("gcc", "-dumpfullversion").strip()
     for name in X86:
@@ -84,7 +80,7 @@ def test_real_gcc_takes_each_cpus_flags_and_enables_just_its_vector_sets():
         assert "avx512f" in features or "__AVX512F__ " not in macros, name
 
 
-@on_x86_linux
+@pytest.mark.needs("linux", "qemu-x86_64")
 def test_real_qemu_knows_every_model():
     assert {cpus.find_cpu(name).qemu for name in X86} <= set(
         output("qemu-x86_64", "-cpu", "help").split()

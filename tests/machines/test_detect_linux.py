@@ -1,5 +1,4 @@
 import os
-import subprocess
 import sys
 
 import pytest
@@ -7,6 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from support import machines as samples
+from support.audit import zig
 from tfrecipes.model import Gpu
 from tfrecipes.runtime import process
 from tfrecipes.runtime.detect import detect
@@ -143,8 +143,11 @@ def test_this_machine_agrees_with_other_witnesses():
     assert "{}.{}".format(*sys.version_info) in machine.python_minors
     physical = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / 2**30
     assert 0 < machine.memory_gb <= physical + 0.1
-    if (machine.os, machine.arch) == ("linux", "x86_64"):
-        argv = ["gcc", "-march=native", "-dM", "-E", "-x", "c", os.devnull]
-        macros = subprocess.run(argv, capture_output=True, text=True, check=True).stdout
-        for feature in ("sse4_2", "avx", "avx2", "fma", "avx512f"):
-            assert (feature in machine.cpu_features) == (f"__{feature.upper()}__ " in macros)
+
+
+@pytest.mark.needs("linux")
+def test_a_compiler_sees_the_same_features_in_this_cpu():
+    macros = zig("clang", "-march=native", "-dM", "-E", "-x", "c", os.devnull)
+    features = detect().cpu_features
+    for feature in ("sse4_2", "avx", "avx2", "fma", "avx512f"):
+        assert (feature in features) == (f"__{feature.upper()}__ " in macros)

@@ -74,8 +74,9 @@ def release(tmp_path):
 
 
 @pytest.fixture
-def lock(tmp_path, monkeypatch):
+def lock(tmp_path, monkeypatch, shared_python):
     """Stands for the real lock, whose hashes are of Mac wheels. Its numpy must be passed over."""
+    shared_python("3.8")
     wheel = write_wheel(tmp_path / "index", "tensorflow_datasets", "4.2.0", {"tfds.py": ""})
     monkeypatch.setenv("PIP_FIND_LINKS", str(wheel.parent))
     monkeypatch.setenv("PIP_NO_INDEX", "1")

@@ -63,6 +63,6 @@ def test_a_build_is_recommended_when_no_install_fits(report):
 def test_this_machines_report_can_be_passed_back(cli, tmp_path):
     here = cli("doctor", "--json")
     assert here.returncode == 0, here.stderr
-    assert here.json["machine"]["tools"]
+    assert here.json["machine"]["pythons"]
     (tmp_path / "here.json").write_text(here.stdout)
     assert cli("doctor", "--json", "--machine", str(tmp_path / "here.json")).json == here.json

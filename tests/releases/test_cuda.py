@@ -61,6 +61,7 @@ def test_a_lock_goes_to_the_recipe_that_made_it(recipe):
     assert choose_recipe(NVIDIA, {"lock": lock}) == recipe
 
 
+@pytest.mark.needs("linux")
 def test_an_old_driver_is_refused_before_anything_is_fetched(cli, home, tmp_path):
     (tmp_path / "nvidia-smi").write_text("#!/bin/sh\necho 'Tesla T4, 15360, 470.256.02, 7.5'\n")
     (tmp_path / "nvidia-smi").chmod(0o755)

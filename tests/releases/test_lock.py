@@ -19,7 +19,7 @@ BOUNDS = "top<2  # Version 2 is broken.\n"
 
 
 @pytest.fixture(scope="module")
-def index(tmp_path_factory):
+def index(tmp_path_factory, shared_python):
     """An index, and a home that got pip-tools from the real one first."""
     root = tmp_path_factory.mktemp("locking")
     with serving(root / "index") as server, pytest.MonkeyPatch.context() as patch:
@@ -31,8 +31,8 @@ def index(tmp_path_factory):
         platform_wheel(server.folder, "native", "2.0", "macosx_14_0_arm64")
         platform_wheel(server.folder, "native", "3.0", "manylinux2014_x86_64")
         patch.setenv("TFRECIPES_HOME", str(root / "home"))
-        for python in ("3.7", "3.9"):
-            compiler.pip_tools(python, None, Reporter())
+        shared_python("3.9")
+        compiler.pip_tools("3.9", None, Reporter())
         server.home = root / "home"
         yield server
 
@@ -69,7 +69,15 @@ def test_a_lock_follows_the_targets_markers_and_wheel_tags(source):
     assert {file.name: file.version for file in check.prove(source)} == pins(source.lock)
 
 
-def test_the_oldest_pip_tools_compiles_too(source):
+@pytest.fixture
+def oldest_pip_tools(index, shared_python, monkeypatch):
+    shared_python("3.7")
+    monkeypatch.setenv("TFRECIPES_HOME", str(index.home))
+    compiler.pip_tools("3.7", None, Reporter())
+
+
+@pytest.mark.needs("x86_64")  # Apple silicon has no Python 3.7.
+def test_the_oldest_pip_tools_compiles_too(oldest_pip_tools, source):
     linux = compile_now(source.path.parent, "3.7", "linux-x86_64", upgrade=True)
     assert pins(linux.lock) == {"top": "1.0", "linuxonly": "1.0", "native": "3.0"}
 

@@ -13,6 +13,8 @@ from support.program import variables
 from support.releases import fill_index, pins, tensorflows
 from tfrecipes.runtime.prefixes import Prefix
 
+#: The old releases that these projects choose have no wheels for Apple silicon.
+pytestmark = pytest.mark.needs("linux")
 OLD_PROJECT = (
     "Tensorflow-GPU==2.3.0",
     "tqdm==4.50.0",
@@ -30,8 +32,10 @@ def index(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def settings(index, tmp_path_factory):
+def settings(index, shared_python, tmp_path_factory):
     """One home for the module: virtualenv's cache takes seconds to fill."""
+    for version in ("3.7", "3.8"):
+        shared_python(version)
     return {**index.variables, "TFRECIPES_HOME": tmp_path_factory.mktemp("home")}
 
 

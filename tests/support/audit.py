@@ -1,8 +1,8 @@
-"""Real binaries for the audits: ELF from gcc, and Mach-O from LLVM's assembler and linker."""
+"""Real binaries for the audits, ELF and Mach-O, from the compiler and linkers in ziglang."""
 
-import glob
-import shutil
+import struct
 import subprocess
+import sys
 import zipfile
 from pathlib import Path
 
@@ -10,19 +10,17 @@ MODULE = "tensorflow/python/_pywrap_tensorflow_internal.so"
 MODULE_ID = "@rpath/_pywrap_tensorflow_internal.so"
 FRAMEWORK = "tensorflow/libtensorflow_framework.2.dylib"
 PLUGIN = "tensorflow-plugins/libmetal_plugin.dylib"
-
-
-def tool(name):
-    """A program's path. Debian keeps some of LLVM's under their version alone."""
-    found = shutil.which(name) or max(glob.glob(f"/usr/lib/llvm-*/bin/{name}"), default=None)
-    assert found, f"These tests need {name}: install gcc, llvm, lld and qemu-user."
-    return found
+LC_LOAD_DYLIB, LC_REEXPORT_DYLIB = 0xC, 0x8000001F
 
 
 def call(*argv, text=""):
     done = subprocess.run(list(map(str, argv)), input=text, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     return done.stdout
+
+
+def zig(*words):
+    return call(sys.executable, "-m", "ziglang", *words)
 
 
 def content(file):
@@ -58,7 +56,23 @@ def environment(path, files, *, conda=False):
 
 
 def elf(path, source, *flags):
-    call(tool("gcc"), "-shared", "-fPIC", "-O3", *flags, "-x", "c", "-", "-o", path, text=source)
+    """A library for Linux on x86_64, by clang and lld. It links no C library: none is built."""
+    code, compiled = path.with_suffix(".c"), path.with_suffix(".o")
+    code.write_text(source)
+    zig(
+        "cc",
+        "-target",
+        "x86_64-linux-gnu",
+        "-fPIC",
+        "-O3",
+        "-g0",
+        *flags,
+        "-c",
+        code,
+        "-o",
+        compiled,
+    )
+    zig("ld.lld", "-shared", "--eh-frame-hdr", "--strip-all", compiled, "-o", path)
     return path
 
 
@@ -79,10 +93,29 @@ def dylib(
     lines += [".text", ".p2align 2", *(f".globl {name}\n{name}: ret" for name in exports)]
     lines += [f"{'bl' if arch == 'arm64' else 'call'} {name}" for name in calls]
     lines += [".data", ".p2align 3", *(f".quad {name}" for name in (*pointers, *weak))]
-    compiled = path.with_suffix(".o")
-    triple = f"-triple={arch}-apple-macos{macos}"
-    call(tool("llvm-mc"), triple, "-filetype=obj", "-o", compiled, text="\n".join(lines) + "\n")
-    flags = ["-arch", arch, "-platform_version", "macos", macos, macos, "-dylib", "-o", path]
-    flags += ["-install_name", install_name, "-undefined", "dynamic_lookup"]
-    call(tool("ld64.lld"), *flags, compiled, *links)
+    code = path.with_suffix(".s")
+    code.write_text("\n".join(lines) + "\n")
+    target = f"{arch.replace('arm64', 'aarch64')}-macos.{macos}"
+    flags = ["-target", target, "-shared", "-nostdlib", "-Wl,-undefined,dynamic_lookup"]
+    zig("cc", *flags, f"-Wl,-install_name,{install_name}", code, *links, "-o", path)
     return path
+
+
+def reexport(path, install_name):
+    """Make a library re-export one that it loads. zig's linker has no flag for that."""
+    data = bytearray(path.read_bytes())
+    command = data.index(install_name.encode()) - 24
+    assert struct.unpack_from("<I", data, command) == (LC_LOAD_DYLIB,)
+    struct.pack_into("<I", data, command, LC_REEXPORT_DYLIB)
+    path.write_bytes(data)
+
+
+def fat(*slices):
+    """The content of a universal file, as `fat.h` lays it out."""
+    page = 1 << 14
+    header, body = struct.pack(">II", 0xCAFEBABE, len(slices)), b""
+    for data in map(content, slices):
+        cpu = struct.unpack_from("<II", data, 4)
+        header += struct.pack(">5I", *cpu, page + len(body), len(data), 14)
+        body += data + bytes(-len(data) % page)
+    return header.ljust(page, b"\0") + body

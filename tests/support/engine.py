@@ -3,6 +3,8 @@
 import base64
 import hashlib
 import os
+import subprocess
+import sys
 import textwrap
 import threading
 import time
@@ -124,6 +126,10 @@ def write_recipe(root, name, steps, *, head="", options="NoOptions", lock=None):
 
 
 def alive(pid):
+    """Whether it still runs. A zombie does not. A bare Linux has no `ps`, and a Mac no /proc."""
+    if sys.platform == "darwin":
+        argv = ["/bin/ps", "-o", "stat=", "-p", str(pid)]
+        return subprocess.run(argv, capture_output=True).stdout.strip()[:1] not in (b"", b"Z")
     try:
         with open(f"/proc/{pid}/stat") as stat:
             return stat.read().rpartition(")")[2].split()[0] != "Z"

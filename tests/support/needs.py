@@ -29,6 +29,7 @@ CONDITIONS = {
         "Linux on x86_64",
         lambda: (sys.platform, platform.machine()) == ("linux", "x86_64"),
     ),
+    "x86_64": ("an x86_64 CPU", lambda: platform.machine() == "x86_64"),
     "fashion-mnist": ("Debian's dataset-fashion-mnist", FASHION_MNIST.is_dir),
     "user-namespaces": ("user namespaces", _has_user_namespaces),
 }

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import subprocess
 import sys
+import tempfile
 from dataclasses import dataclass
+from pathlib import Path
 
 from tfrecipes.cli.command import Result, command
 from tfrecipes.model import BadInput, option
@@ -16,6 +18,7 @@ from tfrecipes.runtime.reporter import Reporter
 class TestOptions:
     only: str = option("", "A test file or folder.", positional=True)
     quick: bool = option(False, "Leave out the tests that download, train or run Bazel.")
+    all: bool = option(False, "Fail, rather than leave out, a test that lacks a system tool.")
 
 
 @command("test", TestOptions)
@@ -24,9 +27,17 @@ def test(options: TestOptions, reporter: Reporter) -> Result:
     noxfile = shipped_content() / "noxfile.py"
     if not noxfile.is_file():
         raise BadInput("The tests are not installed with the tool.", "In a checkout: ./run test")
-    extra = [options.only] * bool(options.only)
-    extra += ["-m", "not tensorflow and not bazel and not registry"] * options.quick
-    argv = [sys.executable, "-m", "nox", "-f", str(noxfile), "-s", "tests", "--", *extra]
+    argv = [sys.executable, "-m", "nox", "-f", str(noxfile), "-s", "tests", "--"]
+    if options.only:
+        argv.append(options.only)
+    if options.quick:
+        argv += ["-m", "not tensorflow and not bazel and not registry"]
+    if options.all:
+        argv.append("--all")
     # pytest talks to the terminal itself. With --json, standard output is the result's alone.
-    status = subprocess.call(argv, stdout=sys.stderr if "--json" in sys.argv else None)
-    return Result({"status": status}, ok=status == 0)
+    output = sys.stderr if "--json" in sys.argv else None
+    with tempfile.TemporaryDirectory() as folder:
+        file = Path(folder, "closing-line")  # Printed here, so that it follows Nox's last line.
+        status = subprocess.call([*argv, f"--closing-line={file}"], stdout=output)
+        summary = file.read_text(encoding="utf-8") if file.exists() else "The tests did not finish."
+    return Result({"status": status, "summary": summary}, [summary], ok=status == 0)
