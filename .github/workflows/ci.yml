@@ -29,31 +29,55 @@ jobs:
         run: sudo sysctl -w kernel.apparmor_restrict_unprivileged_userns=0
       - run: .ci/run
 
-  # A hosted Mac has no usable Metal GPU. It can prove the install, the plugin's load and the CPU.
+  # A hosted Mac may have no usable Metal GPU, so the steps that need one are allowed to fail.
   mac:
     runs-on: ${{ matrix.runner }}
-    timeout-minutes: 30
+    timeout-minutes: 60
     strategy:
       fail-fast: false
       matrix:
-        include:
+        include: # The tests and Nox run once on each kind of Mac.
           - { runner: macos-15, python: "3.8" }
-          - { runner: macos-15, python: "3.9" }
+          - { runner: macos-15, python: "3.9", tests: true }
           - { runner: macos-15, python: "3.12" }
-          - { runner: macos-15-intel, python: "3.9" }
+          - { runner: macos-15-intel, python: "3.9", tests: true }
     env:
       PYTHON_VERSION: ${{ matrix.python }}
+      TFRECIPES_PYTHON: /usr/bin/python3
     steps:
       - uses: actions/checkout@v5
         with:
           persist-credentials: false
       - run: ./run doctor
+      - name: Check that the tool runs on Apple's own Python, as on a fresh Mac
+        run: |
+          ask='import sys; print(sys.version)'
+          diff <(/usr/bin/python3 -c "$ask") <(.venv/bin/python -c "$ask")
       - name: Set up, and train on the CPU
         run: ./run setup --no-gpu --python "$PYTHON_VERSION"
       - name: Install and audit the Metal lock, then train on the CPU with the plugin loaded
         run: |
           prefix=$(./run install-metal.install --python "$PYTHON_VERSION" --json | jq -er .prefix)
+          echo "METAL_ENV=$prefix" >>"$GITHUB_ENV"
           ./run smoke --env "$prefix" --device cpu
+      - name: Train on the GPU with the plugin's fusion off, as it is installed
+        continue-on-error: true
+        timeout-minutes: 5
+        run: ./run smoke --env "$METAL_ENV" --device gpu
+      - name: Train on the GPU with the fusion on, where plugins from 1.0 on should fail
+        continue-on-error: true
+        timeout-minutes: 5
+        run: TURN_OFF_REMAPPER=0 ./run smoke --env "$METAL_ENV" --device gpu
+      - name: Nox, which fetches the Pythons that are missing
+        if: matrix.tests
+        run: ./run nox -s smoke-cpu
+      - name: Nox on the GPU
+        if: matrix.tests
+        continue-on-error: true
+        timeout-minutes: 10
+        run: ./run nox -s smoke-metal
+      - if: matrix.tests && !cancelled()
+        run: ./run test
       - if: failure()
         uses: actions/upload-artifact@v4
         with:
