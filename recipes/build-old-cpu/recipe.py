@@ -12,6 +12,13 @@ from tfrecipes.knowledge.pins import load_pins
 from tfrecipes.model import Evidence, Machine, Plan, Recipe, Require, Smoke, option
 
 RELEASE = Release.from_pins("build-old-cpu", load_pins(__file__))
+#: gRPC clashes with glibc 2.30, Abseil with GCC 11, and BoringSSL makes every warning an error.
+CANARIES = (
+    "@boringssl//:crypto",
+    "@com_google_absl//absl/synchronization:synchronization",
+    "@com_google_protobuf//:protobuf",
+    "@grpc//:grpc++",
+)
 
 
 @dataclass(frozen=True)
@@ -43,6 +50,7 @@ def plan(machine: Machine, options: Options) -> Plan:
         requires=(linux,),
         smoke=Smoke("mlp-dropout"),
         answers={"TF_ENABLE_XLA": "0"},  # XLA brings all of LLVM into the build.
+        canaries=CANARIES,
     ).plan()
 
 

@@ -4,6 +4,7 @@ The tests share one home, as a user's builds do. Each one leaves it fit for any 
 """
 
 import base64
+import functools
 import gzip
 import http.server
 import json
@@ -23,6 +24,7 @@ from support.bazel import (
     miniature_build,
     miniature_copy,
     processes_in,
+    publish_dependency,
     remote_service,
     script,
     snapshot,
@@ -30,11 +32,14 @@ from support.bazel import (
 )
 from support.program import run_cli, start_cli
 
-pytestmark = [pytest.mark.bazel, pytest.mark.registry]
+pytestmark = [pytest.mark.bazel, pytest.mark.registry, pytest.mark.needs("linux", "git", "patch")]
 
+#: TensorFlow's own files.
 COMPILES = 4
 #: With one link, and the script that loads the library to write the API.
 ACTIONS = COMPILES + 2
+#: The dependency's one file. `canary` compiles it, unless it has passed before.
+DEPENDENCY = 1
 REPORT = "import json, tensorflow as t; print(json.dumps([t.sum_of_squares(10), t.build_info()]))"
 DOUBLE_THE_SUM = """\
 --- a/tensorflow/core/kernels/sum_op.cc
@@ -83,8 +88,8 @@ class Builder:
         return done.json
 
     def forget_outputs(self):
-        shutil.rmtree(self.work / "bazel" / "out" / "execroot")
-        shutil.rmtree(self.work / "bazel" / "out" / "action_cache")
+        for name in ("execroot", "action_cache"):
+            shutil.rmtree(self.work / "bazel" / "out" / name, ignore_errors=True)
 
     def compiler(self, path, before=""):
         """The era's compiler behind a script, with which a test can hold or change it."""
@@ -120,16 +125,24 @@ def audit(wheel):
     return run_cli("audit", wheel, "--cpu", "westmere", "--json")
 
 
+@pytest.mark.needs("qemu-x86_64")
 def test_a_westmere_build_runs_as_westmere_and_audit_says_so(builder, first):
     total, info = report(first["python"], "qemu-x86_64", "-cpu", "Westmere")
     assert total == 385
     assert info["features"].split() == ["sse4_2"]
     assert info["compiler"] == "9.5.0"
     assert info["numpy_api"] == 0xD  # numpy 1.18, as locked.
-    assert first["build"]["actions"] == {"local": ACTIONS}
     assert Path(first["wheel"]).parent == builder.top / "my wheels"
     assert audit(first["wheel"]).json["ok"]
     assert not first["published"]
+
+
+def test_the_compile_reuses_the_canarys_work_and_other_labels_are_left_out(builder, first):
+    names = [step["name"] for step in first["steps"]]
+    assert names[names.index("configure") :][1:4] == ["fetch", "canary", "compile"]
+    assert first["build"]["canary"]["labels"] == ["@boringssl//:crypto"]
+    assert first["build"]["actions"] == {"local": ACTIONS}
+    assert not (builder.work / "tree" / "tfrecipes_canary").exists()
 
 
 def test_the_disk_cache_is_in_the_home_whatever_its_name(builder):
@@ -153,11 +166,14 @@ def test_nothing_changed_compiles_nothing_and_a_failed_smoke_publishes_nothing(b
     assert done.returncode == 1
     assert [step["name"] for step in done.json["steps"] if not step["ok"]] == ["smoke"]
     assert done.json["build"]["actions"] == {}
+    assert "--nobuild" not in Path(done.json["log"]).read_text()
+    assert "canary" not in done.json["build"]
     assert Path(done.json["wheel"]).stat().st_mtime_ns == made
     assert not list((builder.home / "envs").glob("tf*"))
     assert "Unanswered" not in Path(first["log"]).read_text()
 
 
+@pytest.mark.needs("qemu-x86_64")
 def test_a_haswell_build_crashes_as_westmere_and_audit_says_so(builder, first):
     output = builder.top / "both"
     output.mkdir()
@@ -198,6 +214,15 @@ def test_a_patch_rebuilds_only_what_it_touches_and_its_mistake_is_shown(builder,
     assert report(record["python"])[0] == 770
 
 
+def test_a_failed_link_shows_the_linkers_own_lines(builder, tmp_path):
+    patch = tmp_path / "twice.patch"
+    patch.write_text(DOUBLE_THE_SUM.replace("2 * total;", "total; } void Fill(float*, int) {"))
+    error = builder.attempt("--patch", patch).json["error"]
+    assert re.search(r"multiple definition of .tensorflow::Fill", error)
+    assert "fill_op" in error
+    assert "exec env" not in error
+
+
 def test_a_killed_build_leaves_nothing_and_resumes_and_a_new_compiler_rebuilds(builder, tmp_path):
     hold, reached, compiled = (tmp_path / name for name in ("hold", "reached", "compiled"))
     compiler = builder.compiler(
@@ -233,16 +258,19 @@ def test_a_killed_build_leaves_nothing_and_resumes_and_a_new_compiler_rebuilds(b
     assert len(compiled.read_text().splitlines()) == 2 * COMPILES
 
 
+@pytest.mark.needs("bwrap")
 def test_a_remote_executor_compiles_and_a_clean_build_takes_that_from_the_cache(
     builder, tools, tmp_path
 ):
+    builder.build(step="canary")
+    compiles = COMPILES + DEPENDENCY
     with remote_service(tools, tmp_path / "storage", [builder.work / "compiler"]) as url:
         builder.forget_outputs()
         actions = builder.build("--remote-executor", url)["build"]["actions"]
-        assert actions == {"remote": COMPILES, "local": ACTIONS - COMPILES}
+        assert actions == {"remote": compiles, "local": ACTIONS - COMPILES}
         builder.forget_outputs()
         record = builder.build("--remote-cache", url, "--env", "remote", step="install")
-    assert record["build"]["actions"] == {"remote cache hit": COMPILES, "local": ACTIONS - COMPILES}
+    assert record["build"]["actions"] == {"remote cache hit": compiles, "local": ACTIONS - COMPILES}
     assert report(record["python"])[0] == 385
 
 
@@ -274,13 +302,14 @@ def test_a_local_build_fills_a_cache_whose_password_is_kept_nowhere(builder):
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Cache) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
         flags = ("--remote-cache", f"http://builder:hunter2secret@127.0.0.1:{server.server_port}")
+        builder.build(step="canary")
         runs = []
         for _ in range(2):
             builder.forget_outputs()
             runs.append(builder.attempt(*flags))
         server.shutdown()
     actions = [done.json["build"]["actions"] for done in runs]
-    assert actions == [{"local": ACTIONS}, {"remote cache hit": ACTIONS}]
+    assert actions == [{"local": ACTIONS + DEPENDENCY}, {"remote cache hit": ACTIONS + DEPENDENCY}]
 
     runs += [builder.attempt(*flags, "--plan"), builder.attempt(*flags, "--patch", "/missing")]
     assert not any("hunter2secret" in done.stdout + done.stderr for done in runs)
@@ -313,3 +342,62 @@ def test_a_configure_that_ignores_the_cpu_is_caught(builder, tmp_path):
     assert done.returncode == 1
     assert "-march=westmere is missing" in done.stderr
     assert "-march=native was not asked for" in done.stderr
+
+
+@pytest.mark.parametrize("bazel", ["old_bazel", "new_bazel"])
+def test_a_dead_download_and_a_new_warning_stop_the_build_early(builder, tmp_path, request, bazel):
+    """The old Bazel gets the file from a mirror. The new one gets it from the server, and has
+    flags apart for the build's own tools, as on a Mac: a cure must reach both."""
+    is_old = bazel == "old_bazel"
+    source = miniature_copy(tmp_path / "source", highest="4.99.0")
+    binary = builder.bazel if is_old else request.getfixturevalue(bazel)
+    served, mirror = tmp_path / "served", tmp_path / "my mirror 镜像"
+    served.mkdir()
+    mirror.mkdir()
+    code = f"int CRYPTO_one(void) {{ int unused_by_{bazel}; return 1; }}\n"
+
+    def attempt(*flags):
+        arguments = [*miniature_build(binary, "compile", source), "--mirror", mirror, "--json"]
+        flags = [f"--bazel-flag={flag}" for flag in flags]
+        record = run_cli(*arguments, *flags, env=builder.env).json
+        return record, Path(record["log"]).read_text()
+
+    def compiled():
+        return {path.name for path in builder.work.glob("bazel/out/execroot/**/*.o")}
+
+    builder.forget_outputs()
+    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=served)
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        request.addfinalizer(server.shutdown)
+        url = f"http://127.0.0.1:{server.server_port}/crypto.c"
+        publish_dependency(source, url, code)
+        flags = () if is_old else ("--distinct_host_configuration", "--copt=-w")
+        record, _ = attempt(*flags)
+        assert record["step"] == "fetch"
+        assert url in record["error"]
+        assert "404" in record["error"]
+        assert compiled() == set()
+
+        ((mirror if is_old else served) / "crypto.c").write_text(code)
+        record, _ = attempt(*flags)
+        assert record["step"] == "canary"
+        assert re.search(r"crypto.c:1:\d+: error: unused variable", record["error"])
+        assert compiled() <= {"canary.pic.o", "crypto.pic.o"}
+
+    record, log = attempt(*flags, "--copt=-w" if is_old else "--host_copt=-w")
+    assert record["ok"], record["error"]
+    assert "--nobuild" not in log
+    assert "sum_op.pic.o" in compiled()
+    # The dependency is not among them, with either set of flags.
+    assert sum(record["build"]["actions"].values()) == ACTIONS + (0 if is_old else COMPILES + 1)
+
+
+def test_a_label_that_the_tree_lacks_fails_nothing(builder, tmp_path):
+    source = miniature_copy(tmp_path / "renamed")
+    for name in ("third_party/boringssl/repository.bzl", "tensorflow/python/BUILD"):
+        text = (source / name).read_text()
+        (source / name).write_text(text.replace('crypto"', 'renamed"'))
+    done = run_cli(*miniature_build(builder.bazel, "canary", source), env=builder.env)
+    assert done.returncode == 0, done.stderr
+    assert "not tried first: @boringssl//:crypto" in " ".join((done.stdout + done.stderr).split())

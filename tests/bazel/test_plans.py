@@ -10,6 +10,7 @@ from support.bazel import MINIATURE, miniature_copy, script
 from tfrecipes.cli.loader import catalogue
 from tfrecipes.knowledge.profiles import PROFILES
 from tfrecipes.model import BadInput, Gpu, Smoke, Unsupported, Values
+from tfrecipes.model.bazel import BazelBuild
 from tfrecipes.runtime.context import Execution
 from tfrecipes.runtime.executor import Request, execute
 from tfrecipes.runtime.home import new_log
@@ -34,9 +35,19 @@ def text(*arguments, **options):
 def test_every_step_of_the_article_is_there_and_does_something(recipe, profile):
     options = {"libclang": True} if recipe == "build-m1" else {}
     steps = {step.name for step in plan(recipe, profile, **options).own_steps if step.actions}
-    names = f"{ARTICLE_STEPS[recipe, profile]} patch configure compile package install smoke"
+    common = "patch configure fetch canary compile package install smoke"
+    names = f"{ARTICLE_STEPS[recipe, profile]} {common}"
     assert set(names.split()) <= steps
     assert plan(recipe, profile).refusals() == []
+
+
+@pytest.mark.parametrize(("recipe", "profile"), ARTICLE_STEPS)
+def test_fetch_and_canary_have_the_flags_of_the_compile(recipe, profile):
+    actions = plan(recipe, profile, bazel_flag=("--copt=-O1",)).actions()
+    fetch, canary, last = (action for action in actions if isinstance(action, BazelBuild))
+    assert fetch.argv[:-2] == canary.argv[:-2] == last.argv[:-1]
+    assert fetch.argv[-2:] == ("--nobuild", last.argv[-1])
+    assert canary.labels
 
 
 def test_the_m1_plan_prints_the_whole_build(cli):

@@ -11,7 +11,7 @@ from packaging.utils import canonicalize_name
 
 from tfrecipes.cli.loader import catalogue
 from tfrecipes.model import BadInput
-from tfrecipes.runtime import bazel
+from tfrecipes.runtime import bazel, canary
 from tfrecipes.runtime.actions.preflight import bazel_range, required_packages
 from tfrecipes.runtime.text import redact
 from tfrecipes.runtime.workroot import work_root
@@ -70,6 +70,63 @@ def test_process_counts(line, counts):
 )
 def test_the_range_of_bazel(source, expected):
     assert bazel_range(source) == expected
+
+
+def failed_link(lines):
+    return f"""\
+ld: warning: directory not found for option '-F/System/Library/Frameworks/'
+ERROR: /tree/BUILD:1:1: Linking of rule '//:a.so' failed (Exit 1) gcc failed: error executing
+  (cd /execroot && \\
+  exec env - \\
+    PATH=/bin \\
+  /bin/gcc -shared -o a.so -Wl,@a.params)
+{lines}
+Target //:a.so failed to build
+INFO: Elapsed time: 2s
+"""
+
+
+#: As each linker printed them, but for the last, which is from a user's report.
+LINKERS = {
+    "GNU ld": "/usr/bin/ld.bfd: a.o: in function `main':\n"
+    "a.c:(.text+0x5): undefined reference to `missing'\n"
+    "collect2: error: ld returned 1 exit status",
+    "gold": "a.o:a.c:function main: error: undefined reference to 'missing'",
+    "lld": "ld.lld: error: undefined symbol: missing\n"
+    ">>> referenced by a.c\n"
+    ">>>               a.o:(main)",
+    "Apple's ld": "Undefined symbols for architecture arm64:\n"
+    '  "_missing", referenced from:\n'
+    "      _main in a.o\n"
+    "ld: symbol(s) not found for architecture arm64",
+    "Xcode 14's ld": "ld: malformed trie, node past end file 'bazel-out/host/bin/a.so'",
+}
+
+
+@pytest.mark.parametrize("linker", LINKERS)
+def test_a_failed_link_gives_the_linkers_lines_and_not_the_command(linker):
+    first, *rest = bazel.errors(failed_link(LINKERS[linker])).splitlines()
+    assert first.startswith("ERROR: /tree/BUILD")
+    assert rest == LINKERS[linker].splitlines()
+
+
+def test_a_long_list_of_symbols_keeps_its_start_and_the_verdict():
+    start, *_, verdict = LINKERS["Apple's ld"].splitlines()
+    symbols = [f'  "_symbol{n}", referenced from:\n      _f{n} in a.o' for n in range(100)]
+    lines = bazel.errors(failed_link("\n".join([start, *symbols, verdict]))).splitlines()
+    assert (len(lines), lines[1], lines[-1]) == (14, start, verdict)
+    assert "... and 190 more lines, in the log" in lines
+
+
+def test_only_the_canaries_that_bazel_cannot_analyse_are_left_out():
+    labels = ["@a//:x", "@a//:xy", "@b//c:d"]
+    aborted = "\nERROR: Analysis of target '//tfrecipes_canary:canary' failed; build aborted"
+    assert (
+        canary.unusable(labels, f"no such target '@a//:xy': not declared{aborted}") == labels[1:2]
+    )
+    assert canary.unusable(labels, f"no such package '@b//c': no BUILD{aborted}") == labels[2:]
+    assert canary.unusable(labels, aborted) == labels
+    assert canary.unusable(labels, "ERROR: C++ compilation of rule '@a//:x' failed") == []
 
 
 def test_only_cpu_flags_leave_the_builds_own_tools():

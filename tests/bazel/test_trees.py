@@ -6,6 +6,8 @@ import pytest
 
 from support.bazel import miniature_copy, snapshot
 
+pytestmark = pytest.mark.needs("git")
+
 ADD_A_LINE = """\
 --- a/tensorflow/BUILD
 +++ b/tensorflow/BUILD

@@ -20,6 +20,7 @@ from tfrecipes.runtime import conda, conda_locks, installer
 MINIATURE = ROOT / "tests" / "miniature"
 BAZEL_0_28_SHA256 = "daa27fbf9213b3dbc8509a8481f7d99cce6815cf54c50d5d3af5ec2b4c41d31f"
 BAZEL_4_LOCK = ROOT / "tests" / "bazel" / "data" / "bazel-4.2.2.conda.txt"
+NODE_LOCK = BAZEL_4_LOCK.with_name("nodejs.conda.txt")
 
 
 @contextmanager
@@ -29,13 +30,24 @@ def _making(path):
         yield
 
 
+def _path_with_npm(folder):
+    """PATH, and where that has no npm, conda-forge's Node.js before it."""
+    if shutil.which("npm"):
+        return os.environ["PATH"]
+    prefix = folder / "nodejs"
+    conda.install(conda_locks.read_lock(NODE_LOCK).packages, prefix)
+    return f"{prefix / 'bin'}{os.pathsep}{os.environ['PATH']}"
+
+
 def old_bazel(folder):
     """Bazel 0.28.1, in TensorFlow 2.1's range, from Bazel's own npm package."""
     binary = folder / "bazel-0.28.1"
     with _making(binary):
         if not binary.exists():
             pack = ["npm", "pack", "--silent", "@bazel/bazel-linux_x64@0.28.1"]
-            archive = folder / subprocess.check_output(pack, cwd=folder, text=True).strip()
+            env = {**os.environ, "PATH": _path_with_npm(folder)}
+            name = subprocess.check_output(pack, cwd=folder, env=env, text=True)
+            archive = folder / name.strip()
             with tarfile.open(archive) as package:
                 content = package.extractfile("package/bazel-0.28.1-linux-x86_64").read()
             archive.unlink()
@@ -78,6 +90,13 @@ def miniature_copy(path, lowest="0.27.1", highest="0.29.1"):
     text = text.replace('"0.27.1"', f'"{lowest}"').replace('"0.29.1"', f'"{highest}"')
     (path / "configure.py").write_text(text)
     return path
+
+
+def publish_dependency(source, url, code):
+    """Make a copy of the miniature download this C code from `url`."""
+    workspace = source / "WORKSPACE"
+    pin = f'sha256 = "{hashlib.sha256(code.encode()).hexdigest()}",\n    url = "{url}"'
+    workspace.write_text(re.sub(r'sha256 = ".*",\n    url = ".*"', pin, workspace.read_text()))
 
 
 def snapshot(folder):

@@ -41,11 +41,13 @@ from tfrecipes.model import (
 )
 from tfrecipes.model.bazel import (
     TOOLCHAIN_VARIABLE,
+    Canary,
     CheckBazel,
     CheckBuild,
     CheckRoom,
     Compile,
     Configure,
+    Fetch,
     Package,
     Workspace,
 )
@@ -128,7 +130,7 @@ class Build:
     answers: Mapping[str, Text] = field(default_factory=dict)
     flags: tuple[Text, ...] = ()
     notes: tuple[str, ...] = ()
-    #: Bazel's labels of the third-party targets that a new compiler is likeliest to reject.
+    #: Bazel's labels of the C and C++ libraries that a new compiler is likeliest to reject.
     canaries: tuple[str, ...] = ()
     #: What to tell the user once the machine has passed, before anything slow starts.
     notices: tuple[Action, ...] = ()
@@ -149,7 +151,7 @@ class Build:
             *self._tools(),
             Step("check", "Check all that the compile needs", (self._check(),)),
             Step("configure", "Answer configure, and verify what it wrote", (self._configure(),)),
-            Step("compile", "Compile with Bazel", (self._compile(),)),
+            *self._compile(),
             Step("package", "Make the wheel", (wheel,)),
             *self._proof(),
         )
@@ -280,7 +282,7 @@ class Build:
         }
         return Configure(self._workspace, answers)
 
-    def _compile(self) -> Compile:
+    def _compile(self) -> tuple[Step, ...]:
         variable = join(f"{TOOLCHAIN_VARIABLE}=", TOOLCHAIN)
         has_host_env = version_tuple(self.release.bazel) >= (3, 7)
         # The build's own tools link most of TensorFlow, which Bazel would compile a second time.
@@ -296,7 +298,13 @@ class Build:
             *("--verbose_failures", "--color=no", "--curses=no", "--show_progress_rate_limit=1"),
             *self.options.bazel_flag,
         )
-        return Compile(self._workspace, flags, TOOLCHAIN)
+        build = (self._workspace, flags, TOOLCHAIN)
+        canary = Canary(*build, self.canaries)
+        return (
+            Step("fetch", "Download all of Bazel's dependencies", (Fetch(*build),)),
+            Step("canary", "Compile the riskiest dependencies, and link a library", (canary,)),
+            Step("compile", "Compile with Bazel", (Compile(*build),)),
+        )
 
     def _proof(self) -> tuple[Step, ...]:
         packages = replace(self._packages, wheels=(*self.wheels, WHEEL))

@@ -1,9 +1,10 @@
-"""The actions of a TensorFlow build: check, configure, compile and package."""
+"""The actions of a TensorFlow build: check, configure, fetch, compile and package."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import ClassVar
 
 from tfrecipes.model.actions import Action, Check
 from tfrecipes.model.refs import CACHE, WORK, Ref, Text, Values, join
@@ -11,6 +12,9 @@ from tfrecipes.model.refs import CACHE, WORK, Ref, Text, Values, join
 SETUP_PY = "tensorflow/tools/pip_package/setup.py"
 PACKAGER = "bazel-bin/tensorflow/tools/pip_package/build_pip_package"
 TARGET = "//tensorflow/tools/pip_package:build_pip_package"
+#: The package that `Canary` writes in the tree, and its one target.
+CANARY_PACKAGE = "tfrecipes_canary"
+CANARY_TARGET = f"//{CANARY_PACKAGE}:canary"
 BAZELRC = ".tf_configure.bazelrc"
 #: The variable that carries the toolchain's name into the key of every Bazel action.
 TOOLCHAIN_VARIABLE = "TFRECIPES_TOOLCHAIN"
@@ -130,23 +134,56 @@ class Configure(Action):
 
 
 @dataclass(frozen=True)
-class Compile(Action):
-    """Run `bazel build`. It always runs, since Bazel knows best what is out of date."""
+class BazelBuild(Action):
+    """A run of `bazel build`. All of one plan have the same flags, so they share their work."""
 
     workspace: Workspace
     flags: tuple[Text, ...]
     #: As `CheckBuild` named it.
     toolchain: Ref
+    #: What follows the flags.
+    goal: ClassVar[tuple[str, ...]]
 
     @property
     def argv(self) -> tuple[Text, ...]:
-        return (*self.workspace.bazel, "build", *self.flags, TARGET)
+        return (*self.workspace.bazel, "build", *self.flags, *self.goal)
 
     def describe(self, values: Values) -> list[str]:
         return [
             values.command(("ln", "-sfn", CACHES, CACHES_LINK)),
             values.command(self.argv, self.workspace.env, self.workspace.tree),
         ]
+
+
+@dataclass(frozen=True)
+class Fetch(BazelBuild):
+    """Download all that the compile needs.
+
+    `bazel fetch` would take none of the build's flags, and download for every platform.
+    """
+
+    goal = ("--nobuild", TARGET)
+
+
+@dataclass(frozen=True)
+class Canary(BazelBuild):
+    """Compile these C or C++ libraries, of those that the tree has, and link a small one."""
+
+    labels: tuple[str, ...] = ()
+    #: Some of the libraries are visible only to the packages that use them.
+    goal = ("--nocheck_visibility", CANARY_TARGET)
+
+    def describe(self, values: Values) -> list[str]:
+        path = f"{values.text(self.workspace.tree)}/{CANARY_PACKAGE}"
+        uses = f", which depends on {' '.join(self.labels)}" if self.labels else ""
+        return [f"write a small library in {path}{uses}", *super().describe(values)]
+
+
+@dataclass(frozen=True)
+class Compile(BazelBuild):
+    """Build TensorFlow. It always runs, since Bazel knows best what is out of date."""
+
+    goal = (TARGET,)
 
 
 @dataclass(frozen=True)

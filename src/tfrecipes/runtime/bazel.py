@@ -28,7 +28,15 @@ _UNSET = (
 #: The answers that `configure` passes on to Bazel as they are.
 _ECHOED = ("PYTHON_BIN_PATH", "TF_CUDA_COMPUTE_CAPABILITIES", "TF_CUDA_PATHS")
 _HOST_CPU_FLAG = re.compile(r"^build(:opt)? --host_copt=-m\S+\n", re.MULTILINE)
-_ERROR = re.compile(r"^(ERROR|FATAL|[\w.]*Error\b)|\berror: |undefined reference|Killed")
+_ERROR = re.compile(r"^(ERROR|FATAL|[\w.]*Error\b)|\berror: |Error downloading|Killed")
+#: A line that starts with a linker's name, or one of the forms that linkers print without it.
+_LINKER = re.compile(
+    r"^(\S*[/-])?(ld|ld64|lld)(\.\w+)?: (?!warning)"
+    r"|^(Undefined symbols|duplicate symbol|>>> )|, referenced from:$"
+    r"|undefined reference|multiple definition|first defined here|relocation truncated"
+)
+#: Flags that choose where actions run and where results are kept, and change no result.
+_PLACEMENT = re.compile(r"--(jobs|local_|remote_|disk_cache|distdir|(spawn_)?strategy)")
 _PROGRESS = re.compile(r"\[(\d[\d,]{0,12}) / (\d[\d,]{0,12})\]")
 
 
@@ -54,9 +62,26 @@ def progress(line: str) -> tuple[int, int] | None:
 
 
 def errors(output: str) -> str:
-    """The first errors of Bazel and its compilers, which progress and warnings soon bury."""
-    lines = dict.fromkeys(line[:400] for line in output.splitlines() if _ERROR.search(line))
-    return "\n".join(list(lines)[:8])
+    """The errors of Bazel, its compilers and its linker, which progress and warnings soon bury.
+
+    Of many, the first and the last are kept: a linker ends with its verdict.
+    """
+    lines: list[str] = []
+    linking = False
+    for line in output.splitlines():
+        # Apple's linker indents the symbols and the files under its message.
+        linking = bool(_LINKER.search(line)) or (linking and line.startswith((" ", "\t")))
+        if linking or _ERROR.search(line):
+            lines.append(line if len(line) <= 400 else f"{line[:250]} ... {line[-145:]}")
+    lines = list(dict.fromkeys(lines))
+    if len(lines) > 14:
+        lines[10:-3] = [f"... and {len(lines) - 13} more lines, in the log"]
+    return "\n".join(lines)
+
+
+def without_placement(argv: list[str]) -> list[str]:
+    """The words of a command that decide what it makes."""
+    return [word for word in argv if not _PLACEMENT.match(word)]
 
 
 def process_counts(output: str) -> dict[str, int]:

@@ -1,4 +1,4 @@
-"""Configuring, compiling and packaging TensorFlow."""
+"""Configuring, fetching, compiling and packaging TensorFlow."""
 
 from __future__ import annotations
 
@@ -17,13 +17,17 @@ from tfrecipes.model.bazel import (
     MIRROR_LINK,
     PACKAGER,
     SETUP_PY,
+    TOOLCHAIN_VARIABLE,
+    BazelBuild,
+    Canary,
     Compile,
     Configure,
+    Fetch,
     Notice,
     Package,
     Workspace,
 )
-from tfrecipes.runtime import bazel, process
+from tfrecipes.runtime import bazel, canary, process
 from tfrecipes.runtime.actions import perform
 from tfrecipes.runtime.context import Execution
 from tfrecipes.runtime.downloads import chosen_mirror
@@ -40,6 +44,15 @@ _FIXES = {
     ("Bazel", 2): "Check each --bazel-flag against `bazel help build`.",
     ("Bazel", 34): "Check the address of --remote-cache or --remote-executor, or leave it out.",
 }
+_FETCH_FIX = (
+    "Nothing was compiled. If a download failed, check the network and run the same command "
+    "again; or put that file in a folder, and name the folder with --mirror."
+)
+_CANARY_FIX = (
+    "TensorFlow's own compile has not started. Give the compiler a flag with both "
+    "--bazel-flag=--copt=FLAG and --bazel-flag=--host_copt=FLAG (-w silences every warning), "
+    "give the linker one with --linkopt and --host_linkopt, or fix the source with --patch FILE."
+)
 
 
 @perform.register
@@ -71,7 +84,8 @@ def _configure(action: Configure, run: Execution) -> None:
     if read_json(stamp).get("state") == state():
         return
     outputs[0].unlink(missing_ok=True)
-    done = _run("configure", [run.text(word) for word in action.argv], env, workspace, run)
+    done = _run([run.text(word) for word in action.argv], env, workspace, run)
+    _require_success("configure", done, run)
     if not outputs[0].is_file():  # Without a Bazel, for one, it gives up with status 0.
         raise StepFailed(f"configure wrote no {BAZELRC}.\n{done.last_lines()}", log=run.log)
     written = bazel.without_host_cpu_flags(outputs[0].read_text(errors="replace"))
@@ -79,7 +93,7 @@ def _configure(action: Configure, run: Execution) -> None:
     if wrong:
         raise StepFailed(
             f"configure did not follow its answers. In {outputs[0]}, {'; '.join(wrong)}.",
-            "Build the recipe's own release, or mend configure.py with --patch FILE.",
+            "Build the recipe's own release, or fix configure.py with --patch FILE.",
             log=run.log,
         )
     write_atomically(outputs[0], written)
@@ -87,11 +101,67 @@ def _configure(action: Configure, run: Execution) -> None:
 
 
 @perform.register
+def _fetch(action: Fetch, run: Execution) -> None:
+    """Skipped while what declares the dependencies is unchanged: the analysis takes minutes."""
+    tree = run.path(action.workspace.tree)
+    argv = [word for word in _command(action, run) if TOOLCHAIN_VARIABLE not in word]
+    answers = (tree / BAZELRC).read_text(errors="replace").splitlines()
+    key = key_of(
+        [word for word in (*bazel.without_placement(argv), *answers) if "copt=" not in word],
+        _dependency_files(tree),
+    )
+    stamp = run.path(action.workspace.outputs) / "out" / "fetched.json"
+    if read_json(stamp).get("key") != key:
+        _require_success("Bazel", _build(action, run), run, _FETCH_FIX)
+        write_json(stamp, {"key": key})
+
+
+@perform.register
+def _canary(action: Canary, run: Execution) -> None:
+    """Skipped once it has passed with this toolchain, these flags and these dependencies."""
+    tree, base = run.path(action.workspace.tree), run.path(action.workspace.outputs) / "out"
+    argv = bazel.without_placement(_command(action, run))
+    key = key_of(argv, action.labels, file_sha256(tree / BAZELRC), _dependency_files(tree))
+    stamp = base / "canary.json"
+    if read_json(stamp).get("key") == key:
+        return
+    labels = canary.fetched(action.labels, base / "external")
+    while True:
+        with canary.package(tree, labels):
+            done = _build(action, run)
+        unusable = [] if done.ok else canary.unusable(labels, done.tail)
+        if not unusable:
+            break
+        labels = [label for label in labels if label not in unusable]
+    if left_out := [label for label in action.labels if label not in labels]:
+        run.reporter.note(f"Not in this build, so not tried first: {' '.join(left_out)}")
+    _require_success("Bazel", done, run, _CANARY_FIX)
+    run.record["build"]["canary"] = {"labels": labels, "actions": bazel.process_counts(done.tail)}
+    write_json(stamp, {"key": key})
+
+
+@perform.register
 def _compile(action: Compile, run: Execution) -> None:
+    done = _build(action, run)
+    _require_success("Bazel", done, run)
+    run.record["build"]["actions"] = bazel.process_counts(done.tail)
+
+
+def _dependency_files(tree: Path) -> list[tuple[str, str]]:
+    """The name and hash of each file that says what Bazel downloads, and how it is built."""
+    patterns = ("WORKSPACE", ".bazelrc", "tensorflow/workspace*.bzl", "third_party/**/*")
+    files = sorted(path for pattern in patterns for path in tree.glob(pattern) if path.is_file())
+    return [(str(path.relative_to(tree)), file_sha256(path)) for path in files]
+
+
+def _command(action: BazelBuild, run: Execution) -> list[str]:
+    version = run.record.setdefault("build", {}).get("bazel", "")
+    return bazel.adapted([run.text(word) for word in action.argv], version)
+
+
+def _build(action: BazelBuild, run: Execution) -> process.Completed:
     workspace = action.workspace
-    build = run.record.setdefault("build", {})
-    argv = [run.text(word) for word in action.argv]
-    argv = bazel.adapted(argv, build.get("bazel", ""))
+    argv = _command(action, run)
     run.path(CACHES).mkdir(parents=True, exist_ok=True)
     _link(run.path(CACHES_LINK), run.path(CACHES))
     if isinstance(mirror := chosen_mirror(run.settings.mirror), Path):
@@ -102,10 +172,9 @@ def _compile(action: Compile, run: Execution) -> None:
     bazel.end_stray_actions(launchers)
     _forget_other_toolchain(outputs, run.text(action.toolchain))
     try:
-        done = _run("Bazel", argv, bazel.variables(workspace, run), workspace, run)
+        return _run(argv, bazel.variables(workspace, run), workspace, run)
     finally:
         bazel.end_stray_actions(launchers)
-    build["actions"] = bazel.process_counts(done.tail)
 
 
 def _link(link: Path, folder: Path) -> None:
@@ -114,9 +183,9 @@ def _link(link: Path, folder: Path) -> None:
 
 
 def _run(
-    program: str, argv: list[str], env: dict[str, str | None], workspace: Workspace, run: Execution
+    argv: list[str], env: dict[str, str | None], workspace: Workspace, run: Execution
 ) -> process.Completed:
-    """Run a command that starts Bazel, showing its progress, and mending its own files once."""
+    """Run a command that starts Bazel, showing its progress, and repairing its own files once."""
 
     def show(line: str) -> None:
         if state := bazel.progress(line):
@@ -137,11 +206,14 @@ def _run(
         run.reporter.note("Bazel's unpacked files are damaged: unpacking them again.")
         shutil.rmtree(run.path(workspace.outputs) / "install")
         done = attempt()
+    return done
+
+
+def _require_success(program: str, done: process.Completed, run: Execution, fix: str = "") -> None:
     if not done.ok:
         cause = bazel.errors(done.tail) or done.last_lines()
-        fix = _FIXES.get((program, done.status), "")
+        fix = _FIXES.get((program, done.status), fix)
         raise StepFailed(f"{program} {done.ending}.\n{cause}".rstrip(), fix, log=run.log)
-    return done
 
 
 def _forget_other_toolchain(outputs: Path, toolchain: str) -> None:

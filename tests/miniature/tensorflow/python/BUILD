@@ -5,6 +5,7 @@ cc_binary(
     visibility = ["//visibility:public"],
     deps = [
         "//tensorflow/core/kernels",
+        "@boringssl//:crypto",
         "@local_config_python//:headers",
     ],
 )

@@ -6,11 +6,13 @@
 
 #include "tensorflow/core/kernels/kernels.h"
 
+extern "C" int CRYPTO_one();
+
 namespace {
 
 // Like TensorFlow's kernel registrations, this runs when the library is loaded.
 volatile float half = 0.5f;
-const float kScale = half * 2.0f;
+const float kScale = half * 2.0f * CRYPTO_one();
 
 PyObject* SumOfSquares(PyObject*, PyObject* arguments) {
   unsigned short count;

@@ -1,0 +1,72 @@
+"""The small library that a build links first, so that a bad toolchain fails in minutes."""
+
+from __future__ import annotations
+
+import json
+import re
+import shutil
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from tfrecipes.model.bazel import CANARY_PACKAGE
+
+# As a shared library's dependencies, the labels give the very objects that TensorFlow's libraries
+# take. Built by name, each would be compiled a second time without -fPIC, and never as a tool.
+_BUILD = """\
+cc_binary(
+    name = "libcanary.so",
+    srcs = ["canary.cc"],
+    features = ["-legacy_whole_archive"],
+    linkshared = True,
+    deps = {labels},
+)
+
+# The build's own tools have flags of their own, so it is built with those too.
+genrule(
+    name = "canary",
+    srcs = [":libcanary.so"],
+    outs = ["linked"],
+    cmd = "touch $@",
+    tools = [":libcanary.so"],
+)
+"""
+_SOURCE = """\
+#include <string>
+
+std::string Canary(int number) { return std::to_string(number); }
+"""
+
+
+@contextmanager
+def package(tree: Path, labels: Sequence[str]) -> Iterator[None]:
+    """The library's package, in the build's copy of the source for as long as it is needed."""
+    folder = tree / CANARY_PACKAGE
+    folder.mkdir(exist_ok=True)
+    try:
+        (folder / "BUILD").write_text(_BUILD.format(labels=json.dumps(list(labels))))
+        (folder / "canary.cc").write_text(_SOURCE)
+        yield
+    finally:
+        shutil.rmtree(folder)
+
+
+def fetched(labels: Sequence[str], external: Path) -> list[str]:
+    """The labels but for those of a repository that the build had no reason to download."""
+    return [
+        label
+        for label in dict.fromkeys(labels)
+        if not label.startswith("@") or (external / label[1:].partition("//")[0]).is_dir()
+    ]
+
+
+def unusable(labels: Sequence[str], output: str) -> list[str]:
+    """The labels to leave out, if Bazel gave up before it compiled; all, if it names none.
+
+    TensorFlow's own target has passed the same analysis, so such a failure says nothing about it.
+    """
+    if f"Analysis of target '//{CANARY_PACKAGE}:" not in output:
+        return []
+    quoted = set(re.findall(r"'(@[\w.-]*//[^'\s]*|//[^'\s]*)'", output))
+    named = [label for label in labels if {label, label.partition(":")[0]} & quoted]
+    return named or list(labels)
