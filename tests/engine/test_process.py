@@ -31,7 +31,7 @@ def test_a_failure_shows_the_end_of_the_output_and_not_all_of_it():
 
 def test_a_crash_names_its_signal():
     done = python("import os; os.kill(os.getpid(), 4)", check=False)
-    assert done.ending == "was killed: Illegal instruction"
+    assert done.ending.startswith("was killed: Illegal instruction")  # macOS adds its number.
 
 
 def test_a_missing_program_is_a_failed_step():

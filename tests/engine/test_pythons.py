@@ -33,6 +33,7 @@ def test_an_interpreter_is_found_behind_its_broken_shim(tmp_path, monkeypatch):
     assert not {shim, broken, liar} & found.keys()
 
 
+@pytest.mark.needs("linux")  # On a Mac, each is also asked for its CPU.
 @pytest.mark.parametrize(
     ("says", "library", "version"),
     [

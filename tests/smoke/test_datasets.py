@@ -8,6 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from support.needs import FASHION_MNIST
 from support.smoke import npy, stripes, write_idx, write_npz
 from tfrecipes.model import BadInput
 from tfrecipes.runtime import datasets
@@ -62,6 +63,15 @@ def test_idx_files_are_found_by_folder_or_by_any_one(tmp_path, scratch, images, 
         assert source["arrays"] == ["x_train", "y_train", "x_test", "y_test"]
         with zipfile.ZipFile(source["path"]) as archive:
             assert (archive.read("x_test.npy"), archive.read("y_train.npy")) == (X, Y)
+
+
+@pytest.mark.needs("fashion-mnist")
+def test_the_real_fashion_mnist_is_read_as_debian_ships_it(tmp_path):
+    source = prepare(FASHION_MNIST, tmp_path)
+    assert source["arrays"] == ["x_train", "y_train", "x_test", "y_test"]
+    with zipfile.ZipFile(source["path"]) as archive:
+        labels = archive.read("y_train.npy")[-60_000:]
+    assert [labels.count(label) for label in range(10)] == [6000] * 10
 
 
 def test_flat_images_and_other_key_names(tmp_path, scratch):

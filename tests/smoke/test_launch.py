@@ -21,6 +21,8 @@ def test_a_full_disk_leaves_no_cut_bytecode(cli, tmp_path):
     (tmp_path / "large.py").write_text(f"TEXT = {'x' * 50_000!r}")
     for room, files in ((1000, 0), (10**6, 1)):
         (tmp_path / "request.json").write_text(f'{{"room": {room}}}')
-        done = cli("probe", program=(sys.executable, tmp_path / "payloads" / "launch.py"))
+        program = (sys.executable, tmp_path / "payloads" / "launch.py")
+        # Apple's Python would keep bytecode in the user's home.
+        done = cli("probe", program=program, env={"PYTHONPYCACHEPREFIX": tmp_path / "bytecode"})
         assert done.returncode == 0, done.stderr
-        assert len(list(tmp_path.glob("__pycache__/large*"))) == files
+        assert len(list(tmp_path.glob("bytecode/**/large.*"))) == files
