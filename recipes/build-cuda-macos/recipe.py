@@ -7,8 +7,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Optional
 
+from tfrecipes.knowledge import xcode
 from tfrecipes.knowledge.bazel import Build, other_build, python_for
-from tfrecipes.knowledge.bazel_compilers import apple_clang, cpu_flags
+from tfrecipes.knowledge.bazel_compilers import cpu_flags
 from tfrecipes.knowledge.bazel_options import BuildOptions, target
 from tfrecipes.knowledge.bazel_pins import Release
 from tfrecipes.knowledge.pins import load_pins
@@ -34,6 +35,7 @@ from tfrecipes.model import (
     option,
     version_tuple,
 )
+from tfrecipes.model.bazel import Notice
 from tfrecipes.model.sources import Patch
 
 PINS = load_pins(__file__)
@@ -65,6 +67,11 @@ XCODE = Probe(
     at_most=CUDA["xcode"],
 )
 ANY_CLANG = Probe("Apple's compiler", "Run `xcode-select --install`.", ("xcrun", "clang", "-v"))
+DURATION = Notice(
+    "This build takes hours: an estimate is 4 to 12 on four cores, and no run has been timed. "
+    "`tfrecipes setup` installs a ready wheel in minutes, as `install-metal` does on a Mac whose "
+    "GPU it supports."
+)
 
 
 @dataclass(frozen=True)
@@ -113,10 +120,13 @@ def plan(machine: Machine, options: Options) -> Plan:
         python,
         cpu,
         flags,
-        apple_clang(machine),
+        xcode.apple_clang(),
         (mac,),
         Smoke(),
         tuple(steps),
+        flags=xcode.bazel_flags(CUDA["macos"]),
+        canaries=xcode.CANARIES,
+        notices=(DURATION, *xcode.EVIDENCE),
     )
     if options.cuda:
         return with_cuda(build, options, on_mac=mac.holds).plan()
@@ -190,6 +200,7 @@ def with_cuda(build: Build, options: Options, *, on_mac: bool) -> Build:
         patches=(Patch(CUDA_PATCH), ABSL_PATCH),
         answers=answers,
         flags=(
+            *build.flags,
             "--config=nonccl",  # NCCL is for Linux, yet TensorFlow leaves it out only on Windows.
             # TensorFlow opens CUDA's libraries by name, and macOS strips DYLD_LIBRARY_PATH.
             *(join("--linkopt=-Wl,-rpath,", folder, "/lib") for folder in folders),

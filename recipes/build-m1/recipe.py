@@ -4,13 +4,15 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from tfrecipes.knowledge import macs, wheels
+from tfrecipes.knowledge import macs, wheels, xcode
 from tfrecipes.knowledge.bazel import Build, other_build, python_for
-from tfrecipes.knowledge.bazel_compilers import apple_clang, cpu_flags
+from tfrecipes.knowledge.bazel_compilers import cpu_flags
 from tfrecipes.knowledge.bazel_options import BuildOptions, target
 from tfrecipes.knowledge.bazel_pins import Release
 from tfrecipes.knowledge.pins import load_pins
 from tfrecipes.model import Evidence, Machine, Plan, Probe, Recipe, Require, Smoke, option
+from tfrecipes.model.bazel import Notice
+from tfrecipes.model.on_request import OnRequest
 
 PINS = load_pins(__file__)
 RELEASE = Release.from_pins("build-m1", PINS)
@@ -23,6 +25,11 @@ XCODE = Probe(
     pattern=r"^Xcode ([\d.]+)",
     at_least=PINS["xcode"]["lowest"],
 )
+DURATION = Notice(
+    "This build takes hours: one user reports 1 h 47 min for the compile alone on an M1. "
+    "`tfrecipes install-metal` takes minutes, and uses the GPU."
+)
+GRPCIO = "The lock's grpcio is a ready wheel. `tfrecipes build-m1.grpcio` builds one from source."
 
 
 @dataclass(frozen=True)
@@ -45,21 +52,24 @@ def plan(machine: Machine, options: Options) -> Plan:
         f"{machine.arch}.",
         other_build(machine, RELEASE),
     )
-    return Build(
+    build = Build(
         RELEASE,
         machine,
         options,
         python,
         cpu,
         cpu_flags(cpu, "apple-clang", "13.0.0") if options.cpu else (),
-        apple_clang(machine),
+        xcode.apple_clang(),
         requires=(apple, macs.native_process(machine), XCODE),
         smoke=Smoke("cnn"),
-        dependencies=(wheels.use(python, *built, jobs=options.jobs),),
+        dependencies=(wheels.use(python, "grpcio", *built, jobs=options.jobs),),
         wheels=wheels.built(*built),
-        flags=("--config=macos_arm64",),
+        flags=("--config=macos_arm64", *xcode.bazel_flags(PINS["xcode"]["deployment_target"])),
         notes=("This build runs on the CPU. `tfrecipes install-metal` uses the GPU.",),
-    ).plan()
+        canaries=xcode.CANARIES,
+        notices=(DURATION, *xcode.EVIDENCE),
+    )
+    return OnRequest.of(build.plan(), {"grpcio": GRPCIO})
 
 
 RECIPE = Recipe(

@@ -4,6 +4,7 @@ import json
 import re
 import shutil
 import subprocess
+import sys
 import tarfile
 from dataclasses import replace
 from pathlib import Path
@@ -14,8 +15,9 @@ from support.bazel import flags_known_to, miniature_copy, script
 from tfrecipes.cli.loader import catalogue
 from tfrecipes.cli.recipes import job
 from tfrecipes.knowledge.profiles import PROFILES
-from tfrecipes.model import Environment, Install, Probe, Unsupported, Values
-from tfrecipes.model.bazel import CheckBuild, Compile
+from tfrecipes.model import Environment, Install, Plan, Probe, Step, Unsupported, Values
+from tfrecipes.model.bazel import CheckBuild, Compile, Notice
+from tfrecipes.model.compilers import ChooseFlag, JudgeClang
 from tfrecipes.runtime.context import Execution, Settings
 from tfrecipes.runtime.executor import Request, execute
 from tfrecipes.runtime.home import new_log
@@ -49,6 +51,8 @@ def on_linux(action):
     """The Mac's action with Linux's compiler and packages."""
     if isinstance(action, CheckBuild):
         return replace(action, compiler="/usr/bin/gcc")
+    if isinstance(action, ChooseFlag):
+        return replace(action, compiler=("/usr/bin/gcc",))
     if isinstance(action, Environment):
         return replace(action, python="3.7")
     if isinstance(action, Install):
@@ -243,3 +247,76 @@ def test_m1_refuses_the_command_line_tools_alone(tmp_path, monkeypatch):
     (problem,) = failing_probes(*arguments, "echo \"tool 'xcodebuild' requires Xcode\"; exit 1")
     assert "Xcode 12.2" in problem
     assert failing_probes(*arguments, "echo Xcode 13.2.1; echo Build version 13C100") == []
+
+
+MAC_BUILDS = [
+    ("build-m1", "m1", {}, "11.0"),
+    ("build-cuda-macos", "high-sierra-cuda", {}, "10.13"),
+    ("build-cuda-macos", "intel-mac", {"cuda": False}, "10.13"),
+]
+
+
+def compile_flags(plan):
+    (action,) = (each for each in plan.actions() if type(each) is Compile)
+    return [Values({}).text(flag) for flag in action.flags]
+
+
+@pytest.mark.parametrize(("recipe", "profile", "options", "target"), MAC_BUILDS)
+def test_the_cures_reach_the_wheel_and_the_tools_on_any_macos(recipe, profile, options, target):
+    old, new = (
+        compile_flags(catalogue().plan(recipe, replace(PROFILES[profile], os_version=v), options))
+        for v in (target, "26.4")
+    )
+    assert old == new
+    assert f"--macos_minimum_os={target}" in new
+    for flag in ("copt=-w", "copt=-Wno-invalid-specialization", "copt=<macros flag>"):
+        assert {f"--{flag}", f"--host_{flag}"} <= set(new)
+    assert {"--linkopt=<linker flag>", "--host_linkopt=<linker flag>"} <= set(new)
+
+
+@pytest.mark.parametrize(("recipe", "profile", "options", "target"), MAC_BUILDS)
+def test_the_first_step_gives_the_time_and_the_quick_way(recipe, profile, options, target):
+    first = catalogue().plan(recipe, PROFILES[profile], options).own_steps[0]
+    said = " ".join(action.text for action in first.actions if isinstance(action, Notice))
+    assert all(words in said for words in ("hours", "install-metal", "not run on a Mac"))
+
+
+class Notes(Reporter):
+    def __init__(self):
+        self.notes = []
+
+    def note(self, text):
+        self.notes.append(text)
+
+
+def with_compiler(kind, compiler):
+    """Run build-m1's actions of one kind with another compiler."""
+    plan = catalogue().plan("build-m1", PROFILES["m1"])
+    actions = tuple(replace(a, compiler=compiler) for a in plan.actions() if isinstance(a, kind))
+    run = Execution(PROFILES["m1"], new_log("x"), Notes())
+    execute(Request("build-m1", Plan((Step("compiler", "", actions),))), run)
+    return run
+
+
+def test_a_flag_is_used_only_if_the_compiler_takes_it(tmp_path):
+    clang = (sys.executable, "-m", "ziglang", "cc", "-target", "aarch64-macos.11.0")
+    known = Values(with_compiler(ChooseFlag, clang).known)
+    plan = catalogue().plan("build-m1", PROFILES["m1"])
+    chosen = {a.flag: known.text(a.saves) for a in plan.actions() if isinstance(a, ChooseFlag)}
+    assert chosen["-fno-define-target-os-macros"] == "-fno-define-target-os-macros"
+    assert chosen["-Wl,-ld_classic"] == "-lm"  # Only Apple's linker has it.
+
+
+@pytest.mark.parametrize(
+    ("banner", "said"),
+    [
+        ("Apple LLVM version 10.0.0 (clang-1000.11.45.5)", "10.0.0) is of this release's time"),
+        ("Apple clang version 12.0.5 (clang-1205.0.22.9)", "12.0.5) is of this release's time"),
+        ("Apple clang version 17.0.0 (clang-1700.0.13.3)", "17.0.0) is newer than this release"),
+        ("You have not agreed to the Xcode license agreements.", "its age is unknown"),
+    ],
+)
+def test_the_build_says_how_this_xcode_stands(banner, said, tmp_path):
+    script(tmp_path / "clang", f"echo '{banner}'")
+    (note,) = with_compiler(JudgeClang, str(tmp_path / "clang")).reporter.notes
+    assert said in note

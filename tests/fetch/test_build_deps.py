@@ -85,16 +85,28 @@ def test_other_systems_and_rosetta_are_refused():
 
 @pytest.mark.parametrize(
     ("recipe", "options", "grpcio"),
-    [("install-metal", {"tf": "2.5"}, "1.34.1"), ("build-m1", {}, "1.38.1")],
+    [("install-metal", {"tf": "2.5"}, ["1.34.1"]), ("build-m1", {}, [])],
 )
 def test_the_recipes_that_compose_it_install_each_wheel_that_it_builds(recipe, options, grpcio):
     wheels = builds(M1, recipe, **options)
     assert wheels.keys() >= {"numpy", "h5py", "termcolor", "wrapt"}
-    assert wheels["grpcio"].version == grpcio
+    assert [wheel.version for name, wheel in wheels.items() if name == "grpcio"] == grpcio
     installed = {
         ref for install in actions(Install, M1, recipe, **options) for ref in install.wheels
     }
     assert {wheel.saves for wheel in wheels.values()} <= installed
+
+
+def test_build_m1_compiles_grpcio_and_needs_openssl_only_in_the_step_of_that_name():
+    plan = catalogue().plan("build-m1", M1)
+
+    def wanted(plan):
+        built = [action.pin for action in plan.actions() if isinstance(action, BuildWheel)]
+        probes = [action.what for action in plan.actions() if isinstance(action, Probe)]
+        return "grpcio==1.38.1" in built, "OpenSSL" in probes
+
+    assert wanted(plan.up_to("grpcio")) == (True, True)
+    assert wanted(plan) == wanted(plan.up_to("compile")) == (False, False)
 
 
 def test_libclang_is_built_only_on_request_and_for_this_cpu():

@@ -34,20 +34,6 @@ class Compiler:
     notes: tuple[str, ...] = ()
 
 
-def apple_clang(machine: Machine) -> Compiler:
-    """The selected Xcode's, which Bazel finds by itself."""
-    if not machine.macos_at_least("13"):  # Xcode 15 needs macOS 13.
-        return Compiler("/usr/bin/clang")
-    workarounds = (
-        # The bundled zlib defines fdopen away under Xcode 16.3's headers, unless it is defined.
-        "-Dfdopen=fdopen",
-        # The bundled upb makes warnings errors, and Clang 16 has a new one.
-        *("-Wno-unknown-warning-option", "-Wno-gnu-offsetof-extensions"),
-    )
-    note = "This release is years older than this Mac's Xcode, and may need --patch to compile."
-    return Compiler("/usr/bin/clang", workarounds=workarounds, notes=(note,))
-
-
 def era_gcc(python: str) -> Compiler:
     """GCC 9 with glibc 2.17's headers: later ones of either reject the releases before 2.6."""
     prefix = WORK / "compiler"
