@@ -1,7 +1,8 @@
 """Proves each Mac lock as far as that can be done without a Mac.
 
 For each row: a second resolver finds the lock complete for its platform; the Mac's real wheels
-install by hash; the audit that the recipe runs finds that they load on the lock's macOS; and the
+install by hash; the audit that the recipe runs finds that they load on the lock's macOS; the
+plugin's own code, under emulation, leaves its faulty fusion off with the recipe's settings; and the
 same pins train a model with Linux's TensorFlow of the same version, the lock's Linux twin.
 """
 
@@ -16,15 +17,29 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from metal_fusion import fusion_is_on
+
 from tfrecipes.audit import metal
 from tfrecipes.audit.trees import Installed
 from tfrecipes.cli.loader import catalogue
-from tfrecipes.knowledge import releases
+from tfrecipes.knowledge import macs, releases
+from tfrecipes.knowledge.profiles import PROFILES
 from tfrecipes.knowledge.targets import Target
 from tfrecipes.locking.check import prove
 from tfrecipes.locking.sources import source_of
-from tfrecipes.model import BadInput, Lock, Problem, RecipesError, Smoke, StepFailed
-from tfrecipes.runtime import installer, process
+from tfrecipes.model import (
+    ENV,
+    BadInput,
+    Lock,
+    Problem,
+    RecipesError,
+    SetVariables,
+    Smoke,
+    StepFailed,
+)
+from tfrecipes.runtime import installer, process, variables
+from tfrecipes.runtime.actions import packages, perform  # noqa: F401
+from tfrecipes.runtime.context import Execution
 from tfrecipes.runtime.home import new_log
 from tfrecipes.runtime.integrity import damaged_packages
 from tfrecipes.runtime.lockfiles import Entry, read_entries
@@ -81,6 +96,30 @@ def audit_installed(lock: Lock, entries: Sequence[Entry], env: Path) -> str:
     return report.summary
 
 
+def emulate_plugin(lock: Lock, entries: Sequence[Entry], env: Path, log: Path) -> str:
+    """Apply the recipe's settings, and give the plugin the variables that a Python then has."""
+    versions = {entry.name: entry.version for entry in entries}
+    release = next(versions[name] for name in releases.DISTRIBUTIONS if name in versions)
+    machine = PROFILES["m4" if lock.platform.endswith("arm64") else "intel-mac"]
+    plan = catalogue().plan(lock.recipe, machine, {"tf": release, "python": lock.python})
+    run = Execution(machine, log, known={ENV: str(env)})
+    for action in plan.actions():
+        if isinstance(action, SetVariables):
+            perform(action, run)
+    # As under `tune` and `bench`, and with no help from this shell.
+    shell = {**dict.fromkeys(macs.NO_FUSION), variables.IGNORE: "1"}
+    show = "import json, os; print(json.dumps(dict(os.environ)))"
+    seen = json.loads(process.run([Prefix(env).python, "-c", show], env=shell, capture=True).stdout)
+
+    plugin = Prefix(env).site_packages / "tensorflow-plugins" / "libmetal_plugin.dylib"
+    by_default = fusion_is_on(plugin, {})
+    if by_default != macs.fuses(versions[releases.METAL]):
+        raise StepFailed(f"`macs.fuses` is wrong about plugin {versions[releases.METAL]}.")
+    if fusion_is_on(plugin, seen):
+        raise StepFailed("The environment's settings leave the plugin's faulty fusion on.")
+    return f"The fusion is {'on' if by_default else 'off'} by default, and off in this environment."
+
+
 def twin_pins(entries: Sequence[Entry], system: str, arch: str) -> list[str]:
     """The lock's pins, with this machine's TensorFlow in place of the Mac's and its plugin."""
     version = next(entry.version for entry in entries if entry.name in releases.DISTRIBUTIONS)
@@ -103,7 +142,7 @@ def train_twin(lock: Lock, entries: Sequence[Entry], env: Path, log: Path) -> st
 
 
 def verify(name: str, lock: Lock) -> dict[str, Any]:
-    """Run one row's four stages, up to the first that fails."""
+    """Run one row's stages, up to the first that fails."""
     log = new_log("verify-metal")
     result: dict[str, Any] = {"row": name, "ok": False, "stages": {}, "log": str(log)}
     started = time.monotonic()
@@ -122,6 +161,8 @@ def verify(name: str, lock: Lock) -> dict[str, Any]:
             entries = read_entries(source_of(lock).lock)
             passed("install", install_for_mac(lock, entries, scratch / "mac", log))
             passed("audit", audit_installed(lock, entries, scratch / "mac"))
+            if any(entry.name == releases.METAL for entry in entries):
+                passed("fusion", emulate_plugin(lock, entries, scratch / "mac", log))
             passed("twin", train_twin(lock, entries, scratch / "twin", log))
     except RecipesError as error:
         result["problems"] = [problem.cause for problem in error.problems]

@@ -17,6 +17,7 @@ from tfrecipes.knowledge.pins import load_pins
 from tfrecipes.knowledge.releases import Wheel, project_name
 from tfrecipes.model import (
     ENV,
+    Action,
     Bound,
     Evidence,
     Job,
@@ -26,16 +27,19 @@ from tfrecipes.model import (
     Problem,
     Recipe,
     Require,
+    SetVariables,
     Step,
     Unsupported,
     Use,
     minor,
     option,
+    version_tuple,
 )
 
 NAME = "install-metal"
 PINS = load_pins(__file__)
 BUILT: dict[str, list[str]] = PINS["built"]
+NO_FUSION = SetVariables(macs.NO_FUSION, "the plugin's fused dense layers drop their ReLU")
 
 
 @dataclass(frozen=True)
@@ -82,19 +86,24 @@ def plan(machine: Machine, options: Options) -> Plan:
         if isinstance(install.lock, Lock) and install.lock not in LOCKS:
             install = replace(install, lock=with_built(install.lock, built))
         install = replace(install, wheels=wheels.built(*built))
+    for_plugin: list[Action] = [NO_FUSION, Job("audit.metal", {"env": ENV})]
+    if not options.gpu:
+        # The very same lock, so that `setup` needs no download after a GPU has failed its test.
+        install, for_plugin = replace(install, without=(releases.METAL,)), []
+        choice = replace(choice, wheel=replace(choice.wheel, plugin=""))
     env, installing, smoke = install_steps(
         replace(choice, install=install),
         options,
         device="gpu" if options.gpu else "cpu",
         requires=system_requires(machine),
-        audits=[Job("audit.metal", {"env": ENV})] if options.gpu else [],
+        audits=for_plugin,
     )
     if options.gpu:
         # Only training needs the GPU, so `install-metal.install` works on a virtual Mac too.
         smoke = replace(smoke, actions=(gpu_require(machine), *smoke.actions))
     building = [wheels.use(choice.python, *built)] if built else []
     steps: tuple[Step | Use, ...] = (env, *building, installing, smoke)
-    return Plan(steps, env=choice.env, notes=(*choice.notes, *advice(choice.wheel)))
+    return Plan(steps, env=choice.env, notes=(*choice.notes, *advice(choice.wheel, machine)))
 
 
 def choose_pair(machine: Machine, options: Options) -> Choice:
@@ -104,7 +113,9 @@ def choose_pair(machine: Machine, options: Options) -> Choice:
             "`nox -s verify-metal` checks its locks and wheels on any machine.",
         )
     unmet = [Problem(r.cause, r.fix) for r in system_requires(machine) if not r.holds]
-    offered = [pair if options.gpu else replace(pair, plugin="") for pair in pairs(machine.arch)]
+    offered = list(pairs(machine.arch))
+    if options.lock and not options.gpu:  # That lock need not hold the plugin.
+        offered = [replace(pair, plugin="") for pair in offered]
     try:
         choice = choose(NAME, machine, options, offered, LOCKS)
     except NoWheel as error:
@@ -136,9 +147,27 @@ def gpu_require(machine: Machine) -> Require:
     )
 
 
-def advice(pair: Wheel) -> list[str]:
-    if not pair.plugin:
+def older_pair(version: str, machine: Machine) -> list[str]:
+    """What to try where the GPU failed: the newest earlier pair that fuses nothing by default."""
+    older = [
+        pair
+        for pair in pairs(machine.arch)
+        if version_tuple(minor(pair.version)) < version_tuple(minor(version))
+        and not macs.fuses(pair.plugin)
+        and machine.macos_at_least(pair.system)
+    ]
+    if not older or macs.metal_gpu(machine) is None:
         return []
+    pair = older[-1]
+    return [
+        f"To try the GPU with an older pair, TensorFlow {pair.version} and plugin {pair.plugin}: "
+        f"tfrecipes install-metal --tf {pair.version}"
+    ]
+
+
+def advice(pair: Wheel, machine: Machine) -> list[str]:
+    if not pair.plugin:
+        return older_pair(pair.version, machine)
     notes = ["Metal cannot run XLA, so leave jit_compile off."]
     if minor(pair.version) == "2.11":
         notes.append("This release's new optimizers use XLA: take tf.keras.optimizers.legacy's.")

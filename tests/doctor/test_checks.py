@@ -7,8 +7,10 @@ from support.engine import make_wheel, serving
 from tfrecipes.diagnose import diagnose_text
 from tfrecipes.doctor.examination import Clinic
 from tfrecipes.doctor.repair import attend
+from tfrecipes.knowledge.macs import NO_FUSION
 from tfrecipes.knowledge.profiles import PROFILES
 from tfrecipes.runtime.reporter import Reporter
+from tfrecipes.runtime.required_variables import set_required
 
 
 @pytest.fixture
@@ -124,13 +126,25 @@ def test_a_narrow_pin_that_is_broken_is_only_a_warning(prefix, advice):
 def test_a_plugin_of_another_release(prefix, advice, tensorflow, plugin, fix):
     pretend(prefix, "tensorflow", tensorflow)
     pretend(prefix, "tensorflow-metal", plugin)
+    set_required(prefix, NO_FUSION)
     (finding,) = advice("intel-mac" if fix == "uninstall" else "linux-cpu").before.findings
     assert finding.kind == "metal-plugin-mismatch" and fix in finding.fix
 
 
-def test_a_plugin_of_its_own_release(prefix, advice):
+def test_a_plugin_of_its_own_release_needs_only_the_switch(prefix, advice, monkeypatch):
     pretend(prefix, "tensorflow", "2.18.1")
     pretend(prefix, "tensorflow-metal", "1.2.0")
+    monkeypatch.setenv("TURN_OFF_REMAPPER", "1")  # Another shell would not have it.
+    outcome = advice()
+    assert errors(outcome) == ["metal-fusion-on"]
+    assert outcome.change.parts == ["set TURN_OFF_REMAPPER=1"]
+    set_required(prefix, NO_FUSION)
+    assert advice().before.findings == []
+
+
+def test_a_plugin_that_fuses_nothing_needs_no_switch(prefix, advice):
+    pretend(prefix, "tensorflow", "2.12.0")
+    pretend(prefix, "tensorflow-metal", "0.8.0")
     assert advice().before.findings == []
 
 

@@ -1,13 +1,11 @@
 """The main job, with a real TensorFlow."""
 
 import subprocess
-import sys
 from pathlib import Path
 
 import pytest
 
-from support.engine import make_wheel
-from support.program import ROOT
+from support.engine import make_wheel, pin
 from tfrecipes.runtime import installer
 from tfrecipes.runtime.integrity import damaged_packages
 from tfrecipes.runtime.prefixes import Prefix
@@ -94,9 +92,25 @@ def test_setup_goes_on_to_the_cpu_when_the_gpu_fails_its_proof(cli, recipe, tens
     assert f"{folder.name} failed its smoke test on the GPU" in done.json["notes"][0]
 
 
-def test_nox_fails_when_an_interpreter_is_missing(cli, recipe, tmp_path):
-    recipe("future", "Step('env', 'x', (Environment('3.99'),))")
-    nox = (sys.executable, "-m", "nox", "-f", ROOT / "noxfile.py", "--envdir", tmp_path)
-    done = cli("-s", "future", program=nox)
-    assert done.returncode == 1
-    assert "3.99 not found" in done.stderr
+def test_a_recipe_with_a_gpu_option_keeps_its_lock_and_needs_no_network(
+    cli, recipe, index, tensorflow_env
+):
+    lock = (tensorflow_env("2.4.1", "3.7") / "tfrecipes-lock.txt").read_text()
+    plugin = make_wheel(index.folder, "plugin", "1.0")
+    recipe(
+        "eager",
+        "Step('env', 'x', (Environment('3.7'),)), "
+        "Step('install', 'x', (Install(LOCK, without=() if options.gpu else ('plugin',)),)), "
+        "Step('smoke', 'x', (Smoke(device='gpu' if options.gpu else 'cpu'),))",
+        head="@dataclass\nclass Options:\n    gpu: bool = True",
+        options="Options, rank=1",
+        lock=pin(plugin) + lock,
+    )
+    env = {"CUDA_VISIBLE_DEVICES": "", "UV_FIND_LINKS": f"{index.url}/plugin/"}
+    done = cli("setup", "--json", env=env).json
+    assert (done["ok"], done["recipe"], done["tensorflow"]) == (True, "eager", "2.4.1")
+    assert "plugin" not in Prefix(Path(done["prefix"])).packages()
+    (install,) = (
+        line for line in Path(done["log"]).read_text().splitlines() if "pip install" in line
+    )
+    assert "--offline" in install

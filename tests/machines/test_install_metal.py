@@ -3,9 +3,10 @@ from dataclasses import replace
 import pytest
 
 from support.contract import plan_faults
+from tfrecipes.cli.bundles import _check_plan
 from tfrecipes.cli.loader import catalogue
 from tfrecipes.knowledge.profiles import PROFILES
-from tfrecipes.model import BadInput, Gpu, Install, Job, Python, Smoke
+from tfrecipes.model import BadInput, Gpu, Install, Job, Python, SetVariables, Smoke
 from tfrecipes.model.wheels import BuildWheel
 
 
@@ -34,6 +35,7 @@ def last(plan, kind):
         (mac("m1", os_version="12.0.1"), {}, "tf2.15.0-metal1.1.0-py3.9"),
         (mac("m1"), {"python": "3.8"}, "tf2.13.0-metal1.0.1-py3.8"),
         (mac("m1"), {"tf": "2.15"}, "tf2.15.0-metal1.1.0-py3.9"),
+        (mac("m1"), {"tf": "2.12"}, "tf2.12.0-metal0.8.0-py3.9"),
         (mac("m1"), {"tf": "2.9"}, "tf2.9.2-metal0.5.0-py3.9"),
         (mac("m1"), {"tf": "2.5"}, "tf2.5.0-metal0.1.2-py3.9"),
         (mac("intel-mac"), {}, "tf2.12.0-metal0.8.0-py3.9"),
@@ -47,6 +49,8 @@ def test_each_mac_gets_a_shipped_lock_an_audit_and_a_gpu_test(machine, options, 
     assert lock in catalogue().recipes["install-metal"].locks
     actions = list(plan.actions())
     assert actions.index(last(plan, Job)) < actions.index(last(plan, Smoke))
+    assert last(plan, SetVariables).variables == {"TURN_OFF_REMAPPER": "1"}
+    assert actions.index(last(plan, SetVariables)) < actions.index(last(plan, Smoke))
     assert (last(plan, Job).name, last(plan, Smoke).device) == ("audit.metal", "gpu")
 
 
@@ -73,10 +77,25 @@ def test_an_intel_mac_builds_nothing():
 
 def test_no_gpu_is_the_same_release_without_the_plugin():
     plan = planned(mac("m1", gpus=()), gpu=False)
-    assert last(plan, Install).lock.label == "tf2.19.1"
-    assert not any("metal" in bound.requirement for bound in last(plan, Install).lock.bounds)
-    assert not any(isinstance(action, Job) for action in plan.actions())
-    assert last(plan, Smoke).device == "cpu"
+    with_plugin = last(planned(mac("m1")), Install)
+    assert last(plan, Install) == replace(with_plugin, without=("tensorflow-metal",))
+    assert not any(isinstance(action, (Job, SetVariables)) for action in plan.actions())
+    assert (last(plan, Smoke).device, plan.env, plan.notes) == ("cpu", "tf2.19-py3.9", ())
+
+
+@pytest.mark.parametrize(
+    ("profile", "tf", "older"),
+    [("m1", "", "2.12.0"), ("m1", "2.13", "2.12.0"), ("m1", "2.12", "2.11.0")],
+)
+def test_without_the_plugin_it_names_an_older_pair_that_plans(profile, tf, older):
+    (note,) = planned(mac(profile), gpu=False, tf=tf).notes
+    assert note.endswith(f"install-metal --tf {older}")
+    planned(mac(profile), tf=older)
+
+
+def test_the_plan_shows_the_switch_and_a_bundle_can_hold_it(cli):
+    assert "set TURN_OFF_REMAPPER=1" in cli("setup", "--machine", "m1", "--plan").stdout
+    _check_plan("install-metal", planned(mac("m1")))
 
 
 def test_a_virtual_mac_can_still_install_the_plugin():

@@ -1,7 +1,6 @@
 """The smoke test on real TensorFlows: it passes on a sound one, and every check can fail."""
 
 import json
-import platform
 import struct
 
 import pytest
@@ -70,15 +69,13 @@ def test_each_check_can_fail(cli, tensorflow_copy):
             model.set_weights([weight * 2 for weight in model.get_weights()])
             return model
 
-        def no_lstm(*args):
-            raise NotImplementedError("Cannot convert a symbolic Tensor")
-
         tf.matmul = off_by_a_little(tf.matmul)
         tf.nn.conv2d = off_by_a_little(tf.nn.conv2d)
         tf.nn.relu = activations.relu = tf.identity
         tf.keras.optimizers.Adam = lambda rate: tf.keras.optimizers.SGD(0.0)
         tf.keras.models.load_model = load_other_weights
-        tf.keras.layers.LSTM.build = no_lstm
+        tf.keras.layers.LSTM.call = off_by_a_little(tf.keras.layers.LSTM.call)
+        tf.keras.layers.Dropout.call = lambda self, x, training=None: x
 
         # A GPU that is listed, and whose work quietly lands on the CPU.
         tf.config.set_soft_device_placement(True)
@@ -91,10 +88,31 @@ def test_each_check_can_fail(cli, tensorflow_copy):
 
     assert done.returncode == 1
     names = {"matmul", "convolution", "relu", "loss", "accuracy", "predictions", "reload", "lstm"}
-    assert failed(done.json) == {*names, "device"} == {c["name"] for c in done.json["checks"]}
+    assert (
+        failed(done.json)
+        == {*names, "dense", "random", "device"}
+        == {c["name"] for c in done.json["checks"]}
+    )
     assert "asked for gpu, ran on CPU:0" in done.stderr
     assert "from the CPU" in done.stderr
-    assert "Cannot convert a symbolic Tensor" in done.stderr
+    assert "failed: dropout masks are the same" in done.stderr
+
+
+def test_a_relu_that_only_a_compiled_graph_drops_is_caught(tensorflow_copy):
+    env = Prefix(tensorflow_copy(*OLD))
+    after_import(
+        env.path,
+        """
+        def no_lstm(*args):
+            raise NotImplementedError("Cannot convert a symbolic Tensor")
+
+        tf.nn.relu = lambda x, real=tf.nn.relu: real(x) if tf.executing_eagerly() else x
+        tf.keras.layers.LSTM.build = no_lstm
+        """,
+    )
+    result = smoke.examine(env.python, Smoke())
+    assert failed(result) == {"dense", "lstm"}
+    assert "Cannot convert a symbolic Tensor" in smoke.problems(result)[-1].cause
 
 
 def test_a_gpu_that_is_asked_for_must_be_there(tensorflow_env):
@@ -164,10 +182,7 @@ def test_labels_that_are_not_classes_are_bad_input(tensorflow_env, tmp_path, lab
         smoke.smoke(Prefix(tensorflow_env(*OLD)).python, Smoke(data=str(data)))
 
 
-@pytest.mark.skipif(
-    (platform.system(), platform.machine()) != ("Linux", "x86_64"),
-    reason="qemu-user needs x86_64 Linux",
-)
+@pytest.mark.needs("linux", "qemu-x86_64")
 def test_a_stock_wheel_fails_on_an_emulated_cpu_without_avx(cli, tensorflow_env):
     try:
         emulation.check_openblas("westmere")

@@ -12,6 +12,7 @@ import pytest
 from tfrecipes.model import BadInput
 from tfrecipes.runtime import variables
 from tfrecipes.runtime.prefixes import Prefix
+from tfrecipes.runtime.required_variables import FILES, required, set_required
 from tfrecipes.runtime.variables import FILE, IGNORE, XLA_FLAGS, persist, persisted
 
 #: Dies before its Nth call that touches a file.
@@ -124,3 +125,30 @@ def test_a_newer_tools_file_is_left_alone(prefix):
     with pytest.raises(BadInput, match="newer"):
         persist(prefix, "tune", {"A": "1"})
     assert (prefix.site_packages / FILE).read_text() == content
+
+
+def test_required_variables_hold_while_the_tuned_ones_are_set_aside(prefix):
+    set_required(prefix, {"A": "1"})
+    assert seen(prefix, **{IGNORE: "1"})["A"] == seen(prefix, A="")["A"] == "1"
+    assert seen(prefix, A="0")["A"] == "0"
+    set_required(prefix, {})
+    assert "A" not in seen(prefix)
+    assert not any((prefix.site_packages / name).exists() for name in FILES)
+
+
+def test_required_variables_need_no_pth_file(prefix):
+    set_required(prefix, {"A": "1"})
+    code = "import sys; sys.path.insert(0, sys.argv[1]); import os, sitecustomize as s"
+    argv = [prefix.python, "-S", "-c", f"{code}; print(os.environ['A'])", prefix.site_packages]
+    assert subprocess.check_output(argv) == b"1\n"
+
+
+def test_the_users_sitecustomize_is_never_replaced(prefix):
+    theirs = prefix.site_packages / "sitecustomize.py"
+    set_required(prefix, {"A": "1"})
+    text = f"{theirs.read_text()}MINE = 1\n"
+    theirs.write_text(text)
+    set_required(prefix, {"B": "2"})
+    assert (required(prefix), seen(prefix)["B"]) == ({"B": "2"}, "2")
+    set_required(prefix, {})
+    assert theirs.read_text() == text

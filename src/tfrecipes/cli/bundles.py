@@ -9,10 +9,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from tfrecipes.cli.choosing import run_or_use_cpu
 from tfrecipes.cli.command import Result
 from tfrecipes.cli.flags import flags_of
 from tfrecipes.cli.loader import catalogue
-from tfrecipes.cli.recipes import RunFlags, job, run_recipe
+from tfrecipes.cli.recipes import RunFlags, job
 from tfrecipes.knowledge import releases
 from tfrecipes.knowledge.profiles import PROFILES
 from tfrecipes.knowledge.targets import Target
@@ -28,6 +29,7 @@ from tfrecipes.model import (
     Lock,
     Machine,
     Plan,
+    SetVariables,
     Smoke,
     StepFailed,
     Unpack,
@@ -45,7 +47,17 @@ from tfrecipes.runtime.reporter import Reporter
 from tfrecipes.runtime.requirements import unlocked
 from tfrecipes.runtime.storage import exclusive, using_home
 
-_OFFLINE = (Check, Environment, CondaEnvironment, Install, Download, Unpack, Smoke, Job)
+_OFFLINE = (
+    Check,
+    Environment,
+    CondaEnvironment,
+    Install,
+    SetVariables,
+    Download,
+    Unpack,
+    Smoke,
+    Job,
+)
 _TOOL_PYTHONS = ("3.9", "3.10", "3.11", "3.12", "3.13", "3.14")
 
 
@@ -101,7 +113,7 @@ def install_bundle(
     bundles.verify(folder, manifest)
     flags = replace(flags, mirror=str(folder / bundles.FILES))
     options = {**manifest.options, **wishes}
-    return run_recipe(manifest.recipe, options, flags, reporter, machine=machine, bundle=folder)
+    return run_or_use_cpu(manifest.recipe, options, flags, reporter, machine, bundle=folder)
 
 
 def _check_plan(name: str, plan: Plan) -> None:

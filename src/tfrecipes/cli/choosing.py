@@ -1,14 +1,17 @@
-"""Which recipe `setup` runs."""
+"""Which recipe `setup` runs, and what it does when the GPU fails its test."""
 
 from __future__ import annotations
 
 import dataclasses
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
+from tfrecipes.cli.command import Result
 from tfrecipes.cli.loader import BrokenRecipe, catalogue
-from tfrecipes.cli.recipes import with_python_of_env
-from tfrecipes.model import Machine, Plan, Problem, Smoke, Unsupported
+from tfrecipes.cli.recipes import RunFlags, run_recipe, with_python_of_env
+from tfrecipes.model import Machine, Plan, Problem, RecipesError, Smoke, StepFailed, Unsupported
+from tfrecipes.runtime.reporter import Reporter
 
 
 def needs_gpu(plan: Plan) -> bool:
@@ -22,8 +25,7 @@ def choose_recipe(
     recipes = catalogue()
     refusals: dict[str, list[Problem]] = {}
     for name in recipes.ranked(machine):
-        takes = {item.name for item in dataclasses.fields(recipes.recipe(name).options)}
-        if not options.keys() <= takes:
+        if not options.keys() <= _option_names(name):
             continue
         try:
             plan = recipes.plan(name, machine, with_python_of_env(name, options, env))
@@ -39,3 +41,40 @@ def choose_recipe(
     problems = [problem for name in suited or ["install-cpu"] for problem in refusals.get(name, ())]
     fallback = Problem("No recipe fits this machine with these flags.", "`doctor` says what fits.")
     raise Unsupported.of(list(dict.fromkeys(problems)) or [fallback])
+
+
+def run_or_use_cpu(
+    name: str,
+    options: Mapping[str, Any],
+    flags: RunFlags,
+    reporter: Reporter,
+    machine: Machine,
+    *,
+    bundle: Path | None = None,
+) -> Result:
+    """Run a recipe, and go on for the CPU if the GPU fails its smoke test.
+
+    A GPU that computes wrong values is worse than none, and the user came for a TensorFlow. A
+    recipe with a `gpu` option runs again without it, and so keeps what it has downloaded.
+    """
+    try:
+        return run_recipe(name, options, flags, reporter, machine=machine, bundle=bundle)
+    except StepFailed as error:
+        if error.step != "smoke" or not needs_gpu(catalogue().plan(name, machine, options)):
+            raise
+        note = f"{name} failed its smoke test on the GPU (log: {error.log}): {error}"
+        if "gpu" in _option_names(name):
+            options = {**options, "gpu": False}
+        elif bundle:
+            raise
+        else:
+            try:
+                name = choose_recipe(machine, options, env=flags.env, gpu=False)
+            except RecipesError:
+                raise error from None
+    reporter.note(f"{note}\nGoing on with {name}, for the CPU.")
+    return run_recipe(name, options, flags, reporter, machine=machine, notes=[note], bundle=bundle)
+
+
+def _option_names(recipe: str) -> set[str]:
+    return {item.name for item in dataclasses.fields(catalogue().recipe(recipe).options)}

@@ -66,7 +66,7 @@ def _verdict(
     outcome: Outcome, now: Examination, prefix: Prefix, recommended: str | None
 ) -> list[str]:
     change = outcome.change
-    moves = [f"  {move}" for move in change.moves] if change else []
+    moves = [f"  {part}" for part in change.parts] if change else []
     if now.ok:
         proof = smoke.summary(now.smoke) if now.smoke else "The smoke test needs that machine."
         if not outcome.fixed:
@@ -79,7 +79,9 @@ def _verdict(
     if outcome.after:
         still = finding_lines([f for f in outcome.after.findings if f.severity == "error"])
         return ["This did not mend it, and was undone:", *moves, "", *still, "", *fresh]
-    lines = ["The smallest change that should mend it:", *moves, f"  {change.command}"]
+    lines = ["The smallest change that should mend it:", *moves]
+    if change.command:
+        lines.append(f"  {change.command}")
     if change.obstacle:
         return [*lines, f"--fix cannot make it: {change.obstacle}"]
     again = f"{program_name()} doctor --env {shlex.quote(prefix.name)} --fix"

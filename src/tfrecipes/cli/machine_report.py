@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import asdict, replace
+from pathlib import Path
 
 from tfrecipes.cli.command import Result, table
 from tfrecipes.cli.findings import finding_lines
@@ -12,6 +13,7 @@ from tfrecipes.model import Machine, Problem
 from tfrecipes.model.findings import Finding
 from tfrecipes.runtime.detect_tools import detect_tools
 from tfrecipes.runtime.machines import machine_for, machine_json
+from tfrecipes.runtime.plugins import stray_plugin
 
 
 def machine_report(name_or_file: str) -> Result:
@@ -26,6 +28,9 @@ def machine_report(name_or_file: str) -> Result:
     refusals = {name: recipes.refusals(name, machine) for name in recipes.recipes}
     recommended = recipes.best(machine) or _last_resort(recipes, machine, refusals)
     findings = check_machine(machine)
+    if not name_or_file:
+        strays = (stray_plugin(Path(python.path)) for python in machine.pythons)
+        findings += dict.fromkeys(filter(None, strays))
     if not recommended and not any(finding.severity == "error" for finding in findings):
         cause = "No recipe can make an environment on this machine as it is."
         fix = "Each recipe's refusal says what would make it fit."

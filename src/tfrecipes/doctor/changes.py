@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import json
 import shlex
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -41,13 +41,32 @@ class Change:
     command: str
     #: Why `--fix` cannot make it; empty if it can.
     obstacle: str = ""
+    #: Variables to set for the whole environment.
+    variables: Mapping[str, str] = field(default_factory=dict)
+
+    @property
+    def parts(self) -> list[str]:
+        """Each thing that changes, in a few words."""
+        settings = (f"set {name}={value}" for name, value in self.variables.items())
+        return [*map(str, self.moves), *settings]
 
     def as_json(self) -> dict[str, Any]:
         packages = [{"name": m.name, "from": m.before, "to": m.after} for m in self.moves]
-        return {"packages": packages, "command": self.command, "obstacle": self.obstacle}
+        return {
+            "packages": packages,
+            "command": self.command,
+            "obstacle": self.obstacle,
+            "variables": dict(self.variables),
+        }
 
 
 def smallest_change(inventory: Inventory, needs: Sequence[Need], log: Path) -> Change:
+    variables = {need.name: need.specifier[1:] for need in needs if need.action == "set"}
+    change = _of_packages(inventory, [need for need in needs if need.action != "set"], log)
+    return replace(change, variables=variables)
+
+
+def _of_packages(inventory: Inventory, needs: Sequence[Need], log: Path) -> Change:
     """Move the needed projects alone if that breaks no other; else others too, as few as uv can."""
     packages = inventory.packages
     if any(n.name in packages and packages[n.name].origin == "conda" for n in needs):

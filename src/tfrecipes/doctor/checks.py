@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from packaging.requirements import Requirement
 
 from tfrecipes.doctor.inventory import Inventory, Package, Unmet
-from tfrecipes.knowledge import releases
+from tfrecipes.knowledge import macs, releases
 from tfrecipes.model import Machine, minor
 from tfrecipes.model.findings import Finding, Severity
 
@@ -21,11 +21,11 @@ _SYSTEMS = {"linux": "linux", "darwin": "macosx"}
 
 @dataclass(frozen=True)
 class Need:
-    """What must become true of one project."""
+    """What must become true of one project, or of one variable."""
 
     name: str
     specifier: str = ""
-    #: `install`; `reinstall`, even if the version is right; or `remove`.
+    #: `install`; `reinstall`, even if the version is right; `remove`; or `set` a variable.
     action: str = "install"
 
     def __str__(self) -> str:
@@ -157,6 +157,23 @@ def plugin_pair(inventory: Inventory, machine: Machine) -> Flaw | None:
         "`tfrecipes install-metal` makes an environment that uses the GPU."
     )
     return flaw("metal-plugin-mismatch", cause, fix, Need(releases.METAL, action="remove"))
+
+
+def plugin_fusion(inventory: Inventory) -> Iterator[Flaw]:
+    """The faulty fusion, in the installed plugin or in the one that a repair would install."""
+    plugin = inventory.packages.get(releases.METAL)
+    if not plugin or macs.NO_FUSION.items() <= inventory.variables.items():
+        return
+    wanted = releases.metal_plugin(inventory.tensorflow.version) or plugin
+    if macs.fuses(plugin.version) or macs.fuses(wanted.version):
+        needs = [Need(name, f"={value}", "set") for name, value in macs.NO_FUSION.items()]
+        yield flaw(
+            "metal-fusion-on",
+            f"{releases.METAL} 1.0 and later drop the ReLU of a compiled dense layer, with no "
+            "error, and this environment does not switch that fusion off.",
+            f"Set {' '.join(map(str, needs))} for the whole environment.",
+            *needs,
+        )
 
 
 def cpu_remedy(inventory: Inventory, machine: Machine, cause: str) -> Flaw:

@@ -14,6 +14,7 @@ from tfrecipes.knowledge import releases
 from tfrecipes.model import Machine, Smoke, StepFailed
 from tfrecipes.model.findings import Finding
 from tfrecipes.runtime import smoke
+from tfrecipes.runtime.plugins import stray_plugin
 from tfrecipes.runtime.prefixes import Prefix
 from tfrecipes.runtime.reporter import Reporter
 from tfrecipes.runtime.text import log_tail
@@ -80,10 +81,13 @@ def examine(prefix: Prefix, clinic: Clinic) -> Examination:
             *checks.architecture(inventory, clinic.machine),
             *checks.bounds(inventory),
             *_plugin(inventory, clinic),
+            *checks.plugin_fusion(inventory),
             *checks.one_tensorflow(inventory),
             *checks.requirements(inventory),
             *checks.companions(inventory),
         ]
+        if clinic.is_here and (stray := stray_plugin(prefix.python)):
+            flaws.append(Flaw(stray))
 
     result, symptoms = _smoke(prefix, clinic) if clinic.is_here else (None, [])
     crashed = any(finding.kind == "cpu-lacks-instructions" for finding in symptoms)

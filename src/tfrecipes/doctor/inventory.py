@@ -7,7 +7,7 @@ import json
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from email.parser import HeaderParser
 from importlib.metadata import PathDistribution
 from pathlib import Path
@@ -19,6 +19,7 @@ from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
 from tfrecipes.knowledge import releases
+from tfrecipes.knowledge.macs import NO_FUSION
 from tfrecipes.runtime.payload import run_payload
 from tfrecipes.runtime.prefixes import Prefix
 
@@ -75,6 +76,8 @@ class Inventory:
     #: The interpreter's values for environment markers.
     markers: Mapping[str, str]
     packages: Mapping[str, Package]
+    #: The variables that the checks ask about, as the interpreter sets them with no shell's help.
+    variables: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def tensorflows(self) -> list[Package]:
@@ -115,7 +118,8 @@ def required_names(package: Package) -> list[str]:
 
 def take_inventory(prefix: Prefix, log: Path | None = None) -> Inventory:
     """Raises `StepFailed` if the interpreter does not run."""
-    reply = run_payload(prefix.python, "interpreter", {}, log=log, timeout=120)
+    request, unset = {"variables": list(NO_FUSION)}, dict.fromkeys(NO_FUSION)
+    reply = run_payload(prefix.python, "interpreter", request, env=unset, log=log, timeout=120)
     answer = reply.require(f"{prefix.python} does not run", log=log)
     owned_by_conda = _conda_infos(prefix)
     packages: dict[str, Package] = {}
@@ -129,7 +133,7 @@ def take_inventory(prefix: Prefix, log: Path | None = None) -> Inventory:
                 origin = "local" if (info / "direct_url.json").exists() else "index"
             if package := read_package(info, answer["markers"], origin):
                 packages.setdefault(package.name, package)
-    return Inventory(prefix, answer["markers"], packages)
+    return Inventory(prefix, answer["markers"], packages, answer["variables"])
 
 
 def infos_in(folder: Path) -> list[Path]:

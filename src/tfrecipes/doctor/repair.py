@@ -13,6 +13,7 @@ from tfrecipes.doctor.inventory import Inventory
 from tfrecipes.doctor.swap import Swap
 from tfrecipes.model import StepFailed
 from tfrecipes.runtime.prefixes import Prefix
+from tfrecipes.runtime.required_variables import required, set_required
 
 
 @dataclass(frozen=True)
@@ -66,16 +67,21 @@ def _plan(inventory: Inventory, needs: tuple[Need, ...], clinic: Clinic) -> Chan
 def _try(swap: Swap, before: Examination, change: Change, clinic: Clinic) -> Outcome:
     inventory = before.inventory
     assert inventory
+    prefix, after = inventory.prefix, None
+    variables = required(prefix)
     try:
-        with clinic.reporter.step("change", ", ".join(map(str, change.moves))):
+        with clinic.reporter.step("change", ", ".join(change.parts)):
             swap.apply(inventory, change.moves, clinic.log, clinic.reporter)
-        after = examine(inventory.prefix, clinic)
+            set_required(prefix, {**variables, **change.variables})
+        after = examine(prefix, clinic)
         return Outcome(before, change, after, swap.keep() if after.ok else None)
     except OSError as error:
         raise StepFailed(
-            f"Cannot change {error.filename or inventory.prefix.path}: {error.strerror}.",
+            f"Cannot change {error.filename or prefix.path}: {error.strerror}.",
             "The environment is as it was. Run this as its owner, with room on its disk.",
         ) from error
     finally:
+        if not (after and after.ok) and required(prefix) != variables:
+            set_required(prefix, variables)
         if swap.unfinished and swap.undo():
             clinic.reporter.note("The change was not proven, so the earlier packages are back.")

@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
-from tfrecipes.model import Gpu, Machine, Require
+from tfrecipes.model import Gpu, Machine, Require, version_tuple
 
 OLDEST_METAL_MACOS = "12.0"
+
+#: The Metal plugin fuses MatMul, BiasAdd and Relu into a kernel that leaves out the Relu. It reads
+#: this undocumented variable for each graph, and only the value 1 turns the fusion off.
+NO_FUSION = {"TURN_OFF_REMAPPER": "1"}
 
 LEAVE_ROSETTA = (
     "In a checkout, use ./run, which leaves Rosetta by itself. Otherwise start a native shell with "
@@ -26,3 +30,8 @@ def native_process(machine: Machine) -> Require:
 def metal_gpu(machine: Machine) -> Gpu | None:
     """The GPU that Apple's plugin would use. It supports neither Intel's nor NVIDIA's."""
     return machine.gpu("apple", "amd") if machine.os == "macos" else None
+
+
+def fuses(plugin: str) -> bool:
+    """Whether this version of the Metal plugin has the faulty fusion on by default."""
+    return version_tuple(plugin) >= (1,)

@@ -1,6 +1,16 @@
 """The recipe API: frozen values, and no I/O."""
 
-from tfrecipes.model.actions import Action, Environment, Install, Job, Probe, Require, Run, Smoke
+from tfrecipes.model.actions import (
+    Action,
+    Environment,
+    Install,
+    Job,
+    Probe,
+    Require,
+    Run,
+    SetVariables,
+    Smoke,
+)
 from tfrecipes.model.errors import BadInput, Problem, RecipesError, StepFailed, Unsupported
 from tfrecipes.model.files import CondaEnvironment, CondaLock, Download, Unpack
 from tfrecipes.model.findings import Finding
@@ -45,6 +55,7 @@ __all__ = [
     "Requirement",
     "Requirements",
     "Run",
+    "SetVariables",
     "Smoke",
     "Step",
     "StepFailed",

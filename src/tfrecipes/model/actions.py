@@ -96,6 +96,8 @@ class Install(Action):
     #: same projects, which is how a lock's `from_source` packages arrive ready-built.
     wheels: tuple[Text, ...] = ()
     into: Text = ENV
+    #: Projects of the lock to leave out.
+    without: tuple[str, ...] = ()
 
     def describe(self, values: Values) -> list[str]:
         install: tuple[Text, ...] = ("uv", "pip", "install", "--python", self.into, "--no-deps")
@@ -106,10 +108,28 @@ class Install(Action):
             if self.extra is not None:
                 lines.append(f"resolve {self.extra.path} with the bounds of {values.text(file)}")
                 file = Ref("resolved lock")
-            lines.append(values.command((*install, "--require-hashes", "-r", file)))
+            line = values.command((*install, "--require-hashes", "-r", file))
+            lines.append(f"{line}  # without {', '.join(self.without)}" if self.without else line)
         if self.wheels:
             lines.append(values.command((*install, "--reinstall", *self.wheels)))
         return lines
+
+
+@dataclass(frozen=True)
+class SetVariables(Action):
+    """Set variables that the environment needs to work, in every Python that it starts.
+
+    They need no activation, and `tune` and `bench` keep them. A value that the user exports wins.
+    """
+
+    variables: Mapping[str, str]
+    #: Why, in a few words.
+    reason: str
+    into: Text = ENV
+
+    def describe(self, values: Values) -> list[str]:
+        pairs = " ".join(f"{name}={value}" for name, value in self.variables.items())
+        return [f"set {pairs} in every Python of {values.text(self.into)}  # {self.reason}"]
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ import platform
 import random
 import re
 import sys
-from typing import Any
+from typing import Any, Callable
 
 import numpy as np
 import tensorflow as tf
@@ -142,6 +142,16 @@ def compute(operation: Any, inputs: tuple[Any, ...], device: str) -> tuple[Any, 
         result = operation(*slots)
     value, nodes = _trace(result, dict(zip(slots, inputs)))
     return value, {node.device for node in nodes if result.op.type in node.op}
+
+
+def compiled(operation: Any, *inputs: Any) -> Callable[[], Any]:
+    """An operation on some arrays as one graph, on the default device. Each call runs it anew."""
+    if tf.executing_eagerly():
+        function = tf.function(operation, autograph=False)
+        return lambda: function(*map(tf.constant, inputs)).numpy()
+    slots = [tf.compat.v1.placeholder(array.dtype, array.shape) for array in inputs]
+    result = operation(*slots)
+    return lambda: session().run(result, dict(zip(slots, inputs)))
 
 
 def weight_devices(model: Any) -> set[str]:

@@ -46,6 +46,9 @@ class Trial:
         else:
             backend.use_keras_defaults()
             self.kernels()
+            for name, check in {"dense": self.dense, "random": self.random}.items():
+                with self.attempt(name):
+                    check()
             for name in names:
                 with self.attempt("training", name):
                     self.train(name)
@@ -107,6 +110,31 @@ class Trial:
                     expected["the CPU"] = backend.compute(operation, inputs, cpu)[0]
                 self.agree(name, value, expected)
 
+    def dense(self) -> None:
+        """Only a graph gets fused kernels, and Metal's leaves out the ReLU."""
+        random = np.random.RandomState(0)
+        x, w, b = (random.randn(*shape).astype(np.float32) for shape in [(9, 33), (33, 17), (17,)])
+
+        def layer(x: Any, w: Any, b: Any) -> Any:
+            return tf.nn.relu(tf.nn.bias_add(tf.matmul(x, w), b))
+
+        answer = reference.relu(x.astype(np.float64) @ w + b)
+        self.agree("dense", backend.compiled(layer, x, w, b)(), {"NumPy": answer})
+
+    def random(self) -> None:
+        """Some Metal plugins draw the same numbers each time, so dropout stops working."""
+        dropout = tf.keras.layers.Dropout(0.5)
+        operations = {
+            "uniform draws": lambda x: tf.random.uniform(x.shape),
+            "normal draws": lambda x: tf.random.normal(x.shape),
+            "dropout masks": lambda x: dropout(x, training=True),
+        }
+        ones = np.ones((16, 16), np.float32)
+        draws = {name: backend.compiled(each, ones) for name, each in operations.items()}
+        repeated = [name for name, draw in draws.items() if np.array_equal(draw(), draw())]
+        verb = "are the same" if repeated else "differ"
+        self.verdict("random", not repeated, f"{', '.join(repeated or draws)} {verb} in two calls")
+
     def train(self, name: str) -> None:
         data = self.examples
         batch, steps = TRAINING[name]
@@ -136,8 +164,6 @@ class Trial:
         self.verdict("loss", loss < before * LOSS_SHARE, detail, name)
         detail = f"{accuracy:.1%} of {len(images)} held-out images (floor {self.floor:.0%})"
         self.verdict("accuracy", accuracy > self.floor, detail, name)
-        # A whole graph gets fused kernels that single operations never reach. Metal's have been
-        # reported to leave out the ReLU.
         with self.attempt("predictions", name):
             answer = reference.predict(model.get_weights(), images[:SAMPLE])
             self.agree("predictions", predicted[:SAMPLE], {"NumPy": answer}, name)
@@ -149,9 +175,11 @@ class Trial:
 
     def lstm(self) -> None:
         inputs = tf.keras.Input((5, 3))
-        model = tf.keras.Model(inputs, tf.keras.layers.LSTM(4)(inputs))
-        shape = tuple(model.output_shape)
-        self.verdict("lstm", shape == (None, 4), f"builds, with output shape {shape}")
+        layer = tf.keras.layers.LSTM(4, recurrent_activation="sigmoid")  # 1.15 has another default.
+        model = tf.keras.Model(inputs, layer(inputs))
+        sequences = np.random.RandomState(0).randn(6, 5, 3).astype(np.float32)
+        output = backend.compiled(lambda x: model(x), sequences)()
+        self.agree("lstm", output, {"NumPy": reference.lstm(model.get_weights(), sequences)})
 
     def placement(self) -> None:
         if backend.mlcompute():

@@ -11,6 +11,7 @@ from typing import Any
 def main(request: dict[str, Any]) -> dict[str, Any]:
     return {
         "path": [entry for entry in sys.path if os.path.isdir(entry)],
+        "variables": {name: os.environ.get(name, "") for name in request["variables"]},
         "markers": {
             "implementation_name": sys.implementation.name,
             "implementation_version": platform.python_version(),

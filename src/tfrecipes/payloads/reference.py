@@ -43,6 +43,21 @@ def predict(weights: list[Any], images: Any) -> Any:
     return odds / odds.sum(axis=1, keepdims=True)
 
 
+def lstm(weights: list[Any], sequences: Any) -> Any:
+    """The last output of an LSTM, whose weights hold the gates in Keras's order."""
+    kernel, recurrent, bias = weights
+    output = state = np.zeros((len(sequences), len(recurrent)))
+    for step in sequences.swapaxes(0, 1):
+        enter, forget, new, leave = np.split(step @ kernel + output @ recurrent + bias, 4, axis=1)
+        state = _sigmoid(forget) * state + _sigmoid(enter) * np.tanh(new)
+        output = _sigmoid(leave) * np.tanh(state)
+    return output
+
+
+def _sigmoid(x: Any) -> Any:
+    return 1 / (1 + np.exp(-x))
+
+
 def score(probabilities: Any, labels: Any) -> tuple[float, float]:
     """Cross-entropy and accuracy."""
     right = probabilities[np.arange(len(labels)), labels].astype(np.float64)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -33,3 +34,12 @@ def read_entries(path: Path) -> list[Entry]:
             hashes = tuple(re.findall(r"--hash[= ]sha256:(\w+)", line))
             entries.append(Entry(name, version, hashes, line))
     return entries
+
+
+def without(names: Collection[str], text: str) -> str:
+    """A lock's text, less these projects' entries."""
+
+    def kept(entry: re.Match[str]) -> str:
+        return "" if canonicalize_name(entry[1]) in names else entry[0]
+
+    return re.sub(r"(?m)^([A-Za-z0-9][\w.-]*).*\n?(?:[ \t].*\n?)*", kept, text)

@@ -9,6 +9,7 @@ from typing import Any
 from tfrecipes.model import BadInput, Problem, Smoke, StepFailed
 from tfrecipes.runtime import datasets
 from tfrecipes.runtime.payload import run_payload, scratch_folder
+from tfrecipes.runtime.plugins import stray_plugin
 from tfrecipes.runtime.reporter import Reporter
 
 #: The held-out accuracy to beat on MNIST. Other data gets a floor from its own classes.
@@ -17,7 +18,17 @@ MNIST_FLOOR = 0.8
 _SECONDS_FOR_BUNDLED = 1800
 #: What the ML Compute fork logs when it does not use the GPU that it was asked for.
 _MLCOMPUTE_FALLBACK = "Switching to the CPU"
-_NUMERIC = ("matmul", "convolution", "relu", "predictions", "loss", "accuracy")
+_NUMERIC = (
+    "matmul",
+    "convolution",
+    "relu",
+    "dense",
+    "random",
+    "lstm",
+    "predictions",
+    "loss",
+    "accuracy",
+)
 
 
 def smoke(
@@ -53,6 +64,8 @@ def examine(
 
         launcher = emulation.emulator(check.emulate)
         emulation.check_openblas(check.emulate)
+    if stray := stray_plugin(python):
+        reporter.note(f"{stray.cause}\n    {stray.fix}")
     started = time.monotonic()
     with scratch_folder() as scratch:
         data = datasets.prepare(check.data, scratch, mirror=mirror, reporter=reporter)

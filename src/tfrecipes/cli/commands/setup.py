@@ -6,13 +6,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Optional
 
-from tfrecipes.cli.choosing import choose_recipe, needs_gpu
+from tfrecipes.cli.choosing import choose_recipe, run_or_use_cpu
 from tfrecipes.cli.command import Result, command
 from tfrecipes.cli.flags import changed
-from tfrecipes.cli.loader import catalogue
-from tfrecipes.cli.recipes import RunFlags, run_recipe
+from tfrecipes.cli.recipes import RunFlags
 from tfrecipes.knowledge.installs import InstallOptions
-from tfrecipes.model import RecipesError, StepFailed, option
+from tfrecipes.model import option
 from tfrecipes.runtime.machines import machine_for
 from tfrecipes.runtime.reporter import Reporter
 
@@ -34,16 +33,4 @@ def setup(options: SetupOptions, reporter: Reporter) -> Result:
         return install_bundle(options.bundle, wishes, options, machine, reporter)
     name = choose_recipe(machine, wishes, env=options.env, gpu=options.gpu)
     reporter.note(f"Recipe: {name}")
-    try:
-        return run_recipe(name, wishes, options, reporter, machine=machine)
-    except StepFailed as error:
-        if error.step != "smoke" or not needs_gpu(catalogue().plan(name, machine, wishes)):
-            raise
-        # A GPU that computes wrong values is worse than none, and the user came for a TensorFlow.
-        note = f"{name} failed its smoke test on the GPU (log: {error.log}): {error}"
-        try:
-            name = choose_recipe(machine, wishes, env=options.env, gpu=False)
-        except RecipesError:
-            raise error from None
-    reporter.note(f"{note}\nGoing on with {name}, for the CPU.")
-    return run_recipe(name, wishes, options, reporter, machine=machine, notes=[note])
+    return run_or_use_cpu(name, wishes, options, reporter, machine)

@@ -10,17 +10,18 @@ from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
-from tfrecipes.model import ENV, Environment, Install, Lock, StepFailed
+from tfrecipes.model import ENV, Environment, Install, Lock, SetVariables, StepFailed
 from tfrecipes.runtime import bundles, installer
 from tfrecipes.runtime.actions import perform
 from tfrecipes.runtime.actions.commands import newest_match
 from tfrecipes.runtime.context import Execution
 from tfrecipes.runtime.home import cache, constraint_file
 from tfrecipes.runtime.ledger import FILE, Ledger
-from tfrecipes.runtime.lockfiles import Entry, read_entries
+from tfrecipes.runtime.lockfiles import Entry, read_entries, without
 from tfrecipes.runtime.prefixes import SEED_PACKAGES, Prefix
 from tfrecipes.runtime.protection import protect_pins
 from tfrecipes.runtime.pythons import ensure_python
+from tfrecipes.runtime.required_variables import required, set_required
 from tfrecipes.runtime.requirements import unlocked
 from tfrecipes.runtime.storage import exclusive, file_sha256, key_of, write_atomically
 
@@ -38,7 +39,12 @@ def lock_file(action: Install, run: Execution) -> Path:
             shipped = run.settings.bundle / bundles.LOCK
         elif isinstance(action.lock, Lock) and action.extra is None:
             shipped = constraint_file(action.lock.recipe, f"{action.lock.row}.txt")
-        run.lock_files[action] = shipped or run.call("locking.resolve", install=action)
+        path = shipped or run.call("locking.resolve", install=action)
+        if action.without:
+            text = without(action.without, path.read_text("utf-8"))
+            path = cache("locks", key_of(text)) / path.name
+            write_atomically(path, text)
+        run.lock_files[action] = path
     return run.lock_files[action]
 
 
@@ -100,6 +106,12 @@ def _install(action: Install, run: Execution) -> None:
         ledger.write(prefix.path)
 
 
+@perform.register
+def _set_variables(action: SetVariables, run: Execution) -> None:
+    prefix = Prefix(run.path(action.into))
+    set_required(prefix, {**required(prefix), **action.variables})
+
+
 def _drop_half_installed(prefix: Prefix) -> None:
     """uv cannot replace a package whose metadata a killed install left unfinished."""
     for info in prefix.site_packages.glob("*.dist-info"):
@@ -114,18 +126,20 @@ def _install_entries(
         return
     flags = ["--require-hashes", *["--reinstall"] * again]
     text = "".join(f"{entry.line}\n" for entry in entries)
-    seen = cache("installed") / key_of(text, prefix.python_version)
+    folder, python = cache("installed"), prefix.python_version
+    seen = [folder / key_of(entry.line, python) for entry in entries]
     with tempfile.TemporaryDirectory(dir=cache("tmp")) as scratch:
         file = Path(scratch, "lock.txt")
         file.write_text(text, encoding="utf-8")
         # The hashes say all that the index could, so a lock that is cached needs no network.
-        if seen.exists() and not again:
+        if all(map(Path.exists, seen)) and not again:
             command = _install_command([*flags, "--offline", "-r", file], prefix, run)
             if installer.uv(command, log=run.log, reporter=run.reporter, check=False).ok:
                 return
             _drop_half_installed(prefix)
         _uv_install([*flags, "-r", file], [entry.name for entry in entries], prefix, run)
-    seen.touch()
+    for mark in seen:
+        mark.touch()
 
 
 def _install_command(
