@@ -78,8 +78,15 @@ QUICK_HEADERS = ("framework/op_kernel.h", "framework/dataset.h", "kernels/cwise_
 TENSORFLOW = ("-std=c++14", "-DEIGEN_USE_THREADS", "-DEIGEN_MPL2_ONLY")
 UPB = ("-Werror", "-Wno-long-long", "-pedantic", "-Wstrict-prototypes")
 ZLIB = ("-Wno-shift-negative-value", "-DZ_HAVE_UNISTD_H")
-BORINGSSL_INTEL = ("-Werror", "-Wformat=2", "-Wsign-compare", "-Wmissing-field-initializers")
-BORINGSSL_INTEL += ("-Wwrite-strings", "-Wshadow", "-fno-common")
+BORINGSSL_INTEL = (
+    "-Werror",
+    "-Wformat=2",
+    "-Wsign-compare",
+    "-Wmissing-field-initializers",
+    "-Wwrite-strings",
+    "-Wshadow",
+    "-fno-common",
+)
 BORINGSSL_INTEL_BY_SUFFIX = {
     ".c": ("-std=c11", "-Wmissing-prototypes", "-Wold-style-definition", "-Wstrict-prototypes"),
     ".cc": ("-std=c++11", "-Wmissing-declarations"),
@@ -232,7 +239,8 @@ def verify(row: Row, *, quick: bool) -> dict[str, Any]:
             clang = [*clang_for(target, scratch, log), *cpu]
             include, grpcio = fetch(row, scratch, log)
             cxx = (*TENSORFLOW, *include_flags(include))
-            units, left_out = {"main": [f"tensorflow/core/{name}" for name in QUICK_HEADERS]}, {}
+            units = {"main": [f"tensorflow/core/{name}" for name in QUICK_HEADERS]}
+            left_out: dict[str, list[str]] = {}
             if not quick:
                 units, left_out = sort_headers(include, [*clang, *flags, *cxx], scratch)
             jobs = [

@@ -29,8 +29,13 @@ _HEADERS = (
     "external/snappy/*.h",
 )
 #: Eigen's other files are parts of these, and cannot be included by themselves.
-_EIGEN = ("Eigen/Dense", "Eigen/SparseCore", "unsupported/Eigen/CXX11/Tensor")
-_EIGEN += ("unsupported/Eigen/MatrixFunctions", "unsupported/Eigen/SpecialFunctions")
+_EIGEN = (
+    "Eigen/Dense",
+    "Eigen/SparseCore",
+    "unsupported/Eigen/CXX11/Tensor",
+    "unsupported/Eigen/MatrixFunctions",
+    "unsupported/Eigen/SpecialFunctions",
+)
 
 NOT_IN_WHEEL = "need a file that the wheel lacks (LLVM, pybind11, googletest, CUDA)"
 _LEFT_OUT = {
