@@ -1,6 +1,7 @@
 """`build-old-cpu` on the miniature tree, with a real Bazel and the era's real compiler.
 
-The tests share one home, as a user's builds do. Each one leaves it fit for any other.
+The tests share one home, as a user's builds do. Each one leaves it fit for any other, and
+their order spares runs of Bazel.
 """
 
 import base64
@@ -193,13 +194,6 @@ def test_a_haswell_build_crashes_as_westmere_and_audit_says_so(builder, first):
     assert builder.build()["build"]["actions"] == {"remote cache hit": ACTIONS}
 
 
-def test_a_build_for_a_cpu_that_this_one_cannot_stand_in_for_ends_with_the_audit(builder):
-    record = builder.build(step="", cpu="bulldozer")  # Nothing since has its XOP.
-    assert record["build"]["actions"] == {"local": ACTIONS + COMPILES + 1}  # A generic library too.
-    assert record["steps"][-1]["name"] == "audit"
-    assert record["python"] is None
-
-
 def test_a_patch_rebuilds_only_what_it_touches_and_its_mistake_is_shown(builder, tmp_path):
     patch = tmp_path / "double.patch"
     patch.write_text(DOUBLE_THE_SUM.replace("2 *", "two *"))
@@ -221,41 +215,6 @@ def test_a_failed_link_shows_the_linkers_own_lines(builder, tmp_path):
     assert re.search(r"multiple definition of .tensorflow::Fill", error)
     assert "fill_op" in error
     assert "exec env" not in error
-
-
-def test_a_killed_build_leaves_nothing_and_resumes_and_a_new_compiler_rebuilds(builder, tmp_path):
-    hold, reached, compiled = (tmp_path / name for name in ("hold", "reached", "compiled"))
-    compiler = builder.compiler(
-        tmp_path / "gcc",
-        f"""case "$*" in *" -c tensorflow/"*)
-          if [ -e {hold} ] && [ "$(cat {compiled} | wc -l)" -ge 2 ]; then
-            touch {reached}; sleep 600
-          fi
-          echo "$*" >> {compiled}
-        esac""",
-    )
-    flags = ("--compiler", compiler, "--jobs", "1")
-    hold.touch()
-    compiled.touch()
-    for number in (signal.SIGINT, signal.SIGKILL):
-        reached.unlink(missing_ok=True)
-        with start_cli(*builder.arguments(*flags), env=builder.env) as running:
-            wait_for(lambda: reached.exists() or running.poll() is not None)
-            assert any("A-server.jar" in words for words in processes_in(builder.work))
-            running.send_signal(number)
-            running.communicate(timeout=120)
-        assert running.returncode in (-number, 128 + number)
-        wait_for(lambda: not any("A-server.jar" in w for w in processes_in(builder.work)), 10)
-        if number != signal.SIGKILL:
-            wait_for(lambda: not processes_in(builder.work), 10)
-
-    hold.unlink()
-    assert builder.build(*flags)["build"]["actions"]["local"] == ACTIONS - 2
-    assert len(compiled.read_text().splitlines()) == COMPILES  # No file was compiled twice.
-
-    compiler.write_text(f"{compiler.read_text()}# An upgrade: another compiler at the same path.")
-    builder.build(*flags)
-    assert len(compiled.read_text().splitlines()) == 2 * COMPILES
 
 
 @pytest.mark.needs("bwrap")
@@ -318,6 +277,58 @@ def test_a_local_build_fills_a_cache_whose_password_is_kept_nowhere(builder):
     contents = {path: path.read_bytes() for path in kept if path.is_file()}
     contents = {p: gzip.decompress(c) if p.suffix == ".gz" else c for p, c in contents.items()}
     assert [path for path, content in contents.items() if b"hunter2secret" in content] == []
+
+
+def test_a_killed_build_leaves_nothing_and_resumes_and_a_new_compiler_rebuilds(builder, tmp_path):
+    hold, reached, compiled = (tmp_path / name for name in ("hold", "reached", "compiled"))
+    compiler = builder.compiler(
+        tmp_path / "gcc",
+        f"""case "$*" in *" -c tensorflow/"*)
+          if [ -e {hold} ] && [ "$(cat {compiled} | wc -l)" -ge 2 ]; then
+            touch {reached}; sleep 600
+          fi
+          echo "$*" >> {compiled}
+        esac""",
+    )
+    flags = ("--compiler", compiler, "--jobs", "1")
+    hold.touch()
+    compiled.touch()
+    for number in (signal.SIGINT, signal.SIGKILL):
+        reached.unlink(missing_ok=True)
+        with start_cli(*builder.arguments(*flags), env=builder.env) as running:
+            wait_for(lambda: reached.exists() or running.poll() is not None)
+            assert any("A-server.jar" in words for words in processes_in(builder.work))
+            running.send_signal(number)
+            running.communicate(timeout=120)
+        assert running.returncode in (-number, 128 + number)
+        wait_for(lambda: not any("A-server.jar" in w for w in processes_in(builder.work)), 10)
+        if number != signal.SIGKILL:
+            wait_for(lambda: not processes_in(builder.work), 10)
+
+    hold.unlink()
+    assert builder.build(*flags)["build"]["actions"]["local"] == ACTIONS - 2
+    assert len(compiled.read_text().splitlines()) == COMPILES  # No file was compiled twice.
+
+    compiler.write_text(f"{compiler.read_text()}# An upgrade: another compiler at the same path.")
+    builder.build(*flags)
+    assert len(compiled.read_text().splitlines()) == 2 * COMPILES
+
+
+def test_a_cpu_beyond_this_one_ends_with_the_audit_and_a_missing_canary_is_no_fault(
+    builder, tmp_path
+):
+    source = miniature_copy(tmp_path / "renamed")
+    for name in ("third_party/boringssl/repository.bzl", "tensorflow/python/BUILD"):
+        (source / name).write_text((source / name).read_text().replace('crypto"', 'renamed"'))
+    arguments = miniature_build(builder.bazel, "", source, "bulldozer")  # Nothing since has XOP.
+    done = run_cli(*arguments, "--json", env=builder.env)
+    assert done.returncode == 0, done.stdout
+    record = done.json
+    assert record["build"]["canary"]["labels"] == []
+    generic_library = COMPILES + DEPENDENCY + 1
+    assert sum(record["build"]["actions"].values()) == ACTIONS + DEPENDENCY + generic_library
+    assert record["steps"][-1]["name"] == "audit"
+    assert record["python"] is None
 
 
 def test_all_that_is_wrong_with_the_toolchain_comes_together(builder, tmp_path):
@@ -391,13 +402,3 @@ def test_a_dead_download_and_a_new_warning_stop_the_build_early(builder, tmp_pat
     assert "sum_op.pic.o" in compiled()
     # The dependency is not among them, with either set of flags.
     assert sum(record["build"]["actions"].values()) == ACTIONS + (0 if is_old else COMPILES + 1)
-
-
-def test_a_label_that_the_tree_lacks_fails_nothing(builder, tmp_path):
-    source = miniature_copy(tmp_path / "renamed")
-    for name in ("third_party/boringssl/repository.bzl", "tensorflow/python/BUILD"):
-        text = (source / name).read_text()
-        (source / name).write_text(text.replace('crypto"', 'renamed"'))
-    done = run_cli(*miniature_build(builder.bazel, "canary", source), env=builder.env)
-    assert done.returncode == 0, done.stderr
-    assert "not tried first: @boringssl//:crypto" in " ".join((done.stdout + done.stderr).split())

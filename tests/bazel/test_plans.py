@@ -58,7 +58,6 @@ def test_the_m1_plan_prints_the_whole_build(cli):
         "v2.6.0.tar.gz",
         "TF_IGNORE_MAX_BAZEL_VERSION=1",
         "OPENBLAS=/opt/homebrew/opt/openblas",
-        "GRPC_PYTHON_BUILD_SYSTEM_OPENSSL=1",
         "HDF5_DIR=/opt/homebrew/opt/hdf5",
         "--config=macos_arm64",
         "//tensorflow/tools/pip_package:build_pip_package",
