@@ -14,9 +14,10 @@ from tfrecipes.runtime.required_variables import required
 def plant(base, python):
     """A plugin where `pip install --user` would put it."""
     env = {"PYTHONUSERBASE": base}
-    code = "import os, site; os.makedirs(site.USER_SITE + '/tensorflow-plugins'); print(site.USER_SITE)"
+    code = "import site; print(site.USER_SITE)"
     site = subprocess.check_output([python, "-c", code], env=variables(env), text=True).strip()
     plugin = base / site / "tensorflow-plugins" / "libmetal_plugin.dylib"
+    plugin.parent.mkdir(parents=True)
     plugin.touch()
     return plugin, env
 
