@@ -160,7 +160,8 @@ def planned_flags(row: Row, log: Path) -> tuple[str, list[str], tuple[str, ...]]
 def clang_for(target: str, scratch: Path, log: Path) -> list[str]:
     """Plain clang with the headers that `zig c++` uses, which itself has no -fsyntax-only."""
     empty = write_unit(scratch / "empty.cc", ())
-    shown = process.run([*ZIG, "c++", "-target", target, "-###", "-c", empty], check=False, log=log)
+    argv = [*ZIG, "c++", "-target", target, "-###", "-c", str(empty)]
+    shown = process.run(argv, cwd=scratch, check=False, log=log)  # It writes an empty object file.
     if '"-cc1"' not in shown.tail:
         raise StepFailed(f"ziglang does not run.\n{shown.last_lines(3)}")
     words = shlex.split(next(line for line in shown.tail.splitlines() if '"-cc1"' in line))
