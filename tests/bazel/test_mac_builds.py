@@ -127,6 +127,7 @@ def one_home(shared, monkeypatch):
 
 @pytest.mark.bazel
 @pytest.mark.registry
+@pytest.mark.needs("linux", "git", "patch", "g++")
 def test_m1_builds_a_mirrored_ref_with_a_bazel_above_its_range(one_home, new_bazel, tmp_path):
     source = miniature_copy(tmp_path / "tensorflow-2.6.5", "3.7.2", "3.99.0")
     with tarfile.open(tmp_path / "v2.6.5.tar.gz", "w:gz") as archive:
@@ -145,6 +146,7 @@ def test_m1_builds_a_mirrored_ref_with_a_bazel_above_its_range(one_home, new_baz
 
 @pytest.mark.bazel
 @pytest.mark.registry
+@pytest.mark.needs("linux", "git", "patch", "g++")
 def test_cuda_patches_configures_and_builds(one_home, new_bazel, mirror, tmp_path):
     record = rehearse(
         "build-cuda-macos",
@@ -171,6 +173,7 @@ def test_cuda_patches_configures_and_builds(one_home, new_bazel, mirror, tmp_pat
 @pytest.mark.bazel
 @pytest.mark.registry
 @pytest.mark.parametrize("bazel", ["old_bazel", "new_bazel"])
+@pytest.mark.needs("linux")
 def test_bazel_knows_every_flag(bazel, request, tmp_path):
     binary = request.getfixturevalue(bazel)
     startup, build = (flags_known_to(binary, t, tmp_path) for t in ("startup_options", "build"))
@@ -186,6 +189,7 @@ def test_bazel_knows_every_flag(bazel, request, tmp_path):
 
 
 @pytest.mark.tensorflow
+@pytest.mark.needs("git", "patch", "g++")
 def test_the_absl_patch_hides_the_accessors_of_the_real_header_from_nvcc_alone(
     cli, tensorflow_env, mirror, tmp_path, home
 ):

@@ -119,6 +119,7 @@ def test_libclang_is_built_only_on_request_and_for_this_cpu():
 @pytest.mark.parametrize(
     ("language", "source"), [("c", "int x;"), ("c++", "int x = std::numeric_limits<int>::max();")]
 )
+@pytest.mark.needs("linux", "cc", "g++")
 def test_the_flags_of_grpcio_134_supply_its_missing_header(language, source):
     flags = shlex.split(builds(LINUX, package=("grpcio==1.34.1",))["grpcio"].env["CFLAGS"])
     command = ["cc", *flags, "-fsyntax-only", "-x", language, "-"]
@@ -141,6 +142,7 @@ int main(int count, char **words) {
 
 
 @pytest.mark.registry
+@pytest.mark.needs("linux", "cc")
 def test_the_flags_of_h5py_make_it_work_with_hdf5_2(tmp_path):
     hdf5 = tmp_path / "hdf5"
     conda.install(conda.solve(["hdf5 ==2.1.0 nompi*"], "linux-x86_64", {"__glibc": "2.28"}), hdf5)
@@ -154,6 +156,7 @@ def test_the_flags_of_h5py_make_it_work_with_hdf5_2(tmp_path):
     subprocess.run([tmp_path / "program"], check=True)
 
 
+@pytest.mark.needs("linux", "cc")
 def test_missing_libraries_are_all_named_before_anything_is_built(cli, tmp_path, home):
     done = cli("build-deps", "--openblas", tmp_path, "--hdf5", tmp_path)
     assert done.returncode == 3
@@ -162,6 +165,7 @@ def test_missing_libraries_are_all_named_before_anything_is_built(cli, tmp_path,
 
 
 @pytest.mark.registry
+@pytest.mark.needs("cc")
 def test_a_wheel_is_reused_until_it_is_damaged_and_never_kept_if_it_does_not_work(
     cli, tmp_path, home
 ):
@@ -186,6 +190,7 @@ def test_a_wheel_is_reused_until_it_is_damaged_and_never_kept_if_it_does_not_wor
 
 
 @pytest.mark.registry
+@pytest.mark.needs("cc")
 def test_a_source_with_another_hash_is_never_run(cli, tmp_path):
     setup = f"open({str(tmp_path / 'ran')!r}, 'w')".encode()
     (tmp_path / "termcolor-1.1.0.tar.gz").write_bytes(tar_bytes({"t/setup.py": setup}))
