@@ -220,7 +220,7 @@ def test_credentials_go_to_their_host_alone_and_are_kept_nowhere(server, url, ho
     assert not [p for p in home.rglob("*") if p.is_file() and b"hunter" in p.read_bytes()]
     assert "hunter" not in refusal(private, "0" * 64, mirror=private)
     with pytest.raises(BadInput) as caught:
-        fetch(url.replace("://", "://me:hunter/4@"), HASH)
+        fetch(url.replace("http://", "ftp://me:hunter/4@"), HASH)
     assert "hunter" not in str(caught.value)
 
 

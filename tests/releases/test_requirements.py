@@ -40,13 +40,17 @@ def texts(lines):
     ("line", "text"),
     [
         ("Tensorflow_GPU == 2.3.0", "tensorflow-gpu==2.3.0"),
+        ("\x1b[01;31m\x1b[Ksix\x1b[m\x1b[K==1.15.0", "six==1.15.0"),
         ("tensorflow (>=2.4)  # why", "tensorflow>=2.4"),
         ("tensorflow[and-cuda]==2.16.1", "tensorflow[and-cuda]==2.16.1"),
         ("numpy＝＝1.19.5\u200b", "numpy==1.19.5"),
         ("six;python_version<“3.8”", 'six; python_version < "3.8"'),
         (f"six==1.15.0 \\\n    {HASH} \\\n    {HASH}\n    # via x", "six==1.15.0"),
         ("numpy @ file:///C:/ci/numpy_and_numpy_base_1603466732592/work", "numpy"),
-        ("h5py @ file:///ci/build/h5py-2.10.0-cp37-cp37m-linux_x86_64.whl", "h5py==2.10.0"),
+        (
+            "h5py @ file:///ci/h5py_1593454121459/work/h5py-2.10.0-cp37-cp37m-linux_x86_64.whl",
+            "h5py==2.10.0",
+        ),
     ],
 )
 def test_spellings(read, line, text):

@@ -23,7 +23,7 @@ _HEARTBEAT_SECONDS = 30
 
 def printable(text: str) -> str:
     """Text with no credentials, and nothing that a terminal would obey."""
-    return _CONTROL.sub("", redact(text))
+    return redact(_CONTROL.sub("", text))
 
 
 def say(text: str) -> None:

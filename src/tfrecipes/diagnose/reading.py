@@ -15,7 +15,7 @@ from itertools import chain
 from typing import BinaryIO
 
 from tfrecipes.model import BadInput
-from tfrecipes.runtime.text import sniff_encoding
+from tfrecipes.runtime.text import encoding_of
 
 BLOCK = 1 << 20
 _LONGEST_CARRY = 4096
@@ -124,8 +124,8 @@ def _gunzipped(blocks: Iterable[bytes]) -> Iterator[bytes]:
 def _narrowed(blocks: Iterator[bytes]) -> Iterator[bytes]:
     """UTF-16 and UTF-32 as UTF-8. Other encodings agree on ASCII, and are settled by the piece."""
     first = next(blocks, b"")
-    encoding = sniff_encoding(first[:4096])
-    if not encoding.startswith(("utf-16", "utf-32")) or first[:4096].count(0) > 4000:
+    encoding = encoding_of(first[:4096])
+    if not encoding.startswith(("utf_16", "utf_32")) or first[:4096].count(0) > 4000:
         return chain([first.removeprefix(codecs.BOM_UTF8)], blocks)
     return (text.encode() for text in codecs.iterdecode(chain([first], blocks), encoding, "ignore"))
 

@@ -50,24 +50,35 @@ def _applies(line: Requirement, target: Target) -> bool:
         return True
 
 
+def reading_notes(lines: tuple[Requirement, ...]) -> list[str]:
+    """Each note that the reader left, once, with the lines that it is about."""
+    return [
+        f"{note}: {', '.join(line.text for line in lines if line.note == note)}."
+        for note in dict.fromkeys(line.note for line in lines if line.note)
+    ]
+
+
 def port(requirements: Requirements, target: Target) -> tuple[Requirements, tuple[str, ...]]:
     """The lines that apply on the target, and notes on those that were left out."""
     left_out: dict[str, list[str]] = {}
-    aliases: list[str] = []
+    changes: list[str] = []
 
     def carry(lines: tuple[Requirement, ...]) -> tuple[Requirement, ...]:
         kept = []
         for line in (line for line in lines if _applies(line, target)):
             why, name = _foreign(line.name, target), _RENAMED.get(line.name, line.name)
-            if why:
+            if line.is_direct and not (why and ".whl" in line.text):
+                kept.append(line)  # The user's own project, whatever its name.
+            elif why:
                 left_out.setdefault(why, []).append(line.name)
             elif name in _ALIASES:
                 kept.append(replace(line, name=_ALIASES[name], text=_ALIASES[name]))
-                aliases.append(f"Read {name} ({line.origin}) as {_ALIASES[name]}.")
+                changes.append(f"Read {name} ({line.origin}) as {_ALIASES[name]}.")
             else:
                 kept.append(replace(line, name=name, text=line.text.replace(line.name, name, 1)))
         return tuple(kept)
 
     items, constraints = carry(requirements.items), carry(requirements.constraints)
+    changes += reading_notes(items)
     notes = tuple(f"Left out, as {why}: {', '.join(names)}." for why, names in left_out.items())
-    return replace(requirements, items=items, constraints=constraints), (*notes, *aliases)
+    return replace(requirements, items=items, constraints=constraints), (*notes, *changes)

@@ -21,8 +21,9 @@ def beside(lock: Lock, wheel: Wheel, asked: Requirements) -> tuple[Install, tupl
         for line in theirs.items
         if line.name in releases.DISTRIBUTIONS and line.name not in ("tensorflow", wheel.package)
     ]
-    notes += [f"Left out {x.text}: {twice[x.name]}" for x in theirs.items if x.name in twice]
-    theirs = replace(theirs, items=tuple(x for x in theirs.items if x.name not in twice))
+    doubles = [x for x in theirs.items if x.name in twice and not x.is_direct]
+    notes += [f"Left out {x.text}: {twice[x.name]}" for x in doubles]
+    theirs = replace(theirs, items=tuple(x for x in theirs.items if x not in doubles))
 
     bounds = [bound for bound in lock.bounds if bound not in releases.preferences(wheel.version)]
     lines, named = (*theirs.items, *theirs.constraints), {x.name for x in theirs.items}

@@ -80,7 +80,7 @@ def release_wish(tf: str, requirements: Requirements | None) -> Wish:
     """The releases that both `--tf` and the TensorFlow lines of a requirements file admit."""
     wishes = [_flag_wish(tf)] if tf else []
     lines = (*requirements.items, *requirements.constraints) if requirements else ()
-    wishes += [_line_wish(line) for line in lines if _names_a_release(line, wishes)]
+    wishes += [_line_wish(line) for line in lines if _names_a_release(line)]
     source = " and ".join(wish.source for wish in wishes)
     common = tuple(v for v in releases.versions() if all(v in wish.versions for wish in wishes))
     if not common:
@@ -88,15 +88,13 @@ def release_wish(tf: str, requirements: Requirements | None) -> Wish:
     return Wish(common, source)
 
 
-def _names_a_release(line: Requirement, wishes: Sequence[Wish]) -> bool:
+def _names_a_release(line: Requirement) -> bool:
     if line.name not in releases.DISTRIBUTIONS:
         return False
-    if re.match(r"[\w.\[\], -]*@|[^=<>~!]*\.whl", line.text):
-        if wishes:
-            return False
+    if line.is_direct:
         raise BadInput(
             f"{line.origin} takes TensorFlow from a file or URL, which names no release.",
-            "Write its version instead, such as tensorflow==2.4.1, or pass --tf.",
+            "Write its version, such as tensorflow==2.4.1; or drop the line and pass --tf.",
         )
     return bool(specifier(line))
 

@@ -17,6 +17,7 @@ from tfrecipes.locking.sources import source_of
 from tfrecipes.model import BadInput, Install, Lock, Requirement, Requirements
 from tfrecipes.runtime import pipconfig
 from tfrecipes.runtime.context import Execution
+from tfrecipes.runtime.credentials import unset_variables, with_stand_ins
 from tfrecipes.runtime.home import cache, content_roots
 from tfrecipes.runtime.lockfiles import Entry, read_entries
 from tfrecipes.runtime.pythons import ensure_python
@@ -41,11 +42,15 @@ def resolve(run: Execution, install: Install) -> Path:
     if _is_whole(path) and not project.may_change:
         return path
     run.reporter.status(f"Resolving {lock.label} for Python {lock.python}")
-    python = ensure_python(lock.python, run.reporter, run.log)
+    python = ensure_python(lock.python, run.reporter, run.log, mirror=run.settings.mirror)
     resolver = Resolver(lock.python, target, python, log=run.log, reporter=run.reporter)
     apart = [line for line in extra.items if is_unhashable(line)]
-    pins = _without(apart, project.resolve(resolver))
+    pins = _without(apart, with_stand_ins(project.resolve(resolver)))
     write_atomically(path, Header(lock.python, target.platform, key_of(pins)).text() + pins)
+    if hidden := dict.fromkeys(re.findall(r"\$\{(TFRECIPES_\w+)\}", pins)):
+        run.record.setdefault("notes", []).append(
+            f"The lock holds no password. To install it elsewhere, set {', '.join(hidden)}."
+        )
     if apart:
         run.record.setdefault("notes", []).append(
             f"A folder or a repository has no hash, so the lock holds only the dependencies of"
@@ -102,7 +107,7 @@ def _shipped_pins(lock: Lock) -> list[Entry]:
 
 def _users_lock(path: Path) -> Path:
     """A copy of the user's lock, in UTF-8, so that it cannot change while it is installed."""
-    text = read_text(path, "lock")
+    text = with_stand_ins(read_text(path, "lock"))
     loose = [
         entry.line.split()[0]
         for entry in read_entries(path)
@@ -112,6 +117,11 @@ def _users_lock(path: Path) -> Path:
         raise BadInput(
             f"{path} is not a lock: {', '.join(loose[:5])} has no exact version with a hash.",
             "Pass it as --requirements, and add --export FILE to get a lock.",
+        )
+    if unset := [name for entry in read_entries(path) for name in unset_variables(entry.line)]:
+        raise BadInput(
+            f"{path} needs the variable {unset[0]}, which is not set.",
+            "Set it. A login is user:password, with any / @ # ? percent-encoded.",
         )
     copy = cache("locks", key_of(text)) / path.name
     write_atomically(copy, text)

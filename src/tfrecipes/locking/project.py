@@ -82,7 +82,8 @@ class Project:
         """Resolve with the `freed` lines as mere preferences, and without the `dropped`."""
         package, version = self._tensorflow
         items = self._theirs(self.user.items)
-        theirs = [x.name if x in freed else x.text for x in items if x not in dropped]
+        items = [x for x in items if x not in dropped]
+        theirs = [x.name if x in freed and not x.is_direct else x.text for x in items]
         limits = [x.text for x in self._theirs(self.user.constraints) if x not in freed]
         limits += [f"{name}=={version}" for name in releases.DISTRIBUTIONS if version]
         exact = {
@@ -136,7 +137,11 @@ class Project:
         broken = (bound for bound in self.lock.bounds if clashes(line, bound))
         reasons = [f"{bound.reason} It needs {bound.requirement}." for bound in broken]
         cause = f"{redact(line.text)} ({line.origin}) cannot work with {self._subject}."
-        if line.name in versions:
+        if "Failed to build" in explanation or "Failed to download and build" in explanation:
+            fix = "It does not build here: choose a version that has a wheel, or drop the line"
+        elif line.is_direct:
+            fix = "Change what that project requires, or drop the line"
+        elif line.name in versions:
             fix = f"Change it to {line.name}=={versions[line.name]}, or drop its version"
         else:
             fix = "Check its spelling, or drop the line"

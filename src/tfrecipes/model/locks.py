@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import re
+from dataclasses import dataclass, field
 from enum import Enum
 
 from tfrecipes.model.refs import Ref
@@ -69,6 +70,13 @@ class Requirement:
     text: str
     #: `file:line`, for messages.
     origin: str
+    #: For the user, if the line is not taken as it was written.
+    note: str = field(default="", repr=False, compare=False)
+
+    @property
+    def is_direct(self) -> bool:
+        """Whether it names a file, a folder or a URL, for which no index package may stand in."""
+        return bool(re.match(r"[^;]*(@|://)", self.text))
 
 
 @dataclass(frozen=True)

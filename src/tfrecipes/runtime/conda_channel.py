@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from tfrecipes.model import BadInput
+from tfrecipes.runtime.credentials import encode_logins
 from tfrecipes.runtime.text import read_text
 
 CHANNEL = "conda-forge"
@@ -17,7 +18,7 @@ VARIABLE = "TFRECIPES_CONDA_CHANNEL"
 
 def channel_url() -> str:
     """The URL of the folder that holds `linux-64` and `noarch`, with no final slash."""
-    url = os.environ.get(VARIABLE) or _configured(_settings()) or _public()
+    url = encode_logins(os.environ.get(VARIABLE) or _configured(_settings()) or _public())
     return (url if "://" in url else Path(url).expanduser().resolve().as_uri()).rstrip("/")
 
 

@@ -9,6 +9,7 @@ from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
 from tfrecipes.knowledge import releases
+from tfrecipes.knowledge.portability import reading_notes
 from tfrecipes.model import BadInput, Requirements, StepFailed
 from tfrecipes.runtime import installer
 from tfrecipes.runtime.context import Execution
@@ -28,6 +29,7 @@ def resolve(
     extra: Requirements, locked: Mapping[str, str], fixed: Collection[str], run: Execution
 ) -> list[Entry]:
     """What to install on top of the `locked` conda packages, of which `fixed` may not move."""
+    run.record.setdefault("notes", []).extend(reading_notes(extra.items))
     held = {name: locked[name] for name in fixed}
     others = releases.DISTRIBUTIONS if "tensorflow" in held else ()
     # The resolver sees conda's builds as wheels that need nothing, which no index can outbid.

@@ -8,10 +8,10 @@ from pathlib import Path
 from urllib.parse import quote, unquote, urlsplit, urlunsplit
 
 from tfrecipes.model import BadInput, StepFailed
+from tfrecipes.runtime.credentials import encode_logins, redact
 from tfrecipes.runtime.home import cache, folder
 from tfrecipes.runtime.reporter import Reporter
 from tfrecipes.runtime.storage import exclusive, file_sha256, key_of, read_json, write_json
-from tfrecipes.runtime.text import redact
 from tfrecipes.runtime.transfer import Failed, Patience, TooLarge, Transfer
 
 MIRROR_VARIABLE = "TFRECIPES_MIRROR"
@@ -71,7 +71,7 @@ def chosen_mirror(flag: str) -> str | Path:
     mirror = _source(text) if text else ""
     if isinstance(mirror, Path) and not mirror.is_dir():
         raise BadInput(
-            f"The mirror {mirror} is not a folder.",
+            f"The mirror {redact(str(mirror))} is not a folder.",
             f"Give --mirror or {MIRROR_VARIABLE} a folder, or a URL that starts with https://.",
         )
     return mirror
@@ -81,6 +81,7 @@ def _source(text: str) -> str | Path:
     """A URL to download, or a path to copy."""
     if "://" not in text:
         return Path(text).expanduser().absolute()
+    text = encode_logins(text)
     try:
         parts = urlsplit(text)
         valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0

@@ -18,7 +18,7 @@ from pathlib import Path
 from types import FrameType
 
 from tfrecipes.model import StepFailed
-from tfrecipes.runtime.text import redact
+from tfrecipes.runtime.credentials import for_child, redact, redact_output
 
 _BLOCK = 1 << 16
 _TAIL = 1 << 15
@@ -103,11 +103,11 @@ def run(
     """
     words = [str(word) for word in argv]
     changes = {**dict.fromkeys(_FOREIGN), **_ON_MACOS, **(env or {})}
-    variables = {k: v for k, v in {**os.environ, **changes}.items() if v is not None}
+    variables = for_child({k: v for k, v in {**os.environ, **changes}.items() if v is not None})
     with ExitStack() as stack:
         sink = stack.enter_context((log or Path(os.devnull)).open("ab", buffering=0))
         output = _Output(sink.write, on_line)
-        sink.write(redact(f"$ {shlex.join(words)}\n").encode(errors="replace"))
+        sink.write(f"$ {shlex.join(map(redact, words))}\n".encode(errors="replace"))
         try:
             child = stack.enter_context(_supervised(words, variables, cwd, capture))
         except (FileNotFoundError, PermissionError, NotADirectoryError) as error:
@@ -161,10 +161,10 @@ class _Output:
         self._emit(data[:end])
 
     def close(self) -> None:
-        self._emit(self._pending + b"\n" * bool(self._pending))
+        self._emit(self._pending + b"\n" if self._pending else b"")
 
     def _emit(self, data: bytes) -> None:
-        text = redact(self._decode(data))
+        text = redact_output(self._decode(data))
         self._write(text.encode())
         self.tail = (self.tail + text)[-_TAIL:]
         if self._on_line and text.strip():

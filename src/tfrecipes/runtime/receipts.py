@@ -22,7 +22,7 @@ def plain(value: object) -> Any:
     if isinstance(value, Enum):
         value = value.value
     if isinstance(value, Mapping):
-        return {str(name): plain(item) for name, item in value.items()}
+        return {redact(str(name)): plain(item) for name, item in value.items()}
     if isinstance(value, (list, tuple, set, frozenset)):
         return [plain(item) for item in value]
     return value if value is None or isinstance(value, (int, float)) else redact(str(value))

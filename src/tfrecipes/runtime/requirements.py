@@ -7,7 +7,7 @@ import re
 import shlex
 import unicodedata
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
@@ -17,7 +17,14 @@ from packaging.utils import canonicalize_name
 
 from tfrecipes.knowledge.lockfiles import LockedRequirements, read_header
 from tfrecipes.model import BadInput, Problem, Requirement, Requirements
-from tfrecipes.runtime.text import read_text, redact
+from tfrecipes.runtime.credentials import (
+    encode_logins,
+    expand,
+    redact,
+    unset_variables,
+    with_stand_ins,
+)
+from tfrecipes.runtime.text import read_text
 
 MAX_REQUIREMENTS = 5000
 MAX_FILES = 100
@@ -44,6 +51,9 @@ _SWITCHES = {"--no-index": "--no-index", "--pre": "--prerelease=allow"}
 #: These change nothing: every lock is hashed, and wheels are preferred anyway.
 _IGNORED = ("--require-hashes", "--prefer-binary", "--use-feature", "--upgrade", "-U")
 _ARCHIVES = (".whl", ".zip", ".tar.gz", ".tgz", ".tar.bz2")
+#: The folders that conda builds in, which `pip freeze` reports in a conda environment.
+_CONDA_BUILD = re.compile(r"_\d{10,}/work(/|$)|/(conda-bld|feedstock_root|croot)/.*/work(/|$)")
+_FROM_INDEX = "Taken from the index, as the file names only the folder that conda built them in"
 
 
 def read_requirements(path: Path) -> Requirements:
@@ -73,7 +83,7 @@ def is_unhashable(line: Requirement) -> bool:
 
 def unlocked(requirements: Requirements) -> list[str]:
     """Installer arguments for those lines. Their dependencies are in the lock."""
-    texts = (_expanded(line.text) for line in requirements.items if is_unhashable(line))
+    texts = (expand(line.text) for line in requirements.items if is_unhashable(line))
     return [f"--editable={text[3:]}" if text.startswith("-e ") else text for text in texts]
 
 
@@ -89,6 +99,7 @@ def _for_uv(options: list[tuple[str, ...]]) -> tuple[str, ...]:
 def _logical_lines(text: str) -> Iterator[tuple[int, str]]:
     """Lines with their continuations and without comments, each with its first line's number."""
     pending: list[str] = []
+    text = re.sub(r"\x1b\[[\d;]*[mK]", "", text)  # The colours of `pip freeze | grep`.
     for number, line in enumerate([*text.split("\n"), ""], 1):
         line = re.split(r"(?:^|\s)#", line, maxsplit=1)[0].rstrip()
         pending.append(line.removesuffix("\\"))
@@ -136,17 +147,14 @@ class _Reader:
         if name in ("--requirement", "--constraint"):
             self._include(_unquoted(value), folder, constraints or name == "--constraint")
         elif name == "--editable":
-            found = _requirement(_unquoted(value), folder, origin)
-            # uv installs only a folder as editable; a repository is installed as it stands.
-            editable = found.text.startswith("file:")
-            into.append(Requirement(found.name, "-e " * editable + found.text, origin))
+            into.append(_editable(_unquoted(value), folder, origin))
         else:
             self._options(line, folder)
 
     def _include(self, name: str, folder: Path, constraints: bool) -> None:
         if "://" in name:
             raise _Wrong("includes a URL", "Download that file, and name the copy.")
-        path = _local(_expanded(name), folder)
+        path = _local(_filled(name), folder)
         if (os.path.realpath(path), constraints) in self.seen:
             return
         if len(self.seen) >= MAX_FILES:
@@ -157,7 +165,7 @@ class _Reader:
 
     def _options(self, line: str, folder: Path) -> None:
         try:
-            words = shlex.split(_expanded(line).replace("\\", "/"))
+            words = shlex.split(encode_logins(expand(line)).replace("\\", "/"))
         except ValueError as error:
             raise _Wrong("has an unclosed quote", "Close it.") from error
         while words:
@@ -185,8 +193,10 @@ class _Wrong(Exception):
         self.why, self.fix = why, fix
 
 
-def _expanded(text: str) -> str:
-    return re.sub(r"\$\{([A-Z0-9_]+)\}", lambda found: os.environ.get(found[1], found[0]), text)
+def _filled(text: str) -> str:
+    if unset := unset_variables(text):
+        raise _Wrong(f"needs the variable {unset[0]}, which is not set", "Set it.")
+    return expand(text)
 
 
 def _unquoted(text: str) -> str:
@@ -199,45 +209,84 @@ def _local(name: str, folder: Path) -> Path:
     return path if os.path.exists(path) else folder / name.replace("\\", "/")
 
 
+def _editable(value: str, folder: Path, origin: str) -> Requirement:
+    if not re.search("://|file:", expand(value)):  # Even a bare word is a folder here.
+        found = _from_path(_filled(value), folder, origin)
+    else:
+        found = _requirement(value, folder, origin)
+    # uv installs only a folder as editable; a repository is installed as it stands.
+    return replace(found, text=f"-e {found.text}") if found.text.startswith("file:") else found
+
+
 def _requirement(line: str, folder: Path, origin: str) -> Requirement:
     text = re.split(r"\s--(?:hash|(?:global|install)-option|config-settings)\b", line)[0].strip()
     if len(text) > _MAX_LINE:
         raise _Wrong(f"is over the limit of {_MAX_LINE} characters", "Name a requirements file.")
+    filled = _filled(text) if ";" not in text else expand(text)  # Its marker may rule it out.
+    # A lock keeps a remote URL's variables, which may hold passwords.
+    text = with_stand_ins(text if re.search(r"(?<!file)://", text) else filled)
     if re.match(r"[\w+]+://|file:", text):
         egg = re.search(r"[#&]egg=([A-Za-z0-9][\w.-]*)", text)
-        if not egg:
+        if egg:
+            text = f"{egg[1]} @ {text}"
+        elif text.startswith("file:"):
+            return _from_path(text, folder, origin)
+        else:
             return Requirement(_wheel_name(text), text, origin)
-        text = f"{egg[1]} @ {text}"
-    elif "@" not in text and (re.match(r"[.~]|[^<>=;]*[/\\]", text) or text.endswith(_ARCHIVES)):
-        return _from_path(text, folder, origin)
-    elif "://" not in text:  # Full-width signs and invisible marks, as pasted from a web page.
+    elif not re.match(r"\w[\w.-]*\s*(\[[^]]*\])?\s*@", text):
+        if re.match(r"[.~]|[^<>=;]*[/\\]", text) or text.endswith(_ARCHIVES):
+            return _from_path(text, folder, origin)
+        # Full-width signs and invisible marks, as pasted from a web page.
         text = re.sub("[\u200b-\u200f\u2060]", "", unicodedata.normalize("NFKC", text))
         text = text.translate(str.maketrans("‘’“”", "''\"\""))
+    local = re.fullmatch(r"([^@;]+)@\s*(?!\s|(?!file:)[\w+]+://)(.+?)(\s+;.*|;\s.*)?", text)
     try:
-        parsed = Parsed(text)
+        parsed = Parsed(f"{local[1]} @ file:///x {local[3] or ''}" if local else text)
     except (InvalidRequirement, RecursionError) as error:
         raise _Wrong("is not a requirement", _advice(text)) from error
     name = parsed.name = canonicalize_name(parsed.name)
-    url = parsed.url or ""
-    if url.startswith("file:") and not os.path.exists(unquote(url.partition(":")[2].split("#")[0])):
-        # conda's record of the folder it built in. Only a wheel's name there holds a version.
-        version = re.search(r"/[^/-]+-(\d[\w.]*)-[^/]+\.whl", url)
-        parsed.url = None
-        if version:
-            return _requirement(f"{name}=={version[1]}", folder, origin)
+    if local:
+        parsed.url = _local_url(local[2], folder)
+        if not parsed.url and local[2].startswith("file:") and _CONDA_BUILD.search(local[2]):
+            # Only a wheel's name there holds a version.
+            version = re.search(r"/[^/-]+-(\d+(?:\.\w+)*)-[^/]+\.whl", local[2])
+            pin = f"=={version[1]}" if version else ""
+            marker = f"; {parsed.marker}" if parsed.marker else ""
+            return replace(_requirement(f"{name}{pin}{marker}", folder, origin), note=_FROM_INDEX)
+        if not parsed.url and not parsed.marker:
+            raise _missing()
+        parsed.url = parsed.url or local[2]  # It may be for another system. If not, uv names it.
     return Requirement(name, str(parsed), origin)
+
+
+def _missing() -> _Wrong:
+    return _Wrong(
+        "names a file or folder that is not there",
+        "Correct the path. For a package from the index, write its name and version alone.",
+    )
+
+
+def _local_url(place: str, folder: Path) -> str | None:
+    """The full URL of a path or a `file:` URL; None if nothing is there."""
+    names, fragment = [place], ""
+    if place.startswith("file:"):
+        name = re.sub(r"(?i)^file:(//localhost(?=/)|//(?=[/.~]))?", "", place)
+        name, mark, rest = name.partition("#")
+        names, fragment = [unquote(name), name], mark + rest
+    # pip takes such a path from where it is run, which is usually where the file is.
+    paths = (_local(name, base) for name in names if name for base in (folder, Path.cwd()))
+    path = next((path for path in paths if "\0" not in str(path) and os.path.exists(path)), None)
+    return path.resolve().as_uri() + fragment if path else None
 
 
 def _from_path(text: str, folder: Path, origin: str) -> Requirement:
     extras = re.search(r"\[[\w, .-]*\]$", text)
-    name = text[: extras.start()] if extras else text
-    # pip takes such a path from where it is run, which is usually where the file is.
-    paths = (_local(name, base) for base in (folder, Path.cwd()))
-    path = next((path for path in paths if os.path.exists(path)), None)
-    if path is None:
-        raise _Wrong("names a file or folder that is not there", "Mend the path, or drop the line.")
-    url = path.resolve().as_uri() + (extras[0].replace(" ", "") if extras else "")
-    return Requirement(_wheel_name(url), url, origin)
+    url = _local_url(text[: extras.start()] if extras else text, folder)
+    if url is None:
+        raise _missing()
+    return Requirement(
+        _wheel_name(url), url + (extras[0].replace(" ", "") if extras else ""), origin
+    )
 
 
 def _wheel_name(url: str) -> str:

@@ -1,44 +1,25 @@
-"""Text as people really save it, and text that must not be kept."""
+"""Text as people really save it."""
 
 from __future__ import annotations
 
-import codecs
-import re
 from pathlib import Path
 
 from tfrecipes.model import BadInput
+from tfrecipes.runtime.credentials import redact as redact
 
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF8, "utf-8-sig"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
-_SECRETS = re.compile(
-    r"(?<=://)[^/\s'\"]{1,2048}(?=@)"
-    r"|(?<=/t/)[\w-]{16,}"
-    r"|(?P<label>(?:token|password|passwd|secret|signature|credential|api[-_]?key|[?&]sig|[?&]key)="
-    r"|authorization[=:] ?(?:bearer |basic )?)[^\s&'\"]+",
-    re.IGNORECASE,
-)
+#: With more candidates, a file of a few lines is misread. Latin-1 takes any bytes.
+_NARROW = ["utf_8", "utf_16", "utf_32", "cp1252", "gb2312", "latin_1"]
+#: For a file that is full of zero bytes. These would take almost any other for Chinese.
+_WIDE = ["utf_16", "utf_32", "utf_16_le", "utf_16_be", "latin_1"]
 
 
-def sniff_encoding(head: bytes) -> str:
-    """The encoding of a file that starts with these bytes."""
-    for mark, encoding in _MARKS:
-        if head.startswith(mark):
-            return encoding
-    even, odd = head[0::2].count(0), head[1::2].count(0)
-    if max(even, odd) > len(head) / 8:
-        return "utf-16-le" if odd > even else "utf-16-be"
-    for encoding in ("utf-8", "gb18030"):
-        try:
-            codecs.getincrementaldecoder(encoding)().decode(head)
-        except UnicodeDecodeError:
-            continue
-        return encoding
-    return "cp1252"
+def encoding_of(data: bytes) -> str:
+    from charset_normalizer import from_bytes
+
+    candidates = _WIDE if data.count(0) > len(data) / 8 else _NARROW
+    # Hashes and version signs look like noise to it, so no amount of noise rules a candidate out.
+    matches = from_bytes(data, cp_isolation=candidates, threshold=100, preemptive_behaviour=False)
+    return min(matches, key=lambda match: match.encoding != "utf_8").encoding
 
 
 def read_text(path: Path, what: str, *, max_kb: int = 2048) -> str:
@@ -52,7 +33,7 @@ def read_text(path: Path, what: str, *, max_kb: int = 2048) -> str:
         ) from error
     if len(data) > max_kb * 1024:
         raise BadInput(f"The {what} {path} is over the limit of {max_kb} KB.", "Check the path.")
-    text = data.decode(sniff_encoding(data), errors="replace").replace("\ufeff", "")
+    text = data.decode(encoding_of(data), errors="replace").replace("\ufeff", "")
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
@@ -61,12 +42,3 @@ def log_tail(log: Path, start: int = 0) -> str:
     with log.open("rb") as stream:
         stream.seek(max(start, log.stat().st_size - (1 << 22)))
         return stream.read().decode(errors="replace")
-
-
-def redact(text: str) -> str:
-    """Hide the credentials in URLs, headers and `token=` pairs."""
-    lowered = text.lower()
-    hints = ("://", "token=", "pass", "secret=", "signature=", "credential=", "key=", "authoriz")
-    if not any(hint in lowered for hint in hints):  # Far quicker than the pattern on long output.
-        return text
-    return _SECRETS.sub(lambda match: f"{match['label'] or ''}****", text)
