@@ -28,13 +28,14 @@ try:
     from tfrecipes.cli.program import run as tfrecipes
     from tfrecipes.cli.terminal import printable
     from tfrecipes.model import RecipesError
+    from tfrecipes.runtime import surroundings
 
     pinned = virtualenv.__version__ == PINNED_VIRTUALENV
 except ImportError:
     pinned = False
 if not pinned:
     if Path(sys.prefix).resolve() == ROOT / ".venv":
-        sys.exit("The tool's .venv is damaged. Delete it, then run: ./run nox")
+        sys.exit("The tool's .venv is damaged. Move it away, then run: ./run nox")
     print(
         "This nox lacks the tool's pinned dependencies: handing over to ./run nox", file=sys.stderr
     )
@@ -44,6 +45,11 @@ nox.options.sessions = ["lint", "typecheck"]
 nox.options.default_venv_backend = "virtualenv"
 nox.options.download_python = "never"
 nox.options.error_on_missing_interpreters = True
+for name, value in surroundings.for_virtualenv().items():  # Nox starts virtualenv itself.
+    if value is None:
+        del os.environ[name]
+    else:
+        os.environ[name] = value
 os.environ.setdefault("TFRECIPES_PROGRAM", "./run")
 for library in ("invoke", "filelock", "asyncio"):  # Nox turns on every logger's debugging output.
     logging.getLogger(library).setLevel(logging.WARNING)

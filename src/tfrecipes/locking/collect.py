@@ -1,4 +1,4 @@
-"""Downloading a lock's files for another machine, with pip and so with the user's pip settings."""
+"""Downloading a lock's files for another machine, with pip and from the user's indexes."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from packaging.utils import parse_wheel_filename
 from packaging.version import Version
 
 from tfrecipes.knowledge.targets import Target
-from tfrecipes.runtime import installer, process
+from tfrecipes.runtime import installer, pipconfig, process
 from tfrecipes.runtime.lockfiles import Entry
 from tfrecipes.runtime.payload import scratch_folder
 from tfrecipes.runtime.pythons import ensure_python
@@ -29,9 +29,10 @@ def collect(
     with _pip_of(ensure_python(target.python, reporter, log), log) as python:
         pip = _download(python, target, folder)
         wanted = (entry for entry in entries if _applies(entry, target))
-        process.run([*pip, *_hashed(wanted, python)], log=log, on_line=reporter.status)
+        env = pipconfig.pip_variables("download")
+        process.run([*pip, *_hashed(wanted, python)], env=env, log=log, on_line=reporter.status)
         if any(path.suffix in (".gz", ".zip") for path in folder.iterdir()):
-            process.run([*pip, "--only-binary=:all:", *_BUILD_TOOLS], log=log)
+            process.run([*pip, "--only-binary=:all:", *_BUILD_TOOLS], env=env, log=log)
 
 
 def collect_wheels(
@@ -42,7 +43,7 @@ def collect_wheels(
     reporter: Reporter,
 ) -> list[str]:
     """Collect for several Pythons, oldest first. Return those for which every wheel was had."""
-    served = []
+    served, env = [], pipconfig.pip_variables("download")
     with _pip_of(Path(sys.executable), log) as python:
         for target in targets:
             lasting = (*folder.glob("*-none-*.whl"), *folder.glob("*-abi3-*.whl"))
@@ -55,7 +56,7 @@ def collect_wheels(
             pip = _download(python, target, folder)
             pip += ["--only-binary=:all:", f"--python-version={target.python}"]
             pip += _hashed(wanted, python)
-            if process.run(pip, log=log, on_line=reporter.status, check=False).ok:
+            if process.run(pip, env=env, log=log, on_line=reporter.status, check=False).ok:
                 served.append(target.python)
     return served
 

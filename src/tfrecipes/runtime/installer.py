@@ -7,19 +7,9 @@ import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from tfrecipes.runtime import pipconfig, process
+from tfrecipes.runtime import pipconfig, process, surroundings
 from tfrecipes.runtime.home import cache
 from tfrecipes.runtime.reporter import Reporter
-
-#: Variables of uv's that would change what a lock installs, or where.
-_UNWANTED = (
-    "UV_CONSTRAINT",
-    "UV_OVERRIDE",
-    "UV_EXCLUDE_NEWER",
-    "UV_NO_VERIFY_HASHES",
-    "UV_PYTHON",
-    "UV_SYSTEM_PYTHON",
-)
 
 
 def uv(
@@ -31,12 +21,15 @@ def uv(
     check: bool = True,
     env: Mapping[str, str | None] | None = None,
 ) -> process.Completed:
-    """Run the uv that came with the tool, with the user's pip mirror settings."""
+    """Run the uv that came with the tool, with the user's index, proxy and certificates."""
     from uv import find_uv_bin
+
+    from tfrecipes.runtime.uvconfig import for_uv
 
     settings = pipconfig.pip_settings()
     variables = {
-        **dict.fromkeys(_UNWANTED),
+        **surroundings.for_pip(settings),  # The build of a source archive may start pip.
+        "RUST_LOG": None,
         **pipconfig.uv_variables(settings),
         # Beside the environments, so that an install is a matter of hard links.
         "UV_CACHE_DIR": os.environ.get("UV_CACHE_DIR") or str(cache("uv")),
@@ -47,14 +40,15 @@ def uv(
     resolves = args[0] == "pip" and args[1] in ("install", "compile", "sync")
     if resolves and pipconfig.no_index(settings) and "--no-index" not in args:
         args = [*args, "--no-index"]
-    return process.run(
-        [find_uv_bin(), *args],
-        env=variables,
-        log=log,
-        on_line=reporter.status if reporter else None,
-        capture=capture,
-        check=check,
-    )
+    with for_uv() as allowed:
+        return process.run(
+            [find_uv_bin(), *args],
+            env={**allowed, **variables},
+            log=log,
+            on_line=reporter.status if reporter else None,
+            capture=capture,
+            check=check,
+        )
 
 
 def create_virtualenv(python: Path, path: Path, log: Path | None) -> None:
@@ -62,6 +56,8 @@ def create_virtualenv(python: Path, path: Path, log: Path | None) -> None:
     argv: list[str | Path] = [sys.executable, "-I", "-m", "virtualenv", "--python", python]
     argv += ["--no-setuptools", "--no-wheel", "--no-periodic-update", "--no-download", path]
     argv += ["--app-data", cache("virtualenv")]
+    variables = surroundings.for_virtualenv()
     quick = {"SETUPTOOLS_USE_DISTUTILS": "stdlib"}  # Or else virtualenv imports all of setuptools.
-    if not process.run(argv, env=quick, log=log, check=False).ok:
-        process.run([*argv, "--reset-app-data"], log=log)  # Its cache may be damaged.
+    if not process.run(argv, env={**variables, **quick}, log=log, check=False).ok:
+        # Its cache may be damaged.
+        process.run([*argv, "--reset-app-data"], env=variables, log=log)

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from tfrecipes.model import BadInput, StepFailed
-from tfrecipes.runtime import process
+from tfrecipes.runtime import pipconfig, process, surroundings
 from tfrecipes.runtime.home import PACKAGE
 from tfrecipes.runtime.reporter import Reporter
 from tfrecipes.runtime.text import redact
@@ -21,8 +21,7 @@ from tfrecipes.runtime.text import redact
 #: and leave no bytecode in our own folder.
 _COPY = "tfrecipes_payloads"
 _STATUS = "[tfrecipes] "
-#: An import of TensorFlow takes twice as long until its bytecode is written, and uv writes none.
-_UNSET = ("PYTHONDONTWRITEBYTECODE", "PYTHONINSPECT", "PYTHONOPTIMIZE", "PYTHONWARNINGS")
+_RUN_PIP = ("pip_compile",)
 
 
 @dataclass(frozen=True)
@@ -85,7 +84,9 @@ def run_payload(
             shutil.copyfile(source, scratch / _COPY / source.name)
         (scratch / "request.json").write_text(json.dumps(request))
         variables = {
-            **dict.fromkeys(_UNSET),
+            # PYTHONDONTWRITEBYTECODE goes too: an import of TensorFlow takes twice as long until
+            # its bytecode is written, and uv writes none.
+            **(pipconfig.pip_variables() if name in _RUN_PIP else surroundings.for_python()),
             "PYTHONUNBUFFERED": "1",
             "PYTHONIOENCODING": "utf-8:backslashreplace",
             "KERAS_BACKEND": "tensorflow",

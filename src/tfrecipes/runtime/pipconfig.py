@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import configparser
 import os
-import sys
 from collections.abc import Mapping
-from pathlib import Path
 
 from tfrecipes.model import BadInput
+from tfrecipes.runtime import surroundings
 from tfrecipes.runtime.text import read_text
 
 #: pip's name for a setting: uv's variable, and what separates its values.
@@ -23,41 +21,20 @@ _FOR_UV = {
     "retries": ("UV_HTTP_RETRIES", None),
     "timeout": ("UV_HTTP_TIMEOUT", None),
 }
-_ALIASES = {"default-timeout": "timeout", "pypi-url": "index-url"}
 
 
-def _files() -> list[Path]:
-    """pip's configuration files; a later one overrides an earlier."""
-    named = os.environ.get("PIP_CONFIG_FILE", "")
-    if named == os.devnull:
-        return []
-    shared = (os.environ.get("XDG_CONFIG_DIRS") or "/etc/xdg").split(os.pathsep)
-    folders = [*(f"{path}/pip" for path in shared), "/etc", "/Library/Application Support/pip"]
-    if not os.path.exists(named):
-        config = os.environ.get("XDG_CONFIG_HOME") or "~/.config"
-        folders += ["~/.pip", f"{config}/pip", "~/Library/Application Support/pip"]
-    paths = [*(f"{path}/pip.conf" for path in (*folders, sys.prefix)), named]
-    return [Path(path) for path in map(os.path.expanduser, paths) if os.path.isfile(path)]
+def pip_settings(command: str = "install", *, files_only: bool = False) -> dict[str, str]:
+    """What pip would use, by option name, from its files and its variables."""
+    texts = [(path, read_text(path, "pip configuration")) for path in surroundings.pip_files()]
+    try:
+        return surroundings.read_pip_settings(texts, {} if files_only else os.environ, command)
+    except ValueError as error:
+        raise BadInput(str(error), "Fix it: `pip config list` shows the line.") from error
 
 
-def pip_settings() -> dict[str, str]:
-    """What `pip install` would use, by option name, from its files and its variables."""
-    sections: dict[str, list[tuple[str, str]]] = {"global": [], "install": []}
-    for path in _files():
-        parser = configparser.RawConfigParser(strict=False)
-        try:
-            parser.read_string(read_text(path, "pip configuration"))
-        except configparser.Error as error:  # Its message would quote lines that hold passwords.
-            raise BadInput(
-                f"The pip configuration {path} is not a valid INI file.",
-                "Mend it: `pip config list` shows the line.",
-            ) from error
-        for name in sections.keys() & parser.sections():
-            sections[name] += parser.items(name)
-    variables = [(name[4:], value) for name, value in os.environ.items() if name[:4] == "PIP_"]
-    pairs = (*sections["global"], *sections["install"], *variables)
-    named = ((name.lower().replace("_", "-").lstrip("-"), value.strip()) for name, value in pairs)
-    return {_ALIASES.get(name, name): value for name, value in named if value}
+def pip_variables(command: str = "install") -> dict[str, str | None]:
+    """The changes to the variables for any pip that the tool starts."""
+    return surroundings.for_pip(pip_settings(command))
 
 
 def no_index(settings: Mapping[str, str]) -> bool:

@@ -3,19 +3,27 @@
 from __future__ import annotations
 
 import importlib.metadata
+import re
 from collections.abc import Iterator
+from pathlib import Path
+from urllib.parse import unquote, urlsplit
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from tfrecipes.knowledge import releases
 from tfrecipes.knowledge.lockfiles import bounds_text
-from tfrecipes.model import Bound
-from tfrecipes.runtime import pipconfig
+from tfrecipes.model import BadInput, Bound
+from tfrecipes.runtime import pipconfig, surroundings
 from tfrecipes.runtime.prefixes import Prefix
 from tfrecipes.runtime.storage import FORMAT, write_atomically
+from tfrecipes.runtime.text import read_text
 
 PINS = "tfrecipes-pins.txt"
+#: A copy of the constraints that the user's own pip configuration names.
+COPIED = "tfrecipes-copied-constraints.txt"
+_UNEDITED = re.compile(r"\[install\]\nconstraint = .*\n")
+_OUR_FILES = re.compile(rf"file:\S*/{re.escape(PINS)}(\s+file:\S*/{re.escape(COPIED)})?")
 
 
 def protect_pins(prefix: Prefix) -> None:
@@ -31,11 +39,41 @@ def protect_pins(prefix: Prefix) -> None:
     text = bounds_text((*guards, *_declared(prefix)), {"format": str(FORMAT)})
     write_atomically(pins, text.encode("ascii", "replace"))
     config = prefix.path / "pip.conf"
-    if not config.exists() or PINS in config.read_text("utf-8", "replace"):
-        # A URL, because pip splits this value at spaces. It replaces the user's, so repeat those.
-        theirs = pipconfig.pip_settings().get("constraint", "").split()
-        files = [pins.as_uri(), *(file for file in theirs if PINS not in file and "@" not in file)]
-        write_atomically(config, f"[install]\nconstraint = {' '.join(files)}\n")
+    before = config.read_text("utf-8", "surrogateescape") if config.exists() else None
+    if before is not None and PINS not in before:
+        return
+    files = pins.as_uri()  # A URL, because pip splits this value at spaces.
+    # Our setting hides the user's. To name their files would stop pip once one of them is gone.
+    named = pipconfig.pip_settings(files_only=True).get("constraint", "").split()
+    theirs = [line for place in named for line in _constraints(place, Path(), set())]
+    if theirs:
+        lines = ["# Copied from the constraints that your pip configuration names.", *theirs]
+        write_atomically(prefix.path / COPIED, "".join(f"{line}\n" for line in lines))
+        files += f" {(prefix.path / COPIED).as_uri()}"
+    if before is None or _UNEDITED.fullmatch(before):
+        write_atomically(config, f"[install]\nconstraint = {files}\n")
+    else:
+        write_atomically(config, _OUR_FILES.sub(files, before).encode("utf-8", "surrogateescape"))
+
+
+def _constraints(place: str, folder: Path, seen: set[Path]) -> Iterator[str]:
+    """The lines of a local file, and of those it includes, that depend on no other place."""
+    if place.startswith("file:"):
+        place = unquote(urlsplit(place).path)
+    path = Path(surroundings.absolute(place, folder))
+    if path in seen or path.name == PINS:
+        return
+    seen.add(path)
+    try:
+        text = read_text(path, "constraints file")
+    except BadInput:
+        return
+    for line in text.replace("\\\n", " ").splitlines():
+        line = re.sub(r"(^|\s)(#|--hash).*", "", line).strip()
+        if included := re.fullmatch(r"(?:-[cr]|--constraint|--requirement)[\s=]*(.+)", line):
+            yield from _constraints(included[1], path.parent, seen)
+        elif re.fullmatch(r"\w[^@/]*", line):
+            yield line
 
 
 def _declared(prefix: Prefix) -> Iterator[Bound]:

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from tfrecipes.model import StepFailed
 from tfrecipes.model.wheels import PIP_WHEEL, BuildWheel
-from tfrecipes.runtime import process
+from tfrecipes.runtime import pipconfig, process, surroundings
 from tfrecipes.runtime.actions import perform
 from tfrecipes.runtime.context import Execution
 from tfrecipes.runtime.home import cache
@@ -28,7 +28,6 @@ _IDENTIFY = (
     "s.get_config_var('SOABI')); [print(os.environ.get(n) or s.get_config_var(n) or 'c++') "
     "for n in ('CC', 'CXX')]"
 )
-_PIP_SETTINGS = {"PIP_CONSTRAINT": "", "PIP_ONLY_BINARY": "", "PIP_DISABLE_PIP_VERSION_CHECK": "1"}
 
 
 @perform.register
@@ -65,7 +64,8 @@ def _identity(
     action: BuildWheel, tools: Prefix, variables: dict[str, str], run: Execution
 ) -> dict[str, object]:
     """All that the wheel depends on. It holds no path of a plan's own, so plans share wheels."""
-    python, *compilers = run.run([tools.python, "-c", _IDENTIFY], capture=True).stdout.splitlines()
+    said = run.run([tools.python, "-I", "-c", _IDENTIFY], capture=True).stdout
+    python, *compilers = said.splitlines()
     files = [run.path(file) for file in (*action.against, *action.inputs)]
     if action.folder is not None:
         files += sorted(filter(Path.is_file, run.path(action.folder).iterdir()))
@@ -102,7 +102,7 @@ def _build(
     run.run(
         [tools.python, *PIP_WHEEL, "--wheel-dir", output, *_source(action, temporary, run)],
         env={
-            **_PIP_SETTINGS,
+            **pipconfig.pip_variables("wheel"),
             **variables,
             **action.pace,
             "PYTHONPATH": str(site),
@@ -140,7 +140,7 @@ def _prove(
 ) -> process.Completed:
     wheels = [wheel, *(run.path(other) for other in action.against)]
     site = _site(wheels, tools, scratch / "proof", run)
-    variables = {"PYTHONPATH": str(site), "PYTHONOPTIMIZE": None}  # That would drop `assert`.
+    variables = {**surroundings.for_python(), "PYTHONPATH": str(site)}
     return run.run([tools.python, "-c", action.proof], env=variables, cwd=site, check=False)
 
 

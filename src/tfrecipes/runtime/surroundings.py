@@ -1,0 +1,94 @@
+"""Which of the user's settings reach the Pythons, pips and virtualenvs that the tool starts.
+
+Those about the index, the proxy, certificates and the cache do. Any other could change what a lock
+installs, or where. Each function returns changes to the variables, where None removes one.
+
+`bootstrap.py` imports this before anything is installed, so it needs the standard library alone.
+"""
+
+from __future__ import annotations
+
+import configparser
+import os
+import sys
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+_PIP_SETTINGS = (
+    *("index-url", "extra-index-url", "no-index", "find-links", "keyring-provider"),
+    *("proxy", "retries", "timeout", "trusted-host", "cert", "client-cert"),
+    *("cache-dir", "no-cache-dir"),
+)
+_PIP_PATHS = ("cert", "client-cert", "cache-dir")
+_PIP_ALIASES = {"default-timeout": "timeout", "pypi-url": "index-url"}
+#: These change neither where Python finds modules nor which statements it runs.
+_PYTHON_VARIABLES = (
+    *("PYTHONHASHSEED", "PYTHONUTF8", "PYTHONUNBUFFERED", "PYTHONFAULTHANDLER", "PYTHONMALLOC"),
+    *("PYTHONPYCACHEPREFIX", "PYTHONNOUSERSITE", "PYTHONUSERBASE"),
+)
+
+
+def without(*prefixes: str) -> dict[str, str | None]:
+    return dict.fromkeys(name for name in os.environ if name.startswith(prefixes))
+
+
+def for_python() -> dict[str, str | None]:
+    return dict.fromkeys(name for name in without("PYTHON") if name not in _PYTHON_VARIABLES)
+
+
+def for_virtualenv() -> dict[str, str | None]:
+    return {**for_python(), **without("VIRTUALENV_"), "VIRTUALENV_CONFIG_FILE": os.devnull}
+
+
+def for_pip(settings: Mapping[str, str]) -> dict[str, str | None]:
+    """pip reads no file of its own, and gets the allowed ones of `settings` as variables."""
+    variables = {**for_python(), **without("PIP_", "_PIP_")}
+    for name in settings.keys() & _PIP_SETTINGS:
+        value = settings[name]
+        if name in _PIP_PATHS:  # pip may run in another folder.
+            value = absolute(value)
+        elif name == "find-links":  # A URL, because pip splits this value at spaces.
+            places = map(absolute, value.split())
+            value = " ".join(Path(each).as_uri() if each[0] == "/" else each for each in places)
+        variables[f"PIP_{name.upper().replace('-', '_')}"] = value
+    return {**variables, "PIP_CONFIG_FILE": os.devnull, "PIP_DISABLE_PIP_VERSION_CHECK": "1"}
+
+
+def absolute(place: str, folder: str | Path = "") -> str:
+    """A URL as it is, or the full path of a file that is named from `folder`."""
+    if "://" in place or place.startswith("file:"):
+        return place
+    return os.path.abspath(os.path.join(folder, os.path.expanduser(place)))
+
+
+def pip_files() -> list[Path]:
+    """pip's configuration files; a later one overrides an earlier."""
+    named = os.environ.get("PIP_CONFIG_FILE", "")
+    if named == os.devnull:
+        return []
+    shared = (os.environ.get("XDG_CONFIG_DIRS") or "/etc/xdg").split(os.pathsep)
+    folders = [*(f"{path}/pip" for path in shared), "/etc", "/Library/Application Support/pip"]
+    if not os.path.exists(named):
+        config = os.environ.get("XDG_CONFIG_HOME") or "~/.config"
+        folders += ["~/.pip", f"{config}/pip", "~/Library/Application Support/pip"]
+    paths = [*(f"{path}/pip.conf" for path in (*folders, sys.prefix)), named]
+    return [Path(path) for path in map(os.path.expanduser, paths) if os.path.isfile(path)]
+
+
+def read_pip_settings(
+    texts: Iterable[tuple[Path, str]], variables: Mapping[str, str], command: str = "install"
+) -> dict[str, str]:
+    """pip's settings by option name. Raises ValueError for a file that is not valid."""
+    sections: dict[str, list[tuple[str, str]]] = {"global": [], "install": [], command: []}
+    for path, text in texts:
+        parser = configparser.RawConfigParser(strict=False)
+        try:
+            parser.read_string(text)
+        except configparser.Error:  # Its message would quote lines that hold passwords.
+            raise ValueError(f"The pip configuration {path} is not a valid INI file.") from None
+        for name in sections.keys() & parser.sections():
+            sections[name] += parser.items(name)
+    pairs = [pair for section in sections.values() for pair in section]
+    pairs += [(name[4:], value) for name, value in variables.items() if name[:4] == "PIP_"]
+    named = ((name.lower().replace("_", "-").lstrip("-"), value.strip()) for name, value in pairs)
+    return {_PIP_ALIASES.get(name, name): value for name, value in named if value}
