@@ -1,66 +1,241 @@
-"""Makes the checkout's `.venv` for `./run`, with nothing but the standard library."""
+"""Makes and repairs the checkout's `.venv` for `./run`, with nothing but the standard library.
+
+`.venv` is repaired in place where that loses nothing. Otherwise it is made anew, and the old one is
+deleted only if it holds nothing of the user's.
+"""
 
 from __future__ import annotations
 
+import base64
+import csv
 import fcntl
+import hashlib
 import importlib.util
+import itertools
 import os
+import re
 import shutil
 import subprocess
 import sys
+import tempfile
+import zipfile
+from collections.abc import Iterator
 from pathlib import Path
+from typing import NoReturn
+
+sys.path.insert(0, str(Path(__file__).parent))
+
+from tfrecipes.runtime import surroundings
 
 _SCRIPT = '#!/bin/sh\nexec "$(dirname "$0")/python" -I -m tfrecipes "$@"\n'
+#: What ensurepip installs.
+_SEEDS = ("pip", "setuptools")
+#: What `venv`, Python and this script write, apart from packages.
+_OWN_FILES = re.compile(
+    r"pyvenv\.cfg|\.gitignore|lib64|checkout|installing|tool\.txt|needed"
+    r"|bin/(python[\d.]*t?|\U0001d70bthon|[Aa]ctivate(\.(csh|fish|ps1))?|tfrecipes)"
+    r"|lib/[^/]+/site-packages/tfrecipes|.*/__pycache__/[^/]+\.pyc"
+)
 
 
-def _make(venv: Path) -> list[str]:
-    """Make the virtualenv, and return a command that runs pip for it."""
-    python = str(venv / "bin" / "python")
-    if not os.path.exists(python):
-        subprocess.run([sys.executable, "-m", "venv", "--clear", "--without-pip", venv], check=True)
-    if subprocess.run([python, "-m", "ensurepip"], capture_output=True).returncode == 0:
-        return [python, "-m", "pip"]
-    # Debian and Ubuntu leave ensurepip out. Any other pip will do, and so will the wheel of one.
+class Package:
+    """An installed package, as its `.dist-info` folder records it."""
+
+    def __init__(self, info: Path) -> None:
+        self.info = info
+        name, _, self.version = info.stem.partition("-")
+        self.name = re.sub(r"[-_.]+", "-", name).lower()
+        record = info / "RECORD"
+        lines = record.read_text("utf-8", "replace").splitlines() if record.is_file() else []
+        #: Each file's hash, which is empty where none is recorded.
+        self.files = {
+            Path(os.path.normpath(info.parent / row[0])): row[1]
+            for row in csv.reader(lines)
+            if len(row) > 1 and not row[0].endswith(".pyc")
+        }
+
+    def is_whole(self) -> bool:
+        return bool(self.files) and all(path.exists() for path in self.files)
+
+    def is_edited(self) -> bool:
+        for path, recorded in self.files.items():
+            if recorded.startswith("sha256=") and path.is_file():
+                digest = base64.urlsafe_b64encode(hashlib.sha256(path.read_bytes()).digest())
+                if recorded[7:] != digest.decode().rstrip("="):
+                    return True
+        return False
+
+
+def _fail(cause: str, fix: str, status: int = 1) -> NoReturn:
+    print(f"error: {cause}\n  fix: {fix}", file=sys.stderr)
+    sys.exit(status)
+
+
+def _read(path: Path) -> bytes:
+    return path.read_bytes() if path.is_file() else b""
+
+
+def _packages(venv: Path) -> list[Package]:
+    return [Package(info) for info in venv.glob("lib/python3*/site-packages/*.dist-info")]
+
+
+def _pins(*locks: Path) -> set[tuple[str, str]]:
+    text = b"\n".join(map(_read, locks)).decode()
+    return set(re.findall(r"(?m)^([\w.-]+)==([^\s;]+)", text))
+
+
+def _run(argv: list[str | Path], cwd: Path, *, check: bool = True) -> bool:
+    """Run a Python without the user's unrelated settings. Its output is shown if it fails."""
+    texts = ((path, path.read_text("utf-8-sig", "replace")) for path in surroundings.pip_files())
+    try:
+        changes = surroundings.for_pip(surroundings.read_pip_settings(texts, os.environ))
+    except ValueError as error:
+        _fail(str(error), "Fix it: `pip config list` shows the line.", 2)
+    env = {name: value for name, value in {**os.environ, **changes}.items() if value is not None}
+    done = subprocess.run(argv, cwd=cwd, env=env, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
+    if check and done.returncode:
+        said = re.sub(r"(?m)^Ignoring .*: markers .*\n", "", done.stdout.decode(errors="replace"))
+        print(re.sub(r"://\S*@", "://****@", said), end="", file=sys.stderr)
+        _fail("Could not make .venv: the message above says why.", "Fix that, and run this again.")
+    return done.returncode == 0
+
+
+def _is_ready(root: Path, venv: Path, lock: Path) -> bool:
+    """The same test as in `run`."""
+    needed = [venv / os.fsdecode(name) for name in _read(venv / "needed").split(b"\0")[:-1]]
+    current = _read(venv / "checkout") == os.fsencode(root) and _read(venv / "tool.txt")
+    return current == lock.read_bytes() and bool(needed) and all(map(Path.exists, needed))
+
+
+def _python_works(venv: Path) -> bool:
+    """It starts, and is still of the version whose packages are there."""
+    python = venv / "bin" / "python"
+    probe = "import os, site, ssl, sys; assert sys.prefix != sys.base_prefix; "
+    probe += "assert os.path.isdir(site.getsitepackages()[0])"
+    return os.access(python, os.X_OK) and _run([python, "-I", "-c", probe], venv, check=False)
+
+
+def _files(venv: Path) -> Iterator[Path]:
+    for folder, folders, files in os.walk(venv):
+        links = (name for name in folders if Path(folder, name).is_symlink())
+        yield from (Path(folder, name) for name in (*files, *links))
+
+
+def _clear(root: Path, venv: Path, lock: Path) -> None:
+    """Leave either no `.venv`, or one of ours that pip can complete."""
+    if not os.path.lexists(venv) or (venv.is_dir() and not any(venv.iterdir())):
+        return
+    if not ((venv / "checkout").is_file() or (venv / "installing").is_file()):
+        _move_aside(venv, "was not made by tfrecipes")
+        return
+    pins = _pins(lock, venv / "tool.txt", venv / "installing")
+    names = {*(name for name, _ in pins), *_SEEDS}
+    ours = [package for package in _packages(venv) if package.name in names]
+    for package in ours:
+        pinned = (package.name, package.version) in pins
+        if package.name not in _SEEDS and (not pinned or package.is_edited()):
+            _move_aside(venv, f"holds a changed {package.name}")
+            return
+    if _read(venv / "checkout") in (b"", os.fsencode(root)) and _python_works(venv):
+        for package in ours:
+            if not package.is_whole():
+                shutil.rmtree(package.info)  # So that pip installs it again.
+        return
+    recorded = {path for package in ours for path in package.files}
+    others = (path.relative_to(venv) for path in _files(venv) if path not in recorded)
+    theirs = sorted(path for path in others if not _OWN_FILES.fullmatch(path.as_posix()))
+    if theirs:
+        _move_aside(venv, f"must be made anew, and holds files of yours, such as {theirs[0]}")
+    elif venv.is_symlink():
+        _move_aside(venv, "must be made anew, and is a link of yours")
+    else:
+        shutil.rmtree(venv)
+
+
+def _move_aside(venv: Path, why: str) -> None:
+    places = (venv.with_name(f".venv.saved-{number}") for number in itertools.count(1))
+    place = next(place for place in places if not os.path.lexists(place))
+    venv.rename(place)
+    print(f".venv {why}. It is kept as {place}", file=sys.stderr)
+
+
+def _pip(venv: Path, wheels: Path, lock: Path, scratch: Path) -> list[str | Path]:
+    """The arguments that make the virtualenv's Python run pip."""
+    python: list[str | Path] = [venv / "bin" / "python", "-I"]
+    if any(package.name == "pip" for package in _packages(venv)):
+        return ["-m", "pip"]
+    # ensurepip's own wheel. Its command would spend seconds on bytecode and on setuptools.
+    if wheel := next(Path(os.__file__).parent.glob("ensurepip/_bundled/pip-*.whl"), None):
+        flags = ["--isolated", "--no-compile", "--no-index"]
+        _run([*python, wheel / "pip", "install", *flags, wheel], venv)
+        return ["-m", "pip"]
+    if _run([*python, "-m", "ensurepip"], venv, check=False):
+        return ["-m", "pip"]
+    # Debian and Ubuntu leave ensurepip out. A bundle has pip's wheel, inside virtualenv's.
+    for wheel in wheels.glob("virtualenv-*.whl"):
+        if hashlib.sha256(wheel.read_bytes()).hexdigest().encode() not in lock.read_bytes():
+            _fail(f"{wheel} does not match its sha256.", "Copy it again.")
+        with zipfile.ZipFile(wheel) as archive:
+            newest = max(name for name in archive.namelist() if "/embed/pip-" in name)
+            return [Path(archive.extract(newest, scratch), "pip")]
+    # Any other pip will do, and so will the wheel of one.
     pip = importlib.util.find_spec("pip")
     homes = [wheel / "pip" for wheel in Path("/usr/share/python-wheels").glob("pip-*.whl")]
     homes += Path(pip.origin).parent.glob("__pip-runner__.py") if pip and pip.origin else []
-    if not homes:
-        print(
-            "error: This Python has neither ensurepip nor pip.\n"
-            "  fix: On Debian or Ubuntu: sudo apt-get install python3-venv",
-            file=sys.stderr,
-        )
-        sys.exit(3)
-    return [python, str(homes[0])]
+    if homes:
+        return [homes[0]]
+    if wheels.is_dir():
+        _fail(f"{wheels} lacks the wheel of virtualenv.", "Copy the bundle again.")
+    fix = "On Debian or Ubuntu: sudo apt-get install python3-venv"
+    _fail("This Python has neither ensurepip nor pip.", fix, 3)
+
+
+def _install(root: Path, venv: Path, lock: Path) -> None:
+    python, wheels = venv / "bin" / "python", root / "wheels"
+    if not python.exists():
+        # By its real path, because a system's upgrade can point `python3` at another version.
+        base = os.path.realpath(sys.executable)
+        _run([base, "-I", "-m", "venv", "--without-pip", venv], venv)
+    flags = ["--quiet", "--no-deps", "--require-hashes"]
+    if wheels.is_dir():  # A bundle's copy of the tool, on a machine with no network.
+        flags += ["--isolated", "--disable-pip-version-check"]
+        flags += ["--no-index", "--find-links", wheels.as_uri()]
+    with tempfile.TemporaryDirectory() as scratch:
+        pip = _pip(venv, wheels, lock, Path(scratch))
+        _run([python, "-I", *pip, "install", *flags, "-r", lock], venv)
 
 
 def bootstrap(root: Path) -> None:
     venv, lock = root / ".venv", root / "constraints" / "tool" / "tool.txt"
-    installed, checkout, busy = venv / "tool.txt", venv / "checkout", venv / "installing"
-    same_place = checkout.is_file() and checkout.read_bytes() == os.fsencode(root)
-    working = same_place and (venv / "bin" / "python").exists()
-    if working and installed.is_file() and installed.read_bytes() == lock.read_bytes():
+    if _is_ready(root, venv, lock):
         return  # Another run made it while this one waited.
-    print("Installing the tool's dependencies into .venv (only once)...", file=sys.stderr)
-    if busy.exists() or (checkout.exists() and not same_place):
-        shutil.rmtree(venv)  # Ours, but half made or moved.
-    ours = not venv.exists() or checkout.exists()
-    pip = _make(venv)
-    if ours:
-        busy.touch()
-    flags = ["--quiet", "--disable-pip-version-check", "--no-deps", "--require-hashes"]
-    if (root / "wheels").is_dir():  # A bundle's copy of the tool, on a machine with no network.
-        flags += ["--no-index", "--find-links", (root / "wheels").as_uri()]
-    subprocess.run([*pip, "install", *flags, "-r", lock], check=True, stdout=sys.stderr)
+    _clear(root, venv, lock)
+    if _read(venv / "tool.txt") == lock.read_bytes():
+        print("Repairing .venv...", file=sys.stderr)
+    else:
+        print("Installing the tool's dependencies into .venv (only once)...", file=sys.stderr)
+    venv.mkdir(exist_ok=True)
+    with (venv / "installing").open("ab") as busy:  # Whatever a killed run installed is ours.
+        busy.write(lock.read_bytes())
+    (venv / "needed").unlink(missing_ok=True)
+    _install(root, venv, lock)
+    needed = [venv / "pyvenv.cfg", venv / "bin" / "python", venv / "bin" / "tfrecipes"]
     for site in venv.glob("lib/python3*/site-packages"):
         # Not a .pth file: macOS can mark those under .venv as hidden, and Python then skips them.
         (site / "tfrecipes").unlink(missing_ok=True)
         (site / "tfrecipes").symlink_to(root / "src" / "tfrecipes")
+        needed.append(site / "tfrecipes")
     (venv / "bin" / "tfrecipes").write_text(_SCRIPT)
     (venv / "bin" / "tfrecipes").chmod(0o755)
-    busy.unlink(missing_ok=True)
-    checkout.write_bytes(os.fsencode(root))
-    shutil.copyfile(lock, installed)
+    pins = _pins(lock)
+    for package in _packages(venv):
+        if (package.name, package.version) in pins:
+            needed += package.files
+    (venv / "checkout").write_bytes(os.fsencode(root))
+    shutil.copyfile(lock, venv / "tool.txt")
+    names = (os.fsencode(f"./{os.path.relpath(path, venv)}\0") for path in needed)
+    (venv / "needed").write_bytes(b"".join(names))
+    (venv / "installing").unlink()
 
 
 def main() -> None:
@@ -71,9 +246,8 @@ def main() -> None:
             bootstrap(root)
     except KeyboardInterrupt:
         sys.exit(130)
-    except (OSError, subprocess.CalledProcessError) as error:
-        cause = error if isinstance(error, OSError) else "the message above says why"
-        sys.exit(f"error: Could not make .venv: {cause}.\n  fix: Mend that, and run this again.")
+    except OSError as error:
+        _fail(f"Could not make .venv: {error}.", "Fix that, and run this again.")
 
 
 if __name__ == "__main__":
