@@ -11,8 +11,8 @@ from itertools import cycle
 from pathlib import Path
 
 from tfrecipes.runtime import environments, installer, variables
-from tfrecipes.runtime.cleanup import delete
 from tfrecipes.runtime.prefixes import Prefix
+from tfrecipes.runtime.storage import delete
 
 sys.path.append(str(Path(__file__).resolve().parent.parent / "tests"))
 

@@ -23,10 +23,11 @@ from functools import partial
 from pathlib import Path
 
 from fault_lab import COMMANDS, ENV, PYTHON, RELEASES, Lab, Violation
+from fault_sequences import sequences
 
 from support.engine import serving
-from tfrecipes.runtime.cleanup import delete
 from tfrecipes.runtime.integrity import damaged_packages
+from tfrecipes.runtime.storage import delete
 
 #: Its name, and a function that hurts, recovers, and returns what became of the hurt command.
 Trial = tuple[str, Callable[[], str]]
@@ -126,7 +127,13 @@ def corrupt(lab: Lab, rng: random.Random) -> Iterator[Trial]:
             path.write_bytes(rng.choice((content[: len(content) // 2], rng.randbytes(200), b"")))
             path.chmod(mode)
         built = not kind.startswith(("store", "cache/uv", "cache/virtualenv"))
-        lab.recover(lab.prepare("build" if built else "setup"))
+        words = lab.prepare("build" if built else "setup")
+        if kind.startswith("work"):  # A failed step deletes nothing, and says what would.
+            child = lab.start(words)
+            output = lab.finish(child, DONE_OR_FAILED)
+            if child.returncode and "clean --builds" in output:
+                lab.succeed(["clean", "--builds"])
+        lab.recover(words)
         if damaged := damaged_packages(lab.environment):
             raise Violation(f"an environment was published with damaged files of {damaged}")
         return f"{min(len(files), 25)} damaged"
@@ -196,6 +203,7 @@ PARTS: dict[str, Callable[[Lab, random.Random], Iterator[Trial]]] = {
     "corrupt": corrupt,
     "downloads": downloads,
     "races": races,
+    "sequences": sequences,
 }
 
 

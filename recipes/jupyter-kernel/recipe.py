@@ -1,10 +1,25 @@
 """A TensorFlow environment that Jupyter lists as a kernel."""
 
+import re
 from dataclasses import dataclass, replace
 
 from tfrecipes.knowledge.installs import InstallOptions
 from tfrecipes.knowledge.pins import load_pins
-from tfrecipes.model import FOLDER, PYTHON, Evidence, Machine, Plan, Recipe, Run, Step, Use, option
+from tfrecipes.model import (
+    FOLDER,
+    PYTHON,
+    BadInput,
+    Evidence,
+    Machine,
+    Plan,
+    Recipe,
+    Ref,
+    Run,
+    Step,
+    Use,
+    option,
+)
+from tfrecipes.model.bazel import Notice
 from tfrecipes.model.locks import Requirement, Requirements
 
 IPYKERNEL = Requirement("ipykernel", load_pins(__file__)["ipykernel"], "jupyter-kernel/pins.toml")
@@ -14,19 +29,22 @@ BASES = ("install-cpu", "install-cuda", "install-metal")
 @dataclass(frozen=True)
 class Options(InstallOptions):
     base: str = option(BASES[0], "The recipe that installs TensorFlow.", choices=BASES)
-    name: str = option("tensorflow", "The kernel's name. It replaces a kernel of that name.")
+    name: str = option("tensorflow", "The kernel's name. One of yours with that name is kept.")
 
 
 def plan(machine: Machine, options: Options) -> Plan:
+    if not re.fullmatch(r"[A-Za-z0-9][\w.-]*", options.name, re.ASCII):
+        raise BadInput(f"{options.name!r} cannot name a kernel.", "Use letters, digits, . _ and -.")
     theirs = options.requirements or Requirements("ipykernel", ())
     wishes = {name: value for name, value in vars(options).items() if name not in ("base", "name")}
     if not options.lock:  # An exported lock holds ipykernel already.
         wishes["requirements"] = replace(theirs, items=(*theirs.items, IPYKERNEL))
-    register = Run((PYTHON, "-m", "ipykernel", "install", "--user", f"--name={options.name}"))
-    cell = Run((PYTHON, FOLDER / "cell.py", options.name))
-    kernel = Step("kernel", "Register the kernel, and run a cell", (register, cell))
+    cell = Step("cell", "Run a cell in a trial kernel", (Run((PYTHON, FOLDER / "cell.py")),))
+    said = Ref("what became of the kernel")
+    register = Run((PYTHON, FOLDER / "register.py", options.name, PYTHON), saves=said)
+    kernel = Step("kernel", "Register the kernel", (register, Notice(said)), after_publishing=True)
     return Plan(
-        (Use(options.base, options=wishes), kernel),
+        (Use(options.base, options=wishes), cell, kernel),
         env=f"kernel-{options.name}",
         notes=(f"In Jupyter, choose the kernel {options.name!r}.",),
     )

@@ -15,14 +15,16 @@ from tfrecipes.runtime.storage import using_home
 def build(name, identity, *, publish=True):
     place = staging.destination(str(name))
     path = staging.stage(place, "a-recipe", identity)
-    installer.uv(["venv", "--allow-existing", "--python", sys.executable, path])
-    return path, staging.publish(place, path, "a-recipe", "9.9") if publish else None
+    installer.create_virtualenv(Path(sys.executable), path, None)
+    if publish:
+        staging.publish(place, path, "a-recipe", "9.9")
+    return path
 
 
 def test_clean_deletes_the_spare_and_keeps_the_rest(cli, home, tmp_path):
-    replaced, in_use = build("main", "1")[0], build("main", "2")[0]
-    unfinished = build("main", "3", publish=False)[0]
-    linked = build(tmp_path / "project env", "1")[0]
+    replaced, in_use = build("main", "1"), build("main", "2")
+    unfinished = build("main", "3", publish=False)
+    linked = build(tmp_path / "project env", "1")
     (tmp_path / "precious").mkdir()
     (tmp_path / "precious" / "file").write_text("mine")
     (cache("downloads") / "link").symlink_to(tmp_path / "precious")
@@ -55,23 +57,22 @@ def test_a_home_that_was_the_users_folder_first_loses_nothing(cli, home):
 
 
 def test_a_replaced_environment_keeps_what_the_user_added(cli, tmp_path):
-    old = build("main", "1")[0]
+    old = build("main", "1")
     installer.uv(["pip", "install", "--python", old, make_wheel(tmp_path, "precious", "2.0")])
-    (note,) = build("main", "2")[1]
-    assert "precious==2.0" in note
+    build("main", "2")
     assert "you added packages" in cli("clean").stdout
     assert old.exists()
 
 
 def test_an_environment_whose_link_was_moved_is_kept(cli, tmp_path):
-    path = build(tmp_path / "a" / "env", "1")[0]
+    path = build(tmp_path / "a" / "env", "1")
     (tmp_path / "a").rename(tmp_path / "b")
     cli("clean")
     assert (tmp_path / "b" / "env").resolve(strict=True) == path
 
 
 def test_clean_env_deletes_ours_and_refuses_theirs(cli, tmp_path):
-    gone, stays = build("gone", "1")[0], build("stays", "1")[0]
+    gone, stays = build("gone", "1"), build("stays", "1")
     installer.uv(["venv", "--python", sys.executable, tmp_path / "theirs"])
     assert cli("clean", "--env", "gone").returncode == 0
     assert cli("clean", "--env", tmp_path / "theirs").returncode == 2
@@ -81,7 +82,7 @@ def test_clean_env_deletes_ours_and_refuses_theirs(cli, tmp_path):
 
 @pytest.mark.parametrize("damage", [b"", b"\xff\x00", b"[]", b'{"format": 1, "packages": 3}'])
 def test_an_environment_with_a_damaged_record_is_still_found_and_kept(cli, damage):
-    path = build("main", "1")[0]
+    path = build("main", "1")
     (path / "tfrecipes.json").write_bytes(damage)
     assert cli("clean").returncode == 0
     assert environments.find("").path == path

@@ -231,16 +231,21 @@ def test_a_full_disk_is_named(cli, recipe):
     assert "fix: Free some space" in done.stderr
 
 
-def test_what_was_changed_in_the_work_folder_is_made_again_after_a_failure(cli, recipe, home):
+def test_a_failed_step_deletes_nothing_and_clean_keeps_what_was_changed_by_hand(cli, recipe, home):
     make = (
         "for n in a b; do [ -d $n ] || { mkdir $n; echo good > $n/file; }; done; grep good a/file"
     )
     recipe("keeps", f"Step('make', 'x', (Run(('sh', '-c', {make!r}), cwd=WORK),))")
     assert cli("keeps").returncode == 0
-    spoilt, sound = home / "work/keeps/a/file", home / "work/keeps/b/file"
-    before = sound.stat().st_mtime_ns
-    spoilt.write_text("bad")
+    work = home / "work" / "keeps"
+    (work / "a/file").write_text("bad")
+    (work / "my.patch").write_text("mine")
     done = cli("keeps")
-    assert (done.returncode, spoilt.read_text()) == (0, "good\n"), done.stderr
-    assert "made again: a." in done.stderr
-    assert sound.stat().st_mtime_ns == before
+    assert done.returncode == 1
+    assert "a/file, my.patch" in done.stderr and "clean --builds" in done.stderr
+    assert [(work / name).read_text() for name in ("a/file", "my.patch")] == ["bad", "mine"]
+
+    (work / "b" / "later.patch").write_text("mine too")
+    assert cli("clean", "--builds").returncode == cli("keeps").returncode == 0
+    kept = (path for path in home.glob("kept/**/*") if path.is_file())
+    assert sorted(path.read_text() for path in kept) == ["bad", "mine", "mine too"]

@@ -1,5 +1,6 @@
 """The main job, with a real TensorFlow."""
 
+import json
 import subprocess
 from pathlib import Path
 
@@ -43,6 +44,7 @@ def test_the_life_of_an_environment(cli, recipe, tmp_path, tensorflow_env):
     # The same command proves the same environment again, and the user's package stays.
     again = cli("setup", *OLD, *flags, env=env).json
     assert again["smoke"]
+    assert {k: v for k, v in again["differences"].items() if v} == {"added": {"harmless": "1.0"}}
     assert link.resolve() == built
     assert list(built.glob("lib/*/site-packages/harmless.py"))
 
@@ -51,7 +53,7 @@ def test_the_life_of_an_environment(cli, recipe, tmp_path, tensorflow_env):
     mended = cli("setup", *OLD, *flags, env={**env, "UV_CACHE_DIR": cache_copy(tmp_path)}).json
     assert mended["ok"]
     assert link.resolve() != built
-    assert "harmless==1.0" in " ".join(mended["notes"])
+    assert mended["notes"][0] == "Carried over: harmless==1.0."
 
 
 def test_damage_that_smoke_cannot_see_is_not_published(cli, home, tmp_path, tensorflow_env):
@@ -114,3 +116,23 @@ def test_a_recipe_with_a_gpu_option_keeps_its_lock_and_needs_no_network(
         line for line in Path(done["log"]).read_text().splitlines() if "pip install" in line
     )
     assert "--offline" in install
+
+
+def test_a_kernel_for_an_environment_keeps_its_release_and_the_users_kernel(
+    cli, tmp_path, tensorflow_env
+):
+    tensorflow_env("2.4.1", "3.7")
+    first = Prefix(Path(cli("setup", *OLD, "--env", "main", "--json").json["prefix"]).resolve())
+    spec = tmp_path / "kernels" / "tensorflow" / "kernel.json"
+    spec.parent.mkdir(parents=True)
+    spec.write_text("mine")
+    env = {"JUPYTER_DATA_DIR": tmp_path, "IPYTHONDIR": tmp_path / "ipython"}
+
+    broken = cli("jupyter-kernel", "--env", "main", "--data", tmp_path / "nothing", env=env)
+    assert (broken.returncode, spec.read_text()) == (2, "mine")
+
+    done = cli("jupyter-kernel", "--env", "main", "--json", env=env)
+    assert done.returncode == 0, done.stderr
+    assert first.packages().items() <= Prefix(Path(done.json["prefix"])).packages().items()
+    assert json.loads(spec.read_text())["argv"][0] == done.json["python"]
+    assert (tmp_path / "kernels/tensorflow-old/kernel.json").read_text() == "mine"

@@ -24,6 +24,9 @@ _Work = Callable[[dict[str, Any], Reporter], Result]
 def task_flags(options: Sequence[type]) -> list[Flag]:
     """The flags of a task with these options."""
     flags = [flag for each in (*options, Display) for flag in flags_of(each)]
+    # A recipe's own `fresh` may be older than the shared flag, and keeps its meaning.
+    for shared in [flag for flag in flags if flag.name == "fresh"][1:]:
+        flags.remove(shared)
     if len({flag.name for flag in flags}) < len(flags):
         raise ValueError("one of its options has the name of a flag that all recipes share")
     return flags

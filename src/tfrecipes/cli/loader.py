@@ -89,6 +89,15 @@ class Catalogue:
         """
         return self._plan(name, machine, options, ())
 
+    def extends(self, name: str, machine: Machine) -> bool:
+        """Whether the recipe adds to an environment that another recipe's steps make."""
+        recipe = self.recipe(name)
+        try:
+            plan = recipe.plan(machine, recipe.options())
+        except Exception:  # Planning it for the user's options says what is wrong.
+            return False
+        return not plan.makes_environment and any(isinstance(step, Use) for step in plan.steps)
+
     def refusals(self, name: str, machine: Machine, options: object = None) -> list[Problem]:
         """Why the recipe cannot run on that machine; empty if it can."""
         try:

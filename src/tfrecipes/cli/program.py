@@ -12,6 +12,7 @@ from tfrecipes import __version__
 from tfrecipes.cli.command import program_name
 from tfrecipes.cli.startup import loading
 from tfrecipes.cli.tasks import build_namespace
+from tfrecipes.cli.terminal import printable
 from tfrecipes.model import BadInput
 
 
@@ -24,7 +25,7 @@ class _Program(Program):
         try:
             super().parse_tasks()
         except ParseError as error:
-            raise Exit(f"error: {error}", code=BadInput.exit_code) from error
+            raise Exit(printable(f"error: {error}"), code=BadInput.exit_code) from error
 
 
 def run(words: Sequence[str]) -> int:

@@ -15,6 +15,8 @@ from tfrecipes.cli.loader import catalogue
 from tfrecipes.cli.preview import preview
 from tfrecipes.model import ENV, BadInput, Install, Machine, Plan, Problem, Unsupported, option
 from tfrecipes.runtime import environments
+from tfrecipes.runtime.extending import continuing
+from tfrecipes.runtime.keeping import check_output, write_output
 from tfrecipes.runtime.machines import machine_for
 from tfrecipes.runtime.prefixes import Prefix
 from tfrecipes.runtime.reporter import Reporter
@@ -30,6 +32,7 @@ class RunFlags:
     yes: bool = option(False, "Allow installing system packages.")
     mirror: str = option("", "A URL or a folder to try first for downloads.")
     export: Optional[Path] = option(None, "Write the hashed lock that was installed to this file.")
+    fresh: bool = option(False, "Build the environment anew from its lock, without your changes.")
 
 
 def job(name: str) -> Callable[..., Any]:
@@ -82,6 +85,8 @@ def run_recipe(
     """Run a recipe or one step of it, or with `--plan` or `--machine` print what would run."""
     machine = machine or machine_for(flags.machine)
     options = with_python_of_env(name, options, flags.env)
+    if flags.env and not flags.machine and catalogue().extends(name, machine):
+        options = continuing(catalogue().recipe(name).options, options, flags.env)
     plan = fitting_plan(name, machine, options, step)
     plan = replace(plan, notes=(*notes, *plan.notes))
     if flags.plan or flags.machine:
@@ -91,13 +96,12 @@ def run_recipe(
     from tfrecipes.runtime.context import Execution, Settings
     from tfrecipes.runtime.executor import Request, execute
     from tfrecipes.runtime.home import new_log
-    from tfrecipes.runtime.storage import write_atomically
 
-    settings = Settings(flags.yes, flags.mirror, bundle)
+    settings = Settings(flags.yes, flags.mirror, bundle, flags.fresh)
     run = Execution(machine, new_log(name), reporter, settings, job)
     execute(Request(name, plan, options, flags.env, step), run)
     if flags.export and exported:
-        write_atomically(flags.export, run.lock_files[exported].read_bytes())
+        run.record["notes"] += write_output(flags.export, run.lock_files[exported].read_bytes())
         run.record["notes"].append(f"The lock is in {flags.export}.")
     return Result(run.record, _summary(run.record, plan, step))
 
@@ -112,6 +116,7 @@ def _exported(file: Path, plan: Plan, options: Mapping[str, Any]) -> Install:
     inputs = {getattr(value, "path", None) for value in options.values()}
     if file.is_dir() or any(path and Path(path).resolve() == file.resolve() for path in inputs):
         raise BadInput(f"--export would overwrite {file}.", "Name a new file.")
+    check_output(file, "--export")
     return installs[0]
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import signal
 from collections.abc import Sequence
 from pathlib import Path
@@ -13,11 +12,12 @@ from tfrecipes.cli.command import Result, table
 from tfrecipes.model import BadInput, Machine, RecipesError
 from tfrecipes.runtime import environments
 from tfrecipes.runtime.home import folder
+from tfrecipes.runtime.keeping import check_output, write_output
 from tfrecipes.runtime.machines import machine_json
 from tfrecipes.runtime.prefixes import Prefix
 from tfrecipes.runtime.receipts import plain
 from tfrecipes.runtime.reporter import Reporter
-from tfrecipes.runtime.storage import write_atomically, write_json
+from tfrecipes.runtime.storage import write_json
 
 
 def find_all(names: Sequence[str]) -> list[Prefix]:
@@ -30,9 +30,7 @@ def check_report_path(path: Path | None) -> None:
         return
     if path.suffix.lower() not in (".html", ".htm") or path.is_dir():
         raise BadInput(f"--report cannot be {path}.", "Name a file that ends in .html.")
-    existing = next(parent for parent in path.parents if parent.exists())
-    if not existing.is_dir() or not os.access(existing, os.W_OK):
-        raise BadInput(f"--report cannot be written in {existing}.", "Choose another folder.")
+    check_output(path, "--report")
 
 
 def present(
@@ -43,8 +41,10 @@ def present(
     data = {**report.as_json(), "machine": machine_json(machine), "log": str(log)}
     data.update(receipt=str(receipt), report=str(html) if html else None)
     write_json(receipt, plain(data))
-    if html:
-        write_atomically(html, page.render(report, machine))
+    for note in (
+        write_output(html, page.render(report, machine).encode(errors="replace")) if html else ()
+    ):
+        reporter.note(note)
     lines = [line for details in report.details for line in _lines(details)]
     lines += _lines(report.table()) if report.measured else []
     lines += report.summary

@@ -62,8 +62,9 @@ def _recipe_tasks(name: str, recipes: Catalogue, line: str, *, steps: bool) -> C
 
     def task(step: str, help: str) -> FlagTask:
         def work(values: dict[str, Any], reporter: Reporter) -> Result:
-            flags = RunFlags(**given(RunFlags, values))
             wishes = given(recipes.recipe(name).options, values)
+            shared = {key: value for key, value in values.items() if key not in wishes}
+            flags = RunFlags(**given(RunFlags, shared))
             return run_recipe(name, wishes, flags, reporter, step=step)
 
         return FlagTask(step or "all", help, options, work, line)

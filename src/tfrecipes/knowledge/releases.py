@@ -24,6 +24,8 @@ DISTRIBUTIONS = (
     "tensorflow-aarch64",
 )
 METAL = "tensorflow-metal"
+#: These belong to one release, and would overwrite or break another.
+OF_ONE_RELEASE = (*DISTRIBUTIONS, METAL)
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
-from tfrecipes.model.actions import Action, Environment, Require
+from tfrecipes.model.actions import Action, Environment, Require, Smoke
 from tfrecipes.model.errors import BadInput, Problem
 from tfrecipes.model.files import CondaEnvironment
 from tfrecipes.model.refs import ENV
@@ -23,6 +23,9 @@ class Step:
     actions: tuple[Action, ...] = ()
     #: The steps that must come first when this one is asked for alone. None means all before it.
     needs: tuple[str, ...] | None = None
+    #: It tells others about the environment, so it waits until that is proven and published.
+    #: `ENV` is then the environment's lasting link.
+    after_publishing: bool = False
 
 
 @dataclass(frozen=True)
@@ -61,6 +64,11 @@ class Plan:
         """Whether it builds an environment of its own, or works on one that exists."""
         kinds = (Environment, CondaEnvironment)
         return any(isinstance(action, kinds) and action.at == ENV for action in self.actions())
+
+    @property
+    def proves(self) -> bool:
+        """Whether it holds a smoke test that must pass."""
+        return any(isinstance(action, Smoke) and not action.optional for action in self.actions())
 
     def refusals(self) -> list[Problem]:
         """The requirements that the machine does not meet."""

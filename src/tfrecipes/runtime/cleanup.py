@@ -3,18 +3,23 @@
 from __future__ import annotations
 
 import os
-import shutil
-import stat
+import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 from tfrecipes.model import BadInput
-from tfrecipes.runtime import environments
+from tfrecipes.runtime import environments, keeping, staging, work_folders
 from tfrecipes.runtime.home import TAG, home
 from tfrecipes.runtime.ledger import Ledger
 from tfrecipes.runtime.prefixes import Prefix
+from tfrecipes.runtime.storage import delete, write_atomically
+from tfrecipes.runtime.user_changes import user_changes
 from tfrecipes.runtime.workroot import work_root
+
+_LOG = re.compile(r"\d{8}-\d{6}-.*-[0-9a-f]{6}\.log")
+#: Lists the packages and settings that the user had in an environment that they removed.
+_ADDED = "tfrecipes-added.txt"
 
 
 @dataclass(frozen=True)
@@ -23,6 +28,10 @@ class Item:
     what: str
     #: Why it stays; empty if it goes.
     kept: str = ""
+    #: The user's files in it, by their paths from its parent. They are moved out first.
+    theirs: tuple[str, ...] = ()
+    #: The user's packages and settings in it, as a requirements file.
+    added: str = ""
 
 
 def spare_items(*, builds: bool) -> list[Item]:
@@ -30,43 +39,78 @@ def spare_items(*, builds: bool) -> list[Item]:
     items = list(_spare_environments())
     folders = {home() / "cache": "cache", home() / "logs": "log", work_root(create=False): "build"}
     for folder, what in folders.items():
-        if (folder / TAG).is_file():
-            kept = "--builds deletes it" if what == "build" and not builds else ""
-            items += [
-                Item(path, what, kept) for path in sorted(folder.iterdir()) if path.name != TAG
-            ]
+        if not (folder / TAG).is_file():
+            continue
+        for path in sorted(set(folder.iterdir()) - {folder / TAG}):
+            if what == "build" and not builds:
+                items.append(Item(path, what, "--builds deletes it"))
+            else:
+                items.append(Item(path, what, theirs=_their_files(path, what)))
     return items
 
 
+def _their_files(path: Path, what: str) -> tuple[str, ...]:
+    if what == "build" and work_folders.is_marked(path):
+        return tuple(f"{path.name}/{name}" for name in work_folders.changed_by_hand(path))
+    if what == "log":
+        ours = bool(_LOG.fullmatch(path.name))
+    else:
+        ours = path.is_dir() and (what == "cache" or not any(path.iterdir()))
+    return () if ours else (path.name,)
+
+
 def environment_items(name_or_path: str) -> list[Item]:
-    """One of our environments: its link, then every folder that was built for it."""
+    """One of our environments: its link, its folder, and the spare ones that were built for it."""
     link = environments.location(name_or_path)
-    folders = {path for path in environments.stored() if Ledger.read(path).link == str(link)}
-    links = []
-    if environments.links_to_store(link):
-        links.append(Item(link, "link"))
-        folders.add(link.resolve())
-    if not folders:
+    if path := environments.by_folder_name(name_or_path):
+        in_use = {prefix.path: prefix.name for prefix in environments.published()}
+        if path in in_use:
+            raise BadInput(f"{name_or_path} is in use as {in_use[path]}.", "Give that name.")
+        if environments.link_of(path):
+            return [_environment(path)]
+    items = [i for i in _spare_environments() if environments.link_of(i.path) == link]
+    if path := environments.stored_at(link):
+        items.append(Item(link, "link"))
+        return [*items, _environment(path)] if path.exists() else items
+    if not items:
         environments.find(name_or_path)  # Refuses an unknown one, with the choices.
         raise BadInput(f"tfrecipes did not make {link}.", "Delete it yourself if you mean to.")
-    return [*links, *(Item(path, "environment") for path in sorted(folders) if path.exists())]
+    return items
+
+
+def _environment(path: Path) -> Item:
+    changes = user_changes(Prefix(path))
+    lines = [f"{name}=={version}\n" for name, version in changes.packages.items()]
+    lines += [f"# {assignment}\n" for assignment in changes.assignments]
+    files = tuple(f"{path.name}/{name}" for name in changes.files)
+    return Item(path, "environment", theirs=files, added="".join(lines))
 
 
 def _spare_environments() -> Iterator[Item]:
     in_use = {prefix.path for prefix in environments.published()}
     for path in environments.stored():
-        ledger = Ledger.read(path)
-        if path in in_use or not ledger.link:  # Without its record, it is not known to be ours.
+        link = environments.link_of(path)
+        if path in in_use or not link:  # Without its record, it is not known to be ours.
             continue
-        link, kept = Path(ledger.link), ""
-        if not ledger.proven:
-            yield Item(path, "unfinished environment")
-            continue
-        if ledger.added_by_user(Prefix(path)):
-            kept = "you added packages to it"
-        elif not environments.links_to_store(link) and link.parent != home() / "envs":
+        proven, kept = Ledger.read(path).proven, ""
+        if staging.is_precious(Prefix(path)):
+            kept = "you added packages, files or settings to it"
+        elif proven and not environments.links_to_store(link) and link.parent != home() / "envs":
             kept = f"its link {link} may have been moved"
-        yield Item(path, "replaced environment", kept)
+        what = "replaced environment" if proven else "unfinished environment"
+        yield Item(path, what, kept and f"{kept}. `tfrecipes clean --env {path.name}` removes it")
+
+
+def remove(items: Iterable[Item], kept: Path) -> None:
+    """Delete these, once what is the user's in them is safe under `kept`."""
+    for item in items:
+        keeping.set_aside(item.path.parent, item.theirs, kept, move=True)
+        if item.added:
+            write_atomically(kept / item.path.name / _ADDED, item.added)
+        if item.what.endswith("environment"):
+            staging.discard(item.path)
+        else:
+            delete(item.path)
 
 
 def bytes_freed(paths: Iterable[Path]) -> int:
@@ -81,16 +125,3 @@ def bytes_freed(paths: Iterable[Path]) -> int:
             remaining[key] = remaining.get(key, info.st_nlink) - 1
             total += info.st_size if remaining[key] == 0 else 0
     return total
-
-
-def delete(path: Path) -> None:
-    """Delete a file, a link or a folder, without following any link."""
-    if path.is_symlink() or not path.is_dir():
-        path.unlink(missing_ok=True)
-        return
-    for folder, names, _ in os.walk(path):  # Bazel makes its output folders read-only.
-        for name in names:
-            child = Path(folder, name)
-            if not child.is_symlink() and not os.access(child, os.R_OK | os.W_OK | os.X_OK):
-                child.chmod(stat.S_IRWXU)
-    shutil.rmtree(path)

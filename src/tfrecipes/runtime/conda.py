@@ -50,6 +50,17 @@ def is_whole(prefix: Path) -> bool:
     return read_json(prefix / _MARK).get("prefix") == str(prefix.resolve())
 
 
+def holds(prefix: Path, packages: Sequence[Package]) -> bool:
+    """Whether exactly these packages were installed there."""
+    return read_json(prefix / _MARK).get("packages") == _key(packages)
+
+
+def installed_files(prefix: Path) -> dict[str, str]:
+    """The `snapshot` that was taken of conda's files; empty for any other kind of prefix."""
+    files = read_json(prefix / _MARK).get("files")
+    return files if isinstance(files, dict) else {}
+
+
 def install_python(
     version: str,
     prefix: Path,
@@ -100,8 +111,7 @@ def install(
     """Make `prefix` hold these packages. If it already does, only `again` has it made afresh."""
     reporter = reporter or Reporter()
     with exclusive(prefix.resolve(), reporter.status):
-        same = read_json(prefix / _MARK).get("packages") == _key(packages)
-        if again or not (same and _intact(prefix)):
+        if again or not (holds(prefix, packages) and _intact(prefix)):
             _make(prefix, packages, reporter, mirror, log)
 
 

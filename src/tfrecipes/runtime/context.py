@@ -8,10 +8,22 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from tfrecipes.model import CACHE, PATH, Install, Machine, Ref, StepFailed, Text, Values
+from tfrecipes.model import (
+    CACHE,
+    ENV,
+    PATH,
+    PYTHON,
+    Install,
+    Machine,
+    Ref,
+    StepFailed,
+    Text,
+    Values,
+)
 from tfrecipes.model.refs import refs_in
 from tfrecipes.runtime import process
 from tfrecipes.runtime.home import home
+from tfrecipes.runtime.prefixes import Prefix
 from tfrecipes.runtime.reporter import Reporter
 
 
@@ -25,6 +37,8 @@ class Settings:
     mirror: str = ""
     #: Install from this bundle alone, with no network. `mirror` is then its folder of files.
     bundle: Path | None = None
+    #: Build the environment anew, and carry nothing over.
+    fresh: bool = False
 
 
 def starting_values() -> dict[Ref, str]:
@@ -47,6 +61,14 @@ class Execution:
     lock_files: dict[Install, Path] = field(default_factory=dict)
     #: Goes into the receipt and the `--json` result.
     record: dict[str, Any] = field(default_factory=dict)
+    #: The environment is in use and is only being proven again, so no install may touch it.
+    as_it_stands: bool = False
+
+    def point_at(self, path: Path, name: str) -> None:
+        """Make `ENV` and `PYTHON` mean the environment at this path."""
+        python = Prefix(path).python if Prefix(path).exists else path / "bin" / "python"
+        self.known.update({ENV: str(path), PYTHON: str(python)})
+        self.record.update(env=name, prefix=str(path), python=str(python))
 
     @property
     def index_flags(self) -> list[str]:

@@ -8,11 +8,14 @@ from __future__ import annotations
 
 import os
 import re
+import shlex
+from collections.abc import Iterable
 from pathlib import Path
 
+from tfrecipes.knowledge.releases import DISTRIBUTIONS
 from tfrecipes.model import BadInput
 from tfrecipes.runtime.home import home
-from tfrecipes.runtime.ledger import Ledger
+from tfrecipes.runtime.ledger import KEPT_LOCK, Ledger, kept_lock
 from tfrecipes.runtime.prefixes import Prefix
 
 _MAX_NAME = 60
@@ -54,25 +57,82 @@ def stored() -> list[Path]:
     return sorted(path for path in home().glob("store/*") if path.is_dir())
 
 
+def stored_at(link: Path) -> Path | None:
+    """The folder in the store that a link of ours stands for, even if the home has been moved."""
+    if not link.is_symlink():
+        return None
+    named = Path(os.readlink(link))
+    ours = home() / "store" / named.name
+    here = os.path.realpath(named.parent) == os.path.realpath(ours.parent)
+    return ours if here or (named.parent.name == "store" and ours.is_dir()) else None
+
+
 def links_to_store(link: Path) -> bool:
-    return link.is_symlink() and Path(os.readlink(link)).parent == home() / "store"
+    return stored_at(link) is not None
+
+
+def was_moved(link: Path) -> bool:
+    """Whether the path that its scripts hold no longer leads to it."""
+    path = stored_at(link)
+    return path is not None and os.path.realpath(link) != os.path.realpath(path)
+
+
+def link_of(path: Path) -> Path | None:
+    """The link that a stored environment was made for."""
+    link = Ledger.read(path).link
+    return location(link) if link else None
 
 
 def published() -> list[Prefix]:
     """The environments in use, the most recently proven first."""
-    links = {*home().glob("envs/[!.]*"), *(Path(Ledger.read(path).link) for path in stored())}
-    found = (Prefix(link.resolve(), name_of(link)) for link in links if links_to_store(link))
-    whole = (prefix for prefix in found if prefix.path.is_dir())
-    return sorted(whole, key=lambda prefix: (-Ledger.read(prefix.path).proven, prefix.name))
+    links = {*home().glob("envs/[!.]*"), *filter(None, map(link_of, stored()))}
+    found = (Prefix(path, name_of(link)) for link in links if (path := stored_at(link)))
+    return _newest_first(prefix for prefix in found if prefix.path.is_dir())
+
+
+def replaced() -> list[Prefix]:
+    """The proven environments that are no longer in use. Each goes by its folder's name."""
+    in_use = {prefix.path for prefix in published()}
+    paths = (path for path in stored() if path not in in_use and Ledger.read(path).proven)
+    return _newest_first(Prefix(path, path.name) for path in paths)
+
+
+def _newest_first(prefixes: Iterable[Prefix]) -> list[Prefix]:
+    return sorted(prefixes, key=lambda prefix: (-Ledger.read(prefix.path).proven, prefix.name))
+
+
+def by_folder_name(name: str) -> Path | None:
+    """The stored environment that a name such as `main-0a1b2c3d` means."""
+    if is_path(name) or os.path.lexists(location(name)):
+        return None
+    return next((path for path in stored() if path.name == name), None)
+
+
+def rebuild_command(prefix: Prefix) -> str:
+    """What makes an environment again as it is, with the user's packages and settings."""
+    ledger = Ledger.read(prefix.path)
+    words = [ledger.recipe or "setup", "--env", prefix.name]
+    if any(entry.name in DISTRIBUTIONS for entry in kept_lock(prefix.path)) and not ledger.wheels:
+        words = ["setup", "--env", prefix.name, "--lock", str(prefix.path / KEPT_LOCK)]
+    elif prefix.is_conda:
+        words += ["--tf", ledger.tensorflow]
+    return shlex.join(["tfrecipes", *words])
 
 
 def find(name_or_path: str) -> Prefix:
     """An existing environment, ours or the user's. With no name, our most recently proven one."""
     if name_or_path:
         link = location(name_or_path)
-        prefix = Prefix(Path(os.path.realpath(link)), name_of(link))
-        if prefix.exists:
+        path = stored_at(link) or by_folder_name(name_or_path) or link
+        prefix = Prefix(Path(os.path.realpath(path)), name_of(link))
+        if prefix.exists and not was_moved(link):
             return prefix
+        if links_to_store(link) and prefix.has_packages:
+            fault = "is in a home that has moved" if was_moved(link) else "has lost its Python"
+            raise BadInput(
+                f"The environment {name_or_path} {fault}.",
+                f"Make it again, with your packages and settings: {rebuild_command(prefix)}",
+            )
     ours = published()
     if ours and not name_or_path:
         return find(ours[0].name)

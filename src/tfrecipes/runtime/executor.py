@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import importlib
 import pkgutil
-import shutil
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from itertools import groupby
-from pathlib import Path
 
 from tfrecipes.model import (
     ENV,
@@ -18,28 +17,26 @@ from tfrecipes.model import (
     WORK,
     Action,
     BadInput,
-    CondaEnvironment,
     Environment,
     Install,
-    Job,
     Plan,
+    Problem,
     RecipesError,
-    Smoke,
     Step,
     StepFailed,
     Unsupported,
 )
 from tfrecipes.model.actions import Check
 from tfrecipes.model.refs import refs_in
-from tfrecipes.runtime import actions, cleanup, conda_locks, environments, meddling, staging
+from tfrecipes.runtime import actions, environments, keeping, staging, work_folders
 from tfrecipes.runtime.actions import packages
 from tfrecipes.runtime.context import Execution, starting_values
+from tfrecipes.runtime.environment_build import EnvironmentBuild
 from tfrecipes.runtime.home import cache
-from tfrecipes.runtime.integrity import damaged_packages
-from tfrecipes.runtime.ledger import Ledger
 from tfrecipes.runtime.prefixes import Prefix
 from tfrecipes.runtime.receipts import write_receipt
-from tfrecipes.runtime.storage import exclusive, file_sha256, key_of, using_home
+from tfrecipes.runtime.storage import exclusive, using_home
+from tfrecipes.runtime.user_changes import listed
 from tfrecipes.runtime.workroot import work_root
 
 
@@ -85,7 +82,7 @@ def execute(request: Request, run: Execution) -> None:
 def _execute(request: Request, run: Execution) -> None:
     selected = request.selected
     needed = refs_in(selected.own_steps)
-    uses_env = bool(needed & {ENV, PYTHON}) or _smokes(selected)
+    uses_env = bool(needed & {ENV, PYTHON}) or selected.proves
     place = existing = None
     if uses_env and request.plan.makes_environment:
         place = staging.destination(request.env or request.plan.env or request.recipe)
@@ -103,108 +100,40 @@ def _execute(request: Request, run: Execution) -> None:
 
     steps = [step for step in selected.own_steps if step.actions]
 
-    def perform() -> None:
-        if place:
-            _build(request, place, steps, early, run)
-        else:
-            _run_steps(steps, early, run)
-
     with ExitStack() as held:
-        changed: Callable[[], list[Path]] = list
         if WORK in needed:
-            work = work_root() / (request.plan.work or request.recipe)
-            work.mkdir(exist_ok=True)
-            held.enter_context(exclusive(work, run.reporter.note))
-            changed = held.enter_context(meddling.watching(work))
-            run.known[WORK] = str(work)
+            held.enter_context(_in_work_folder(request.plan.work or request.recipe, run))
         if place:
             held.enter_context(exclusive(place.path, run.reporter.note))
-        if existing:
-            _point_at(existing.path, existing.name, run)
+            run_steps = partial(_run_steps, early=early, run=run)
+            EnvironmentBuild(request.recipe, request.plan, place, steps, run, run_steps).execute()
+        else:
+            if existing:
+                run.point_at(existing.path, existing.name)
+            _run_steps(steps, early, run)
+
+
+@contextmanager
+def _in_work_folder(name: str, run: Execution) -> Iterator[None]:
+    """Steps may make their files again, so a copy is kept of any that were changed by hand."""
+    work = work_root() / name
+    work.mkdir(exist_ok=True)
+    run.known[WORK] = str(work)
+    with exclusive(work, run.reporter.note):
+        changed = work_folders.changed_by_hand(work)
+        cause = f"Changed in {work} since the last run: {listed(changed, 5)}."
+        if changed:
+            copies = keeping.kept_folder(name)
+            keeping.set_aside(work, changed, copies, move=False)
+            run.reporter.note(f"{cause} A copy is in {copies}")
         try:
-            perform()
-        except (StepFailed, Unsupported):
-            suspects = changed()
-            if not suspects:
-                raise
-            names = ", ".join(path.name for path in suspects)
-            run.reporter.note(f"Changed since the last run, and so made again: {names}.")
-            for path in suspects:
-                cleanup.delete(path)
-            perform()
-
-
-def _build(
-    request: Request,
-    place: staging.Destination,
-    steps: list[Step],
-    early: list[Check],
-    run: Execution,
-) -> None:
-    """Run steps in a staged environment, and publish it if they were the whole, proven plan."""
-    identity = _identity(request, run)
-    builds = any(isinstance(action, Install) and action.wheels for action in request.plan.actions())
-    reused = None if builds else staging.in_use(place, identity)
-
-    def attempt(path: Path) -> None:
-        _point_at(path, place.name, run)
-        ledger = Ledger.read(path)
-        if place.in_place and ledger.identity != identity:
-            packages.uninstall_ours(Prefix(path), run)
-            Ledger(request.recipe, identity=identity).write(path)
-        _run_steps(steps, early, run)
-
-    everything = [step for step in request.plan.own_steps if step.actions]
-    publishes = steps == everything and _smokes(request.plan)
-    path = reused or staging.stage(place, request.recipe, identity)
-    try:
-        attempt(path)
-        # A damaged cache can spoil a file that the smoke test never loads.
-        again = publishes and not reused and _mend(path, False, run)
-    except StepFailed as error:
-        failed = next((step for step in steps if step.name == error.step), None)
-        again = bool(failed and _smokes(Plan((failed,))) and _mend(path, bool(reused), run))
-        if not again:
+            with work_folders.using(work):
+                yield
+        except (StepFailed, Unsupported) as error:
+            if changed:
+                fix = "If that is the cause, `tfrecipes clean --builds` starts the build afresh."
+                error.problems = (*error.problems, Problem(cause, fix))
             raise
-    if again:
-        path = staging.stage(place, request.recipe, identity)
-        attempt(path)
-
-    run.record["published"] = publishes
-    if publishes:
-        version = run.record["tensorflow"] or ""
-        run.record["notes"] += staging.publish(place, path, request.recipe, version)
-        run.record.update(prefix=str(place.path), python=str(Prefix(place.path).python))
-
-
-def _mend(path: Path, reused: bool, run: Execution) -> bool:
-    """After a smoke test: is a second attempt worth while? If so, prepare for it."""
-    prefix = Prefix(path)
-    damaged = damaged_packages(prefix) if prefix.exists and not prefix.is_conda else []
-    if damaged:
-        run.reporter.note(f"Files of {', '.join(damaged)} are damaged: installing afresh.")
-        packages.forget_cached(damaged, run)
-        if "pip" in damaged:  # That one comes from virtualenv.
-            shutil.rmtree(cache("virtualenv"), ignore_errors=True)
-        if not reused:
-            ledger = Ledger.read(path)
-            ledger.installing = True
-            ledger.created &= "pip" not in damaged
-            ledger.write(path)
-    elif reused:
-        run.reporter.note("The environment no longer passes its smoke test: making a new one.")
-    return bool(damaged) or reused
-
-
-def _identity(request: Request, run: Execution) -> str:
-    shaping = [
-        action
-        for action in request.plan.actions()
-        if refs_in(action) & {ENV, PYTHON} and not isinstance(action, (Check, Job))
-    ]
-    locks: list[Path | None] = [path for a, path in run.lock_files.items() if a in shaping]
-    locks += [conda_locks.find_lock(a.lock) for a in shaping if isinstance(a, CondaEnvironment)]
-    return key_of(request.recipe, shaping, [file_sha256(path) for path in locks if path])
 
 
 def _check_python(place: staging.Destination, plan: Plan) -> None:
@@ -221,16 +150,6 @@ def _check_python(place: staging.Destination, plan: Plan) -> None:
         )
 
 
-def _point_at(path: Path, name: str, run: Execution) -> None:
-    python = Prefix(path).python if Prefix(path).exists else path / "bin" / "python"
-    run.known.update({ENV: str(path), PYTHON: str(python)})
-    run.record.update(env=name, prefix=str(path), python=str(python))
-
-
-def _smokes(plan: Plan) -> bool:
-    return any(isinstance(action, Smoke) and not action.optional for action in plan.actions())
-
-
 def _is_early(check: Check, run: Execution) -> bool:
     return not check.late and refs_in(check) <= run.known.keys()
 
@@ -241,7 +160,7 @@ def _require(checks: Iterable[Check], run: Execution) -> None:
         raise Unsupported.of(list(dict.fromkeys(problems)))
 
 
-def _run_steps(steps: list[Step], early: list[Check], run: Execution) -> None:
+def _run_steps(steps: Sequence[Step], early: list[Check], run: Execution) -> None:
     for step in steps:
         with _timed(step, run):
             waiting: Iterable[Action] = (action for action in step.actions if action not in early)

@@ -5,10 +5,12 @@ from __future__ import annotations
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
-from tfrecipes.runtime.prefixes import SEED_PACKAGES, Prefix
+from tfrecipes.runtime.lockfiles import Entry, read_entries
 from tfrecipes.runtime.storage import read_json, write_json
 
 FILE = "tfrecipes.json"
+#: The copy of its lock that an environment keeps.
+KEPT_LOCK = "tfrecipes-lock.txt"
 
 
 @dataclass
@@ -18,7 +20,7 @@ class Ledger:
     recipe: str = ""
     #: The link that publishes it; empty for an environment that was filled in place.
     link: str = ""
-    #: Stands for all that decides its content. Equal identities make equal environments.
+    #: Stands for what an unfinished one is to hold, so that the same plan can resume it.
     identity: str = ""
     #: Whether virtualenv got to its end.
     created: bool = False
@@ -31,6 +33,8 @@ class Ledger:
     #: When it last passed its smoke test, in seconds since the epoch.
     proven: float = 0.0
     tensorflow: str = ""
+    #: True while it holds nothing that the user needs: copies not yet published, or remains.
+    disposable: bool = False
 
     @classmethod
     def read(cls, prefix: Path) -> Ledger:
@@ -41,8 +45,11 @@ class Ledger:
     def write(self, prefix: Path) -> None:
         write_json(prefix / FILE, asdict(self))
 
-    def added_by_user(self, prefix: Prefix) -> list[str]:
-        """`name==version` of each package there that the tool did not install."""
-        packages = prefix.packages() if prefix.exists else {}
-        ours = SEED_PACKAGES | self.packages.keys()
-        return [f"{name}=={version}" for name, version in packages.items() if name not in ours]
+    def installed(self, prefix: Path) -> dict[str, str]:
+        """What the tool installed. If this record was lost, the environment's lock says."""
+        return self.packages or {entry.name: entry.version for entry in kept_lock(prefix)}
+
+
+def kept_lock(prefix: Path) -> list[Entry]:
+    """The entries of the lock that was installed there last."""
+    return read_entries(prefix / KEPT_LOCK) if (prefix / KEPT_LOCK).is_file() else []

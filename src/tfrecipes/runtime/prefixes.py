@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from tfrecipes.knowledge.releases import project_name
 from tfrecipes.model import BadInput, version_tuple
+from tfrecipes.runtime.distributions import Distribution, distributions
 
 #: What every virtualenv starts with.
 SEED_PACKAGES = frozenset({"pip", "setuptools", "wheel", "pkg-resources"})
@@ -29,7 +28,12 @@ class Prefix:
 
     @property
     def exists(self) -> bool:
-        return self.python.exists() and bool(self._site_folders())
+        return self.python.exists() and self.has_packages
+
+    @property
+    def has_packages(self) -> bool:
+        """They can still be read once its Python is lost."""
+        return bool(self._site_folders())
 
     @property
     def is_conda(self) -> bool:
@@ -49,9 +53,10 @@ class Prefix:
 
     def packages(self) -> dict[str, str]:
         """The version of each installed project, by normalised name."""
-        names = (entry.name for entry in sorted(self.site_packages.iterdir()))
-        found = (re.fullmatch(r"(.+?)-(\d[^-]*)(-.*)?\.(dist|egg)-info", name) for name in names)
-        return {project_name(match[1]): match[2] for match in found if match}
+        return {name: each.version for name, each in self.distributions().items()}
+
+    def distributions(self) -> dict[str, Distribution]:
+        return distributions(self.site_packages) if self.has_packages else {}
 
     def _site_folders(self) -> list[Path]:
         return list(self.path.glob("lib/python3.*/site-packages"))

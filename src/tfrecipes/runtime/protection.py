@@ -22,11 +22,11 @@ from tfrecipes.runtime.text import read_text
 PINS = "tfrecipes-pins.txt"
 #: A copy of the constraints that the user's own pip configuration names.
 COPIED = "tfrecipes-copied-constraints.txt"
-_UNEDITED = re.compile(r"\[install\]\nconstraint = .*\n")
+UNEDITED_CONFIG = re.compile(r"\[install\]\nconstraint = .*\n")
 _OUR_FILES = re.compile(rf"file:\S*/{re.escape(PINS)}(\s+file:\S*/{re.escape(COPIED)})?")
 
 
-def protect_pins(prefix: Prefix) -> None:
+def protect_pins(prefix: Prefix, *, keep: bool = False) -> None:
     """Write the environment's constraints, and a `pip.conf` that names them.
 
     They are TensorFlow's exact version, the release table's bounds, and the ranges that TensorFlow
@@ -37,7 +37,8 @@ def protect_pins(prefix: Prefix) -> None:
         return
     pins = prefix.path / PINS
     text = bounds_text((*guards, *_declared(prefix)), {"format": str(FORMAT)})
-    write_atomically(pins, text.encode("ascii", "replace"))
+    if not (keep and pins.exists()):  # The user may have loosened one.
+        write_atomically(pins, text.encode("ascii", "replace"))
     config = prefix.path / "pip.conf"
     before = config.read_text("utf-8", "surrogateescape") if config.exists() else None
     if before is not None and PINS not in before:
@@ -50,7 +51,7 @@ def protect_pins(prefix: Prefix) -> None:
         lines = ["# Copied from the constraints that your pip configuration names.", *theirs]
         write_atomically(prefix.path / COPIED, "".join(f"{line}\n" for line in lines))
         files += f" {(prefix.path / COPIED).as_uri()}"
-    if before is None or _UNEDITED.fullmatch(before):
+    if before is None or UNEDITED_CONFIG.fullmatch(before):
         write_atomically(config, f"[install]\nconstraint = {files}\n")
     else:
         write_atomically(config, _OUR_FILES.sub(files, before).encode("utf-8", "surrogateescape"))

@@ -30,12 +30,16 @@ def set_required(prefix: Prefix, variables: Mapping[str, str]) -> None:
         for name, value in variables.items()
     ]
     pth, module = (prefix.site_packages / name for name in FILES)
-    theirs = module.exists() and _stored(module) is None
+    theirs = module.exists() and not is_ours(module)
     for path in [pth] if theirs else [pth, module]:
         if variables:
             write_atomically(path, "\n".join(lines) + "\n")
         else:
             path.unlink(missing_ok=True)
+
+
+def is_ours(path: Path) -> bool:
+    return _stored(path) is not None
 
 
 def _stored(path: Path) -> dict[str, str] | None:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import re
 import shlex
-import shutil
 import time
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,8 +12,10 @@ from pathlib import Path
 from tfrecipes.model import BadInput
 from tfrecipes.runtime import environments
 from tfrecipes.runtime.home import folder, home
-from tfrecipes.runtime.ledger import Ledger
+from tfrecipes.runtime.ledger import FILE, Ledger
 from tfrecipes.runtime.prefixes import Prefix
+from tfrecipes.runtime.storage import delete
+from tfrecipes.runtime.user_changes import listed, user_changes
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,14 @@ class Destination:
     def name(self) -> str:
         return environments.name_of(self.path)
 
+    @property
+    def current(self) -> Prefix | None:
+        """The environment that is in use there now, even if it no longer runs."""
+        if self.in_place:
+            return Prefix(self.path, self.name) if Ledger.read(self.path).proven else None
+        path = environments.stored_at(self.path)
+        return Prefix(path, path.name) if path and path.is_dir() else None
+
 
 def destination(name_or_path: str) -> Destination:
     """Refuse a place that a recipe may not write to."""
@@ -39,35 +48,41 @@ def destination(name_or_path: str) -> Destination:
             f"A virtualenv cannot be made under {home()}, which has a colon in it.",
             "Set TFRECIPES_HOME to another folder.",
         )
-    if environments.links_to_store(path) or not os.path.lexists(path):
+    prefix = Prefix(environments.by_folder_name(name_or_path) or Path(os.path.realpath(path)))
+    if environments.links_to_store(path):
         return Destination(path, in_place=False)
-    prefix = Prefix(Path(os.path.realpath(path)))
     if prefix.path.parent == home() / "store":
-        raise BadInput(f"{path} is a stored environment, which is never changed.", elsewhere)
+        raise BadInput(f"{prefix.path} is a stored environment, which is never changed.", elsewhere)
+    if not os.path.lexists(path):
+        return Destination(path, in_place=False)
     if not prefix.exists:
+        if path.is_dir() and path.samefile(os.curdir):
+            raise BadInput(
+                f"{path} is the current folder, and --env would turn it into a link.",
+                "Name a place inside it: --env .venv",
+            )
         if path.is_dir() and not path.is_symlink() and not any(path.iterdir()):
             return Destination(path, in_place=False)
         raise BadInput(f"{path} exists, and is not an environment or an empty folder.", elsewhere)
-    theirs = Ledger.read(prefix.path).added_by_user(prefix)
-    if theirs:
-        listed = ", ".join(theirs[:4]) + (f" and {len(theirs) - 4} more" if theirs[4:] else "")
-        raise BadInput(
-            f"{path} holds packages that tfrecipes did not put there: {listed}.",
-            f"{elsewhere} To mend that one instead: doctor --env {shlex.quote(str(path))} --fix",
-        )
     if not (prefix.path / "pyvenv.cfg").is_file():
         raise BadInput(f"{path} is a Python installation, not a virtualenv.", elsewhere)
+    if not Ledger.read(prefix.path).proven:
+        require_untouched(prefix)
     return Destination(prefix.path, in_place=True)
 
 
-def in_use(place: Destination, identity: str) -> Path | None:
-    """The published environment, if it is the one asked for and still has what was put in it."""
-    if place.in_place or not place.path.is_symlink():
-        return None
-    prefix = Prefix(place.path.resolve())
-    ledger = Ledger.read(prefix.path)
-    same = ledger.identity == identity and prefix.exists
-    return prefix.path if same and ledger.packages.items() <= prefix.packages().items() else None
+def require_untouched(prefix: Prefix) -> None:
+    """Refuse to fill a virtualenv in place over the user's packages, or their edits to ours."""
+    changes = user_changes(prefix)
+    packaged = {path for each in prefix.distributions().values() for path in each.files}
+    theirs = [f"{name}=={version}" for name, version in changes.packages.items()]
+    theirs += [name for name in changes.files if str(prefix.path / name) in packaged]
+    if theirs:
+        raise BadInput(
+            f"{prefix.path} holds what tfrecipes did not put there: {listed(theirs, 4)}.",
+            "Give --env a new name or path. To repair that one instead: "
+            f"doctor --env {shlex.quote(str(prefix.path))} --fix",
+        )
 
 
 def stage(place: Destination, recipe: str, identity: str) -> Path:
@@ -75,26 +90,41 @@ def stage(place: Destination, recipe: str, identity: str) -> Path:
     if place.in_place:
         return place.path
     for path in environments.stored():
-        ledger = Ledger.read(path)
-        if ledger.link == str(place.path) and not ledger.proven:
-            if ledger.identity == identity:
-                return path
-            shutil.rmtree(path)
+        ledger, prefix = Ledger.read(path), Prefix(path)
+        if environments.link_of(path) != place.path or ledger.proven:
+            continue
+        if ledger.identity == identity and (prefix.exists or not ledger.created):
+            return path
+        if not is_precious(prefix):
+            discard(path)
     label = re.sub(r"[^\w.-]+", "-", place.path.name).strip(".-")[:40]
     path = folder("store", f"{label}-{os.urandom(4).hex()}")
     Ledger(recipe, str(place.path), identity).write(path)
     return path
 
 
-def publish(place: Destination, path: Path, recipe: str, tensorflow: str) -> list[str]:
-    """Put a proven environment into use, in one step. Returns what the user should know."""
+def is_precious(prefix: Prefix) -> bool:
+    """Whether it holds something of the user's, other than copies that were never published."""
+    return not Ledger.read(prefix.path).disposable and user_changes(prefix).holds_work
+
+
+def discard(path: Path) -> None:
+    """Delete a stored environment. Its record goes last, so a kill leaves known remains."""
+    Ledger(link=Ledger.read(path).link, disposable=True).write(path)
+    for entry in path.iterdir():
+        if entry.name != FILE:
+            delete(entry)
+    delete(path)
+
+
+def publish(place: Destination, path: Path, recipe: str, tensorflow: str) -> None:
+    """Put a proven environment into use, in one step."""
     ledger = Ledger.read(path)
     ledger.recipe, ledger.proven, ledger.tensorflow = recipe, time.time(), tensorflow
+    ledger.link, ledger.disposable = "" if place.in_place else str(place.path), False
     ledger.write(path)
-    previous = Prefix(Path(os.path.realpath(place.path)))
-    if previous.path == path:
-        return []
-    theirs = Ledger.read(previous.path).added_by_user(previous)
+    if os.path.realpath(place.path) == os.path.realpath(path):
+        return
     place.path.parent.mkdir(parents=True, exist_ok=True)
     link = place.path.with_name(f".{path.name}.link")
     link.unlink(missing_ok=True)
@@ -102,10 +132,3 @@ def publish(place: Destination, path: Path, recipe: str, tensorflow: str) -> lis
     if place.path.is_dir() and not place.path.is_symlink():
         place.path.rmdir()
     link.replace(place.path)
-    missing = [pin for pin in theirs if pin.partition("==")[0] not in Prefix(path).packages()]
-    if not missing:
-        return []
-    return [
-        f"The environment that this one replaces is kept at {previous.path}. "
-        f"You had added to it: {' '.join(missing)}"
-    ]

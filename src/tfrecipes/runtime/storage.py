@@ -6,6 +6,8 @@ import fcntl
 import hashlib
 import json
 import os
+import shutil
+import stat
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -45,6 +47,19 @@ def read_json(path: Path) -> dict[str, Any]:
     if data["format"] > FORMAT:
         raise BadInput(f"{path} was written by a newer tfrecipes.", "Upgrade tfrecipes.")
     return data
+
+
+def delete(path: Path) -> None:
+    """Delete a file, a link or a folder, without following any link."""
+    if path.is_symlink() or not path.is_dir():
+        path.unlink(missing_ok=True)
+        return
+    for parent, names, _ in os.walk(path):  # Bazel makes its output folders read-only.
+        for name in names:
+            child = Path(parent, name)
+            if not child.is_symlink() and not os.access(child, os.R_OK | os.W_OK | os.X_OK):
+                child.chmod(stat.S_IRWXU)
+    shutil.rmtree(path)
 
 
 def file_sha256(path: Path) -> str:

@@ -21,8 +21,9 @@ class CleanOptions:
 @command("clean", CleanOptions)
 def clean(options: CleanOptions, reporter: Reporter) -> Result:
     """Reclaim disk: delete caches, logs, and environments that were replaced or never finished."""
-    from tfrecipes.runtime import cleanup, environments
+    from tfrecipes.runtime import cleanup, environments, keeping
     from tfrecipes.runtime.storage import exclusive, using_home
+    from tfrecipes.runtime.user_changes import listed
 
     with ExitStack() as held:
         if not options.plan:  # One environment need not wait for hours of another's build.
@@ -35,14 +36,20 @@ def clean(options: CleanOptions, reporter: Reporter) -> Result:
             items = cleanup.spare_items(builds=options.builds)
         going = [item for item in items if not item.kept]
         freed = cleanup.bytes_freed(item.path for item in going)
-        for item in () if options.plan else going:
-            cleanup.delete(item.path)
+        moved = [item for item in going if item.theirs or item.added]
+        refuge = keeping.kept_folder("clean")
+        if not options.plan:
+            cleanup.remove(going, refuge)
+    going = [item for item in going if item.theirs != (item.path.name,)]
     verb = "Would delete" if options.plan else "Deleted"
     logs = Counter(item.path.parent for item in going if item.what == "log")
     lines = [f"{verb} {item.what} {item.path}" for item in going if item.what != "log"]
     lines += [f"{verb} {count} logs in {folder}" for folder, count in logs.items()]
+    for item in moved:
+        what = [*item.theirs, "a list of your packages and settings"] if item.added else item.theirs
+        lines.append(f"{'Would move' if options.plan else 'Moved'} to {refuge}: {listed(what)}")
     lines += [f"Kept {item.what} {item.path}: {item.kept}" for item in items if item.kept]
     lines.append(f"{'Would free' if options.plan else 'Freed'} {freed / 1e6:,.0f} MB.")
     kept = [{"path": item.path, "reason": item.kept} for item in items if item.kept]
     data = {"deleted": [item.path for item in going], "kept": kept, "bytes": freed}
-    return Result({**data, "plan": options.plan}, lines)
+    return Result({**data, "moved_to": refuge if moved else None, "plan": options.plan}, lines)

@@ -55,20 +55,30 @@ def list_recipes(options: ListOptions, reporter: Reporter) -> Result:
 @command("envs", NoOptions)
 def list_environments(options: NoOptions, reporter: Reporter) -> Result:
     """List the environments. The first is the one that tasks use without --env."""
-    entries, rows = [], []
-    for prefix in environments.published():
+    entries, rows, repairs = [], [], []
+    replaced = environments.replaced()
+    for prefix in (*environments.published(), *replaced):
         ledger = Ledger.read(prefix.path)
-        python = str(Prefix(environments.location(prefix.name)).python)
+        place = prefix.path if prefix in replaced else environments.location(prefix.name)
         proven = time.strftime("%Y-%m-%d %H:%M", time.localtime(ledger.proven))
+        state = "replaced" if prefix in replaced else "in use"
+        if prefix not in replaced and (environments.was_moved(place) or not prefix.exists):
+            state = "moved" if environments.was_moved(place) else "no Python"
+            repairs.append(environments.rebuild_command(prefix))
         entry = {
             "name": prefix.name,
+            "state": state,
             "tensorflow": ledger.tensorflow or None,
-            "python_version": prefix.python_version if prefix.exists else None,
+            "python_version": prefix.python_version if prefix.has_packages else None,
             "recipe": ledger.recipe or None,
             "proven": proven if ledger.proven else None,
-            "python": python,
+            "python": str(Prefix(place).python),
         }
         entries.append({**entry, "prefix": str(prefix.path)})
         rows.append([value or "?" for value in entry.values()])
-    lines = table(["Name", "TensorFlow", "Python", "Recipe", "Proven", "Interpreter"], rows)
-    return Result({"environments": entries}, lines if rows else ["None yet: `setup` makes one."])
+    headings = ["Name", "State", "TensorFlow", "Python", "Recipe", "Proven", "Interpreter"]
+    lines = table(headings, rows) if rows else ["None yet: `setup` makes one."]
+    repair = " && ".join(repairs) or None
+    if repair:
+        lines += ["", "To repair those that cannot run, with your packages and settings:", repair]
+    return Result({"environments": entries, "repair": repair}, lines)

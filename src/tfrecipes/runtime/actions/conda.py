@@ -23,7 +23,7 @@ def _environment(action: CondaEnvironment, run: Execution) -> None:
     run.record_hash(lock, file_sha256(lock))
     prefix, packages = Prefix(run.path(action.at)), read_lock(lock).packages
     ledger = Ledger.read(prefix.path)
-    if ledger.proven:  # It is in use, and may hold the user's work. The smoke test will judge it.
+    if run.as_it_stands and action.at == ENV:
         return
     versions = {package.name: package.version for package in packages}
     extras = action.extra and conda_extras.resolve(action.extra, versions, action.fixed, run)

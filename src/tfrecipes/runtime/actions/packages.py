@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import shutil
 import tempfile
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
 from packaging.utils import canonicalize_name
@@ -16,7 +16,7 @@ from tfrecipes.runtime.actions import perform
 from tfrecipes.runtime.actions.commands import newest_match
 from tfrecipes.runtime.context import Execution
 from tfrecipes.runtime.home import cache, constraint_file
-from tfrecipes.runtime.ledger import FILE, Ledger
+from tfrecipes.runtime.ledger import FILE, KEPT_LOCK, Ledger
 from tfrecipes.runtime.lockfiles import Entry, read_entries, without
 from tfrecipes.runtime.prefixes import SEED_PACKAGES, Prefix
 from tfrecipes.runtime.protection import protect_pins
@@ -25,10 +25,12 @@ from tfrecipes.runtime.required_variables import required, set_required
 from tfrecipes.runtime.requirements import unlocked
 from tfrecipes.runtime.storage import exclusive, file_sha256, key_of, write_atomically
 
-#: The copy of its lock that an environment keeps.
-KEPT_LOCK = "tfrecipes-lock.txt"
 #: How uv fails on files in its own cache, as opposed to a download.
 _BAD_CACHE = re.compile(r"Failed to install:|Failed to (read|deserialize|parse).*(cache|wheel)")
+
+
+class OtherWheels(Exception):
+    """The plan has built other wheels than those in the environment that is in use."""
 
 
 def lock_file(action: Install, run: Execution) -> Path:
@@ -50,6 +52,8 @@ def lock_file(action: Install, run: Execution) -> Path:
 
 @perform.register
 def _environment(action: Environment, run: Execution) -> None:
+    if run.as_it_stands and action.at == ENV:
+        return
     path = run.path(action.at)
     with exclusive(path, run.reporter.note):
         ledger, prefix = Ledger.read(path), Prefix(path)
@@ -75,6 +79,9 @@ def _install(action: Install, run: Execution) -> None:
     files = [newest_match(run.path(wheel)) for wheel in action.wheels]
     wheels: dict[str, Path] = {canonicalize_name(f.name.partition("-")[0]): f for f in files}
     lock = None if action.lock is None else lock_file(action, run)
+    if run.as_it_stands and action.into == ENV:
+        _leave_as_it_stands(action, lock, wheels, run)
+        return
     entries = [entry for entry in read_entries(lock) if entry.name not in wheels] if lock else []
     with exclusive(prefix.path, run.reporter.note):
         ledger = Ledger.read(prefix.path)
@@ -104,6 +111,25 @@ def _install(action: Install, run: Execution) -> None:
         ledger.packages = {n: v for n, v in prefix.packages().items() if n not in not_ours}
         ledger.installing = False
         ledger.write(prefix.path)
+
+
+def _leave_as_it_stands(
+    action: Install, lock: Path | None, wheels: Mapping[str, Path], run: Execution
+) -> None:
+    """Install only the folders and repositories that are asked for, whose code no lock holds."""
+    prefix = Prefix(run.path(ENV))
+    ledger = Ledger.read(prefix.path)
+    digests = {name: file_sha256(wheel) for name, wheel in wheels.items()}
+    if not digests.items() <= ledger.wheels.items():
+        raise OtherWheels
+    for file in filter(None, (lock, *wheels.values())):
+        run.record_hash(file, file_sha256(file))
+    if action.extra and (folders := unlocked(action.extra)):
+        before = prefix.packages().items()
+        _uv_install(folders, [], prefix, run)
+        ledger.packages.update(prefix.packages().items() - before)
+        ledger.write(prefix.path)
+    protect_pins(prefix, keep=True)
 
 
 @perform.register

@@ -1,0 +1,30 @@
+"""Registers an interpreter as a kernel for this user: register.py NAME PYTHON
+
+A kernel of that name stays on the list under another, unless this script wrote it as it is.
+"""
+
+import itertools
+import json
+import sys
+from pathlib import Path
+
+from ipykernel.kernelspec import get_kernel_dict, install
+from jupyter_core.paths import jupyter_data_dir
+
+name, python = sys.argv[1:]
+folder = Path(jupyter_data_dir(), "kernels", name.lower())
+spec, mark = folder / "kernel.json", folder / "written-by-tfrecipes.json"
+
+if not (spec.is_file() and mark.is_file() and spec.read_bytes() == mark.read_bytes()):
+    if folder.exists():
+        others = (folder.with_name(f"{folder.name}-old{n or ''}") for n in itertools.count())
+        other = next(each for each in others if not each.exists())
+        folder.rename(other)
+        print(f"The kernel that had this name is now {other.name!r}.")
+    install(user=True, kernel_name=name)
+
+content = {**get_kernel_dict(), "display_name": name}
+content["argv"] = [python, *content["argv"][1:]]
+for file in (spec, mark):
+    file.write_text(json.dumps(content, indent=1))
+print(f"The kernel is in {folder}")

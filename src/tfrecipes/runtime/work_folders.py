@@ -1,0 +1,55 @@
+"""Finding what was changed by hand in a work folder, while no run was using it."""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+#: Its time is the last moment at which a run was using the folder.
+_LEFT = ".left"
+_BEAT_SECONDS = 0.2
+
+
+@contextmanager
+def using(work: Path) -> Iterator[None]:
+    """Keep the folder's mark up to date, so that it holds even if this run is killed."""
+    done = threading.Event()
+
+    def mark() -> None:
+        with suppress(OSError):
+            (work / _LEFT).touch()
+
+    def beat() -> None:
+        while not done.wait(_BEAT_SECONDS):
+            mark()
+
+    mark()
+    threading.Thread(target=beat, daemon=True).start()
+    try:
+        yield
+    finally:
+        done.set()
+        mark()
+
+
+def is_marked(work: Path) -> bool:
+    return (work / _LEFT).is_file()
+
+
+def changed_by_hand(work: Path) -> list[str]:
+    """The files that were added or edited since the last run, by their paths from `work`."""
+    if not is_marked(work):
+        return []
+    left, found = (work / _LEFT).stat().st_mtime_ns, []
+    for folder, folders, names in os.walk(work):
+        folders[:] = [name for name in folders if name != "__pycache__"]
+        has_new_entries = os.stat(folder).st_mtime_ns > left
+        for path in (Path(folder, name) for name in names):
+            status = path.lstat()
+            # A file that was moved in keeps its time. Bazel dates its own files years ahead.
+            if status.st_ctime_ns > left and (status.st_mtime_ns > left or has_new_entries):
+                found.append(str(path.relative_to(work)))
+    return sorted(found)
