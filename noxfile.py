@@ -51,7 +51,8 @@ for name, value in surroundings.for_virtualenv().items():  # Nox starts virtuale
     else:
         os.environ[name] = value
 os.environ.setdefault("TFRECIPES_PROGRAM", "./run")
-for library in ("invoke", "filelock", "asyncio"):  # Nox turns on every logger's debugging output.
+for library in ("invoke", "filelock", "asyncio", "charset_normalizer"):
+    # Nox turns on every logger's debugging output.
     logging.getLogger(library).setLevel(logging.WARNING)
 
 SOURCE = ("src", "checks", "benchmarks", "tasks.py", "noxfile.py")

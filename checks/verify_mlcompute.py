@@ -20,7 +20,7 @@ from tfrecipes.cli.loader import catalogue
 from tfrecipes.cli.recipes import job
 from tfrecipes.knowledge.profiles import PROFILES
 from tfrecipes.model import Action, Download, Install, Lock, Plan, RecipesError, StepFailed
-from tfrecipes.runtime import installer, process
+from tfrecipes.runtime import installer, pipconfig, process
 from tfrecipes.runtime.context import Execution
 from tfrecipes.runtime.executor import Request, execute
 from tfrecipes.runtime.home import constraint_file, new_log
@@ -73,7 +73,8 @@ def twin_archive(archive: Path, python: Path, log: Path) -> None:
     tools, wheels = archive.with_name("tools"), archive.with_name("wheels")
     installer.create_virtualenv(python, tools, log)
     download = ["-m", "pip", "download", "--no-deps", "--only-binary=:all:", "-d", str(wheels)]
-    process.run([tools / "bin/python", *download, *BUNDLED, *TWINS], log=log)
+    env = pipconfig.pip_variables("download")
+    process.run([tools / "bin/python", *download, *BUNDLED, *TWINS], env=env, log=log)
     for pin, name in TWINS.items():
         rename(next(wheels.glob(f"{pin.replace('==', '-')}-*.whl")), name)
     with tarfile.open(archive, "w:gz", compresslevel=0) as tar:

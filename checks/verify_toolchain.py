@@ -29,7 +29,7 @@ from tfrecipes.knowledge.profiles import PROFILES
 from tfrecipes.model import RecipesError, StepFailed, Values
 from tfrecipes.model.bazel import CheckBuild, Compile
 from tfrecipes.model.compilers import ChooseFlag
-from tfrecipes.runtime import installer, process
+from tfrecipes.runtime import installer, pipconfig, process
 from tfrecipes.runtime.actions.compilers import accepts
 from tfrecipes.runtime.archives import unpack
 from tfrecipes.runtime.home import cache, new_log
@@ -119,7 +119,8 @@ def download(pin: str, sha256: str, flags: Sequence[str], scratch: Path, log: Pa
         installer.uv(["pip", "install", "--python", python, "--no-deps", *tools], log=log)
     (scratch / "pin.txt").write_text(f"{pin} --hash=sha256:{sha256}\n", encoding="utf-8")
     pip = [str(python), "-m", "pip", "download", "--no-deps", "--dest", str(folder), *flags]
-    process.run([*pip, "-r", scratch / "pin.txt"], env={"PIP_CONSTRAINT": os.devnull}, log=log)
+    env = pipconfig.pip_variables("download")
+    process.run([*pip, "-r", scratch / "pin.txt"], env=env, log=log)
     return next(file for file in folder.iterdir() if file_sha256(file) == sha256)
 
 
