@@ -28,7 +28,7 @@ try:
     from tfrecipes.cli.program import run as tfrecipes
     from tfrecipes.cli.terminal import printable
     from tfrecipes.model import RecipesError
-    from tfrecipes.runtime import surroundings
+    from tfrecipes.system import surroundings
 
     pinned = virtualenv.__version__ == PINNED_VIRTUALENV
 except ImportError:
@@ -209,8 +209,9 @@ def typecheck(session: nox.Session) -> None:
     """Run mypy, strict, on the source."""
     install_dev_tools(session)
     session.run("mypy", *SOURCE)
-    for recipe in sorted(ROOT.glob("recipes/*/recipe.py")):  # One by one: they share a module name.
-        session.run("mypy", str(recipe.relative_to(ROOT)), silent=True)
+    for recipe in sorted(ROOT.glob("recipes/*/recipe.py")):  # One by one: they share module names.
+        files = [recipe, *recipe.parent.glob("jobs.py"), *recipe.parent.glob("probe.py")]
+        session.run("mypy", *(str(file.relative_to(ROOT)) for file in files), silent=True)
 
 
 def add_session(plan: sessions.RecipeSession) -> None:

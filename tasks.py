@@ -13,13 +13,10 @@ sys.path.insert(0, str(Path(__file__).resolve().parent / "src"))
 sys.dont_write_bytecode = bool(sys.flags.dont_write_bytecode)  # Invoke turned bytecode off.
 
 try:
-    from tfrecipes.cli.startup import loading
+    from tfrecipes.cli.tasks import build_namespace
 
-    with loading():
-        from tfrecipes.cli.tasks import build_namespace
-
-        by_invoke = {"invoke", "inv"} & set(Path(sys.argv[0]).parts[-2:])
-        namespace = build_namespace(sys.argv if by_invoke else [])
+    by_invoke = {"invoke", "inv"} & set(Path(sys.argv[0]).parts[-2:])
+    namespace = build_namespace(sys.argv if by_invoke else [])
 except ModuleNotFoundError as error:
     raise Exit(
         f"This Python lacks {error.name}. Use ./run TASK, or first run: source .venv/bin/activate",

@@ -15,9 +15,11 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
+from tfrecipes.envs import installer
 from tfrecipes.knowledge.targets import Target
-from tfrecipes.runtime import installer, process
-from tfrecipes.runtime.home import cache
+from tfrecipes.system import process
+from tfrecipes.system.home import cache
+from tfrecipes.system.work_context import QUIET
 
 MAC = Target.of("3.9", "macos14-arm64")
 LINUX_37, LINUX_39 = Target.of("3.7", "linux-x86_64"), Target.of("3.9", "linux-x86_64")
@@ -55,7 +57,7 @@ def wheel(pin: str, target: Target) -> Path:
     if not any(folder.glob("*.whl")):
         pip = cache("benchmark-wheels", "pip") / "bin" / "pip"
         if not pip.exists():
-            installer.create_virtualenv(Path(sys.executable), pip.parent.parent, None)
+            installer.create_virtualenv(Path(sys.executable), pip.parent.parent, QUIET)
         flags = [f"--platform={tag}" for tag in target.pip_platforms]
         flags += ["--python-version", target.python, "--no-deps", "--only-binary=:all:"]
         process.run([pip, "download", *flags, "--dest", folder, pin])

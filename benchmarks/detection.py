@@ -11,7 +11,7 @@ RUNS = 11
 #: The model is imported before the clock starts: every command has loaded it by then.
 DETECT = (
     "import time, tfrecipes.model; start = time.perf_counter();"
-    "from tfrecipes.runtime.detect import detect; detect(); print(time.perf_counter() - start)"
+    "from tfrecipes.machines.detect import detect; detect(); print(time.perf_counter() - start)"
 )
 
 

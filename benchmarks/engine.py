@@ -14,10 +14,10 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
-from tfrecipes.runtime.machines import machine_for
-from tfrecipes.runtime.prefixes import Prefix
-from tfrecipes.runtime.pythons import ensure_python
-from tfrecipes.runtime.reporter import Reporter
+from tfrecipes.envs.prefixes import Prefix
+from tfrecipes.machines.lookup import machine_for
+from tfrecipes.machines.pythons import ensure_python
+from tfrecipes.system.work_context import QUIET
 
 ROOT = Path(__file__).resolve().parent.parent
 TOOL = (sys.executable, "-m", "tfrecipes")
@@ -54,7 +54,7 @@ def before_smoke(*flags: str) -> float:
 def with_pip(ours: Prefix, folder: Path) -> float:
     """The same release on the same Python, by hand, with the same smoke test."""
     name = next(name for name in ("tensorflow-cpu", "tensorflow") if name in ours.packages())
-    python = ensure_python(ours.python_version, Reporter(), None)
+    python = ensure_python(ours.python_version, QUIET)
     pip = [f"{folder}/bin/pip", "install", "--no-cache-dir", f"{name}=={ours.packages()[name]}"]
     venv = [str(python), "-m", "venv", str(folder)]
     commands = (venv, pip, [*TOOL, "smoke", "--env", str(folder)])

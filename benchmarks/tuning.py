@@ -11,18 +11,19 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from tfrecipes.bench import compare, tune
-from tfrecipes.bench.knobs import has_bfloat16
+from tfrecipes.bench import compare
 from tfrecipes.bench.results import Row, figure
 from tfrecipes.bench.runner import Runner
 from tfrecipes.bench.settings import DEFAULTS, Settings
+from tfrecipes.bench.tune import winners
+from tfrecipes.bench.tune.knobs import has_bfloat16
 from tfrecipes.bench.workloads import Workload
 from tfrecipes.cli.commands.bench import Options
+from tfrecipes.envs import environments
+from tfrecipes.machines.lookup import machine_for
 from tfrecipes.model import Machine
-from tfrecipes.runtime import environments
-from tfrecipes.runtime.home import new_log
-from tfrecipes.runtime.machines import machine_for
-from tfrecipes.runtime.reporter import Reporter
+from tfrecipes.system.home import new_log
+from tfrecipes.system.work_context import QUIET, WorkContext
 
 #: 2.13 gains more from bfloat16 than 2.20 does.
 PYTHONS = {"2.4.1": "3.7", "2.13.1": "3.8", "2.20.0": "3.9"}
@@ -51,19 +52,18 @@ def runner_for(release: str, model: str) -> Runner:
         command = [sys.executable, "-m", "tfrecipes", "install-cpu", *flags]
         subprocess.run(command, stdout=sys.stderr, check=True)
     prefix = environments.find(f"tf{release}")
-    return Runner(prefix, Workload(model), new_log("tuning"), pristine=True)
+    return Runner(prefix, Workload(model), WorkContext(log=new_log("tuning")), pristine=True)
 
 
 def tuned(runner: Runner, machine: Machine, scale: float, *, mixed: bool) -> tuple[Row, Row]:
     """The confirming runs of the defaults and of the winner, which may be the same row."""
-    report = tune.tune(
+    report = winners.tune(
         [runner.prefix],
         runner.workload,
         machine,
         budget=BUDGETS[runner.workload.model] * scale,
         mixed_precision=mixed,
-        log=runner.log,
-        reporter=Reporter(),
+        ctx=runner.ctx,
     )
     if report.interruption:
         raise report.interruption
@@ -117,7 +117,7 @@ def cnn(machine: Machine, options: argparse.Namespace) -> Iterator[Line]:
 
     old = Row("2.4.1", "", stock.survey(ceiling=False))
     new = replace(best, samples=[], reference=old, level=old.level)
-    compare.measure([(stock, old), (runner, new)], 4, Reporter())
+    compare.measure([(stock, old), (runner, new)], 4, QUIET)
     text, ratio = gain(new)
     yield from line("against stock 2.4.1", text, "6×", ratio >= 6)
 
@@ -135,7 +135,7 @@ def itself(machine: Machine, options: argparse.Namespace) -> Iterator[Line]:
     for _ in range(options.trials):
         first = Row("first", "", survey)
         second = Row("second", "", survey, reference=first)
-        compare.measure([(runner, first), (runner, second)], Options().repeats, Reporter())
+        compare.measure([(runner, first), (runner, second)], Options().repeats, QUIET)
         print(f"    trial | {gain(second)[0]}", file=sys.stderr)
         differences += second.verdict != "no measurable difference"
     found = f"a difference in {differences} of {options.trials} trials"

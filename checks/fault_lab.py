@@ -10,13 +10,14 @@ from collections.abc import Mapping, Sequence
 from itertools import cycle
 from pathlib import Path
 
-from tfrecipes.runtime import environments, installer, variables
-from tfrecipes.runtime.prefixes import Prefix
-from tfrecipes.runtime.storage import delete
+from tfrecipes.envs import environments, installer, variables
+from tfrecipes.envs.prefixes import Prefix
+from tfrecipes.system.storage import delete
 
 sys.path.append(str(Path(__file__).resolve().parent.parent / "tests"))
 
 from support.bazel import miniature_build, old_bazel, processes_in
+from tfrecipes.system.work_context import QUIET
 
 COMMANDS = ("setup", "tune", "fix", "build")
 #: `setup` goes back and forth between these, so that each run has an environment to replace.
@@ -71,7 +72,7 @@ class Lab:
         """A virtualenv that the tool did not make, with a protobuf too new for its TensorFlow."""
         python = ["--python", str(self._users.path / "bin" / "python")]
         if not self._users.exists:
-            installer.create_virtualenv(self.environment.python.resolve(), self._users.path, None)
+            installer.create_virtualenv(self.environment.python.resolve(), self._users.path, QUIET)
             lock = self.environment.path / "tfrecipes-lock.txt"
             installer.uv(["pip", "install", *python, "--no-deps", "-r", lock])
         installer.uv(["pip", "install", *python, "--no-deps", "protobuf==4.21.12"])

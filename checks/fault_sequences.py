@@ -17,8 +17,8 @@ from pathlib import Path
 from fault_lab import ENV, PYTHON, RELEASES, Lab, Violation
 
 from support.engine import make_wheel
-from tfrecipes.runtime import environments, installer, variables
-from tfrecipes.runtime.prefixes import Prefix
+from tfrecipes.envs import environments, installer, variables
+from tfrecipes.envs.prefixes import Prefix
 
 COMMANDS = 200
 #: Both releases lock a later version, and work with this one.

@@ -26,8 +26,8 @@ from fault_lab import COMMANDS, ENV, PYTHON, RELEASES, Lab, Violation
 from fault_sequences import sequences
 
 from support.engine import serving
-from tfrecipes.runtime.integrity import damaged_packages
-from tfrecipes.runtime.storage import delete
+from tfrecipes.envs.integrity import damaged_packages
+from tfrecipes.system.storage import delete
 
 #: Its name, and a function that hurts, recovers, and returns what became of the hurt command.
 Trial = tuple[str, Callable[[], str]]

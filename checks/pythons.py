@@ -15,10 +15,10 @@ from pathlib import Path
 
 from tfrecipes.audit import macho
 from tfrecipes.audit.binaries import Plain
+from tfrecipes.conda import install as conda
 from tfrecipes.locking.conda import find
 from tfrecipes.model import version_tuple
-from tfrecipes.runtime import conda
-from tfrecipes.runtime.home import cache, shipped_content
+from tfrecipes.system.home import cache, shipped_content
 
 IMPORTS = "import bz2, ctypes, lzma, sqlite3, ssl, zlib"
 

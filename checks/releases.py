@@ -17,18 +17,17 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from tfrecipes.cli.loader import catalogue
-from tfrecipes.cli.recipes import job
+from tfrecipes.engine.catalogue import catalogue
+from tfrecipes.engine.execution import Execution
+from tfrecipes.envs.lock_entries import read_entries
+from tfrecipes.envs.prefixes import Prefix
 from tfrecipes.knowledge import releases
 from tfrecipes.knowledge.profiles import PROFILES
-from tfrecipes.locking.jobs import resolve
+from tfrecipes.locking.on_demand import resolve
+from tfrecipes.machines.pythons import find_pythons
 from tfrecipes.model import ENV, Install, RecipesError, minor
-from tfrecipes.runtime.context import Execution, Settings
-from tfrecipes.runtime.home import cache, new_log
-from tfrecipes.runtime.lockfiles import read_entries
-from tfrecipes.runtime.prefixes import Prefix
-from tfrecipes.runtime.pythons import find_pythons
-from tfrecipes.runtime.reporter import Reporter
+from tfrecipes.system.home import cache, new_log
+from tfrecipes.system.work_context import WorkContext
 
 Row = tuple[str, ...]
 FAILED = "FAILED"
@@ -95,7 +94,7 @@ def resolve_all(requests: Sequence[str]) -> Iterator[Row]:
     for profile, recipe, wheels in PLATFORMS:
         machine = PROFILES[profile]
         machine = replace(machine, pythons=tuple(replace(x, arch=machine.arch) for x in here))
-        run = Execution(machine, log, Reporter(), Settings(), job)
+        run = Execution(machine, WorkContext(log=log))
         versions = [
             wheel.version
             for wheel in wheels
@@ -112,7 +111,7 @@ def _resolves(recipe: str, version: str, run: Execution) -> bool:
     try:
         actions = catalogue().plan(recipe, run.machine, {"tf": version}).actions()
         install = next(a for a in actions if isinstance(a, Install) and a.lock and a.into == ENV)
-        entries = read_entries(resolve(run, install))
+        entries = read_entries(resolve(install, run.machine, run.ctx)[0])
     except RecipesError as error:
         print(f"{recipe} --tf {version}: {error}", file=sys.stderr, flush=True)
         return False

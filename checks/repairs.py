@@ -15,12 +15,13 @@ import tempfile
 import time
 from pathlib import Path
 
+from tfrecipes.envs import installer
+from tfrecipes.envs.prefixes import Prefix
 from tfrecipes.knowledge import releases
+from tfrecipes.machines.pythons import ensure_python
 from tfrecipes.model import RecipesError, minor
-from tfrecipes.runtime import installer, process
-from tfrecipes.runtime.prefixes import Prefix
-from tfrecipes.runtime.pythons import ensure_python
-from tfrecipes.runtime.reporter import Reporter
+from tfrecipes.system import process
+from tfrecipes.system.work_context import WorkContext
 
 BROKEN = ("1.15", "2.0", "2.1", "2.2", "2.3", "2.6", "2.7", "2.8", "2.9", "2.10", "2.11", "2.14")
 
@@ -29,15 +30,18 @@ def plain_install(release: str, path: Path, log: Path) -> str:
     """Returns what was installed, in words."""
     wheel = next(w for w in releases.cpu_wheels("linux", "x86_64") if minor(w.version) == release)
     version = max(set(wheel.pythons) & {"3.7", "3.8", "3.9"})
-    interpreter = ensure_python(version, Reporter(), log)
+    interpreter = ensure_python(version, WorkContext(log=log))
     process.run([sys.executable, "-m", "virtualenv", "--python", interpreter, path], log=log)
     python, wanted = Prefix(path).python, f"{wheel.package}=={wheel.version}"
     install: list[str | Path] = ["pip", "install", "--python", python, "--no-deps"]
-    installer.uv([*install, wanted], log=log)  # So that pip need not download it.
+    installer.uv([*install, wanted], ctx=WorkContext(log=log))  # So that pip need not download it.
     report = path / "pip-report.json"
     process.run([python, "-m", "pip", "install", "--dry-run", "--report", report, wanted], log=log)
     picked = (item["metadata"] for item in json.loads(report.read_bytes())["install"])
-    installer.uv([*install, *(f"{item['name']}=={item['version']}" for item in picked)], log=log)
+    installer.uv(
+        [*install, *(f"{item['name']}=={item['version']}" for item in picked)],
+        ctx=WorkContext(log=log),
+    )
     return f"{wheel.version} | {version}"
 
 

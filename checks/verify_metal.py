@@ -21,12 +21,23 @@ from metal_fusion import fusion_is_on
 
 from tfrecipes.audit import metal
 from tfrecipes.audit.trees import Installed
-from tfrecipes.cli.loader import catalogue
+from tfrecipes.engine.actions import (
+    packages,  # noqa: F401
+    perform,
+)
+from tfrecipes.engine.catalogue import catalogue
+from tfrecipes.engine.execution import Execution
+from tfrecipes.envs import installer, variables
+from tfrecipes.envs.integrity import damaged_packages
+from tfrecipes.envs.lock_entries import Entry, read_entries
+from tfrecipes.envs.payload import scratch_folder
+from tfrecipes.envs.prefixes import Prefix
 from tfrecipes.knowledge import macs, releases
 from tfrecipes.knowledge.profiles import PROFILES
 from tfrecipes.knowledge.targets import Target
 from tfrecipes.locking.check import prove
 from tfrecipes.locking.sources import source_of
+from tfrecipes.machines.pythons import ensure_python
 from tfrecipes.model import (
     ENV,
     BadInput,
@@ -37,20 +48,12 @@ from tfrecipes.model import (
     Smoke,
     StepFailed,
 )
-from tfrecipes.runtime import installer, process, variables
-from tfrecipes.runtime.actions import packages, perform  # noqa: F401
-from tfrecipes.runtime.context import Execution
-from tfrecipes.runtime.home import new_log
-from tfrecipes.runtime.integrity import damaged_packages
-from tfrecipes.runtime.lockfiles import Entry, read_entries
-from tfrecipes.runtime.payload import scratch_folder
-from tfrecipes.runtime.prefixes import Prefix
-from tfrecipes.runtime.pythons import ensure_python
-from tfrecipes.runtime.reporter import Reporter
-from tfrecipes.runtime.smoke import smoke
+from tfrecipes.smoke.proof import smoke
+from tfrecipes.system import process
+from tfrecipes.system.home import new_log
+from tfrecipes.system.work_context import WorkContext
 
 RECIPES = ("install-metal", "install-cpu")
-QUIET = Reporter()
 
 
 def mac_locks() -> dict[str, Lock]:
@@ -73,11 +76,13 @@ def install_for_mac(lock: Lock, entries: Sequence[Entry], env: Path, log: Path) 
     wheels = [entry for entry in entries if entry.name not in lock.from_source]
     file = env.with_suffix(".txt")
     file.write_text("".join(f"{entry.line}\n" for entry in wheels), encoding="utf-8")
-    installer.create_virtualenv(ensure_python(lock.python, QUIET, log), env, log)
+    installer.create_virtualenv(
+        ensure_python(lock.python, WorkContext(log=log)), env, WorkContext(log=log)
+    )
     command = ["pip", "install", "--python", str(Prefix(env).python), "-r", str(file), "--no-deps"]
     command += ["--require-hashes", "--only-binary=:all:", "--python-platform", target.uv_platform]
     macos = ".".join(f"{target.system}.0".split(".")[:2])
-    installer.uv(command, log=log, env={"MACOSX_DEPLOYMENT_TARGET": macos})
+    installer.uv(command, ctx=WorkContext(log=log), env={"MACOSX_DEPLOYMENT_TARGET": macos})
     if damaged := damaged_packages(Prefix(env)):  # The executor would take it for a bad install.
         raise StepFailed(f"The files of {', '.join(damaged)} do not match their own records.")
     built = f" Left out, as source only: {', '.join(lock.from_source)}." * bool(lock.from_source)
@@ -102,7 +107,7 @@ def emulate_plugin(lock: Lock, entries: Sequence[Entry], env: Path, log: Path) -
     release = next(versions[name] for name in releases.DISTRIBUTIONS if name in versions)
     machine = PROFILES["m4" if lock.platform.endswith("arm64") else "intel-mac"]
     plan = catalogue().plan(lock.recipe, machine, {"tf": release, "python": lock.python})
-    run = Execution(machine, log, known={ENV: str(env)})
+    run = Execution(machine, WorkContext(log=log), known={ENV: str(env)})
     for action in plan.actions():
         if isinstance(action, SetVariables):
             perform(action, run)
@@ -134,10 +139,14 @@ def train_twin(lock: Lock, entries: Sequence[Entry], env: Path, log: Path) -> st
     """Install exactly the lock's versions, so that a package it lacks is lacking here too."""
     system = "macos" if sys.platform == "darwin" else "linux"
     pins = twin_pins(entries, system, platform.machine().replace("aarch64", "arm64"))
-    installer.create_virtualenv(ensure_python(lock.python, QUIET, log), env, log)
+    installer.create_virtualenv(
+        ensure_python(lock.python, WorkContext(log=log)), env, WorkContext(log=log)
+    )
     python = env / "bin" / "python"
-    installer.uv(["pip", "install", "--python", python, "--no-deps", *pins], log=log)
-    smoke(python, Smoke(), log=log)
+    installer.uv(
+        ["pip", "install", "--python", python, "--no-deps", *pins], ctx=WorkContext(log=log)
+    )
+    smoke(python, Smoke(), ctx=WorkContext(log=log))
     return f"{pins[0]} trained with its {len(pins) - 1} other pins."
 
 
@@ -156,7 +165,7 @@ def verify(name: str, lock: Lock) -> dict[str, Any]:
     print(name, file=sys.stderr, flush=True)
     try:
         with scratch_folder() as scratch:
-            files = prove(lock, log=log)
+            files = prove(lock, ctx=WorkContext(log=log))
             passed("complete", f"uv resolves the same {len(files)} pins for {lock.platform}.")
             entries = read_entries(source_of(lock).lock)
             passed("install", install_for_mac(lock, entries, scratch / "mac", log))

@@ -16,19 +16,19 @@ import zipfile
 from dataclasses import replace
 from pathlib import Path
 
-from tfrecipes.cli.loader import catalogue
-from tfrecipes.cli.recipes import job
+from tfrecipes.engine.catalogue import catalogue
+from tfrecipes.engine.execution import Execution
+from tfrecipes.engine.executor import Request, execute
+from tfrecipes.envs import installer, pipconfig
+from tfrecipes.envs.lock_entries import read_entries
+from tfrecipes.envs.payload import scratch_folder
 from tfrecipes.knowledge.profiles import PROFILES
+from tfrecipes.machines.pythons import ensure_python
 from tfrecipes.model import Action, Download, Install, Lock, Plan, RecipesError, StepFailed
-from tfrecipes.runtime import installer, pipconfig, process
-from tfrecipes.runtime.context import Execution
-from tfrecipes.runtime.executor import Request, execute
-from tfrecipes.runtime.home import constraint_file, new_log
-from tfrecipes.runtime.lockfiles import read_entries
-from tfrecipes.runtime.payload import scratch_folder
-from tfrecipes.runtime.pythons import ensure_python
-from tfrecipes.runtime.reporter import Reporter
-from tfrecipes.runtime.storage import file_sha256
+from tfrecipes.system import process
+from tfrecipes.system.home import constraint_file, new_log
+from tfrecipes.system.storage import file_sha256
+from tfrecipes.system.work_context import WorkContext
 
 NAME = "install-mlcompute"
 MAC = replace(PROFILES["intel-mac"], os_version="11.7.10")
@@ -71,7 +71,7 @@ def rename(wheel: Path, name: str) -> None:
 
 def twin_archive(archive: Path, python: Path, log: Path) -> None:
     tools, wheels = archive.with_name("tools"), archive.with_name("wheels")
-    installer.create_virtualenv(python, tools, log)
+    installer.create_virtualenv(python, tools, WorkContext(log=log))
     download = ["-m", "pip", "download", "--no-deps", "--only-binary=:all:", "-d", str(wheels)]
     env = pipconfig.pip_variables("download")
     process.run([tools / "bin/python", *download, *BUNDLED, *TWINS], env=env, log=log)
@@ -88,7 +88,7 @@ def twin_lock(lock: Lock, twin: Path, python: Path, log: Path) -> None:
     pins = twin.with_suffix(".in")
     pins.write_text("".join(f"{pin.name}=={pin.version}\n" for pin in read_entries(shipped)))
     flags = ["--no-deps", "--generate-hashes", "--no-header", "--python", str(python)]
-    installer.uv(["pip", "compile", pins, "-o", twin, *flags], log=log)
+    installer.uv(["pip", "compile", pins, "-o", twin, *flags], ctx=WorkContext(log=log))
 
 
 def rehearse(scratch: Path, log: Path) -> None:
@@ -96,7 +96,7 @@ def rehearse(scratch: Path, log: Path) -> None:
     download = next(action for action in plan.actions() if isinstance(action, Download))
     lock = next(action.lock for action in plan.actions() if isinstance(action, Install))
     assert isinstance(lock, Lock)
-    python = ensure_python(lock.python, Reporter(), log)
+    python = ensure_python(lock.python, WorkContext(log=log))
     archive, twin = scratch / download.url.rpartition("/")[2], scratch / "lock.txt"
     twin_archive(archive, python, log)
     twin_lock(lock, twin, python, log)
@@ -110,14 +110,14 @@ def rehearse(scratch: Path, log: Path) -> None:
     options = {"device": "all", "sha256": file_sha256(archive)}
     steps = catalogue().plan(NAME, MAC, options).own_steps
     plan = Plan(tuple(replace(step, actions=tuple(map(local, step.actions))) for step in steps))
-    run = Execution(MAC, log, job=job)
+    run = Execution(MAC, WorkContext(log=log))
     execute(Request(NAME, plan, options), run)
-    process.run([run.record["python"], "-c", IMPORTS], log=log)
-    if len(run.record["steps"]) != len(steps):
+    process.run([run.receipt.as_json()["python"], "-c", IMPORTS], log=log)
+    if len(run.receipt.as_json()["steps"]) != len(steps):
         raise StepFailed("The executor found damaged files, and ran the steps again.")
-    for step in run.record["steps"]:
+    for step in run.receipt.as_json()["steps"]:
         print(f"{step['name']:10} {step['seconds']:6.1f} s")
-    print(f"The twin trained as cpu, gpu and any, with TensorFlow {run.record['tensorflow']}.")
+    print(f"The twin trained as cpu, gpu and any, with TensorFlow {run.receipt.tensorflow}.")
 
 
 def main() -> int:

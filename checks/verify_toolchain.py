@@ -23,21 +23,22 @@ from typing import Any
 
 from verify_toolchain_headers import include_flags, sort_headers, write_unit
 
-from tfrecipes.cli.loader import catalogue
+from tfrecipes.engine.actions.compilers import accepts
+from tfrecipes.engine.catalogue import catalogue
+from tfrecipes.envs import installer, pipconfig
+from tfrecipes.envs.payload import scratch_folder
+from tfrecipes.envs.prefixes import Prefix
+from tfrecipes.fetch.archives import unpack
 from tfrecipes.knowledge import xcode
 from tfrecipes.knowledge.profiles import PROFILES
+from tfrecipes.machines.pythons import ensure_python
 from tfrecipes.model import RecipesError, StepFailed, Values
 from tfrecipes.model.bazel import CheckBuild, Compile
 from tfrecipes.model.compilers import ChooseFlag
-from tfrecipes.runtime import installer, pipconfig, process
-from tfrecipes.runtime.actions.compilers import accepts
-from tfrecipes.runtime.archives import unpack
-from tfrecipes.runtime.home import cache, new_log
-from tfrecipes.runtime.payload import scratch_folder
-from tfrecipes.runtime.prefixes import Prefix
-from tfrecipes.runtime.pythons import ensure_python
-from tfrecipes.runtime.reporter import Reporter
-from tfrecipes.runtime.storage import file_sha256
+from tfrecipes.system import process
+from tfrecipes.system.home import cache, new_log
+from tfrecipes.system.storage import file_sha256
+from tfrecipes.system.work_context import WorkContext
 
 ZIG = (sys.executable, "-m", "ziglang")
 
@@ -114,9 +115,13 @@ def download(pin: str, sha256: str, flags: Sequence[str], scratch: Path, log: Pa
         return kept[0]
     python = Prefix(scratch / "pip").python
     if not python.exists():  # pip runs a source distribution's setup.py, which needs old tools.
-        installer.create_virtualenv(ensure_python("3.9", Reporter(), log), scratch / "pip", log)
+        installer.create_virtualenv(
+            ensure_python("3.9", WorkContext(log=log)), scratch / "pip", WorkContext(log=log)
+        )
         tools = ["setuptools==59.8.0", "wheel==0.37.1"]
-        installer.uv(["pip", "install", "--python", python, "--no-deps", *tools], log=log)
+        installer.uv(
+            ["pip", "install", "--python", python, "--no-deps", *tools], ctx=WorkContext(log=log)
+        )
     (scratch / "pin.txt").write_text(f"{pin} --hash=sha256:{sha256}\n", encoding="utf-8")
     pip = [str(python), "-m", "pip", "download", "--no-deps", "--dest", str(folder), *flags]
     env = pipconfig.pip_variables("download")
@@ -150,7 +155,7 @@ def planned_flags(row: Row, log: Path) -> tuple[str, list[str], tuple[str, ...]]
     chosen = {}
     for action in actions:
         if isinstance(action, ChooseFlag):
-            accepted = accepts((*ZIG, "cc", "-target", target), action.flag, log)
+            accepted = accepts((*ZIG, "cc", "-target", target), action.flag, WorkContext(log=log))
             chosen[action.saves] = action.flag if accepted else action.otherwise
     flags = values_of("--copt", Values(chosen))
     if flags != values_of("--host_copt", Values(chosen)):

@@ -25,7 +25,7 @@ from typing import NoReturn
 
 sys.path.insert(0, str(Path(__file__).parent))
 
-from tfrecipes.runtime import surroundings
+from tfrecipes.system import surroundings
 
 _SCRIPT = '#!/bin/sh\nexec "$(dirname "$0")/python" -I -m tfrecipes "$@"\n'
 #: What ensurepip installs.

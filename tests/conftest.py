@@ -8,9 +8,11 @@ from pathlib import Path
 import filelock
 import pytest
 
+from support.engine import serving, write_recipe
 from support.program import run_cli
-from tfrecipes.runtime import installer, pythons
-from tfrecipes.runtime.reporter import Reporter
+from tfrecipes.envs import installer
+from tfrecipes.machines import pythons
+from tfrecipes.system.work_context import QUIET
 
 # Under a shell's `&`, children would inherit a SIGINT that is ignored.
 signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -69,7 +71,7 @@ def shared_python(shared):
             if not link.exists():
                 patch.setenv("TFRECIPES_HOME", str(shared / "shared-home"))
                 link.parent.mkdir(exist_ok=True)
-                link.symlink_to(pythons.ensure_python(version, Reporter(), None))
+                link.symlink_to(pythons.ensure_python(version, QUIET))
         pythons.find_pythons.cache_clear()
         return link.resolve()
 
@@ -102,9 +104,23 @@ def tensorflow_copy(tensorflow_env, tmp_path_factory):
         source = tensorflow_env(tf, python)
         path = tmp_path_factory.mktemp("copy") / "env"
         interpreter = Path(os.path.realpath(source / "bin" / "python"))
-        installer.create_virtualenv(interpreter, path, None)
+        installer.create_virtualenv(interpreter, path, QUIET)
         site = f"lib/python{python}/site-packages"
         subprocess.run(["cp", "-alf", f"{source / site}/.", path / site], check=True)
         return path
 
     return copy
+
+
+@pytest.fixture
+def recipe(tmp_path, monkeypatch):
+    """Writes a recipe into a folder of the user's own."""
+    monkeypatch.setenv("TFRECIPES_PATH", str(tmp_path / "mine"))
+    return lambda name, steps, **more: write_recipe(tmp_path / "mine", name, steps, **more)
+
+
+@pytest.fixture
+def index(tmp_path, shared_python):
+    shared_python("3.9")  # What the recipes that use it ask for.
+    with serving(tmp_path / "index") as server:
+        yield server

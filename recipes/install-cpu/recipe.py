@@ -77,4 +77,5 @@ RECIPE = Recipe(
     locks=LOCKS,
     pythons=("3.7", "3.8", "3.9"),
     rank=30,
+    is_fallback=True,
 )

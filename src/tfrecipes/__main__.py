@@ -1,6 +1,5 @@
-from tfrecipes.cli.startup import loading
+"""`python -m tfrecipes`."""
 
-with loading():
-    from tfrecipes.cli.program import main
+from tfrecipes.cli.program import main
 
 main()

@@ -7,13 +7,15 @@ import sys
 import pytest
 
 from support.audit import MODULE, call, dylib, elf, environment, wheel
-from tfrecipes.audit import cpu, jobs
+from tfrecipes.audit import cpu
 from tfrecipes.audit.instructions import AT_LOAD, THROUGHOUT, UNCHECKED
+from tfrecipes.engine import jobs
+from tfrecipes.engine.execution import Execution
+from tfrecipes.envs.prefixes import Prefix
 from tfrecipes.knowledge.cpus import find_cpu
 from tfrecipes.knowledge.profiles import PROFILES
 from tfrecipes.model import BadInput, StepFailed
-from tfrecipes.runtime.context import Execution
-from tfrecipes.runtime.prefixes import Prefix
+from tfrecipes.system.work_context import WorkContext
 
 HOST = """
 #include <dlfcn.h>
@@ -233,13 +235,13 @@ def test_wrong_flags_are_refused(flags, said, cli, built, tmp_path):
 
 
 def test_the_job_passes_one_build_and_fails_the_other(built, tmp_path):
-    run = Execution(PROFILES["linux-cpu"], tmp_path / "log")
+    run = Execution(PROFILES["linux-cpu"], WorkContext(log=tmp_path / "log"))
     for name in ("westmere", "haswell"):
         wheel(tmp_path, f"[{name}]", {MODULE: built / f"{name}.so"})
     assert jobs.cpu(run, wheel=f"{tmp_path}/[westmere]-*.whl", cpu="westmere")["binaries"] == 1
     with pytest.raises(StepFailed, match="westmere lacks avx"):
         jobs.cpu(run, wheel=f"{tmp_path}/[haswell]-*.whl", cpu="westmere")
-    assert "will not run on westmere" in run.log.read_text()
+    assert "will not run on westmere" in run.ctx.log.read_text()
     with pytest.raises(StepFailed, match="2 files match"):
         jobs.cpu(run, wheel=f"{tmp_path}/*.whl", cpu="westmere")
 

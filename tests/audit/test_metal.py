@@ -14,12 +14,14 @@ from support.audit import (
     reexport,
     wheel,
 )
-from tfrecipes.audit import jobs, metal
+from tfrecipes.audit import metal
 from tfrecipes.audit.dyld import is_tensorflows
+from tfrecipes.engine import jobs
+from tfrecipes.engine.execution import Execution
+from tfrecipes.envs.prefixes import Prefix
 from tfrecipes.knowledge.profiles import PROFILES
 from tfrecipes.model import BadInput, StepFailed
-from tfrecipes.runtime.context import Execution
-from tfrecipes.runtime.prefixes import Prefix
+from tfrecipes.system.work_context import WorkContext
 
 TAG = "cp39-cp39-macosx_11_0_arm64"
 FRAMEWORK_ID = "@rpath/libtensorflow_framework.2.dylib"
@@ -188,9 +190,16 @@ def test_the_command_on_wheels_and_on_an_environment(cli, base, plugin, tmp_path
 
 def test_the_job_holds_the_plugin_to_the_machines_macos(base, plugin, tmp_path):
     prefix = environment(tmp_path / "env", {**base, **plugin(macos="12.1")})
-    assert jobs.metal(Execution(PROFILES["m1"], tmp_path / "log"), str(prefix))["macos"] == "12.1"
+    assert (
+        jobs.metal(Execution(PROFILES["m1"], WorkContext(log=tmp_path / "log")), str(prefix))[
+            "macos"
+        ]
+        == "12.1"
+    )
     with pytest.raises(StepFailed, match=r"built for macOS 12\.1"):
-        jobs.metal(Execution(PROFILES["m1-big-sur"], tmp_path / "log"), str(prefix))
+        jobs.metal(
+            Execution(PROFILES["m1-big-sur"], WorkContext(log=tmp_path / "log")), str(prefix)
+        )
 
 
 def test_wheels_that_are_not_a_mac_pair_say_what_they_are(base, plugin, tmp_path):

@@ -15,7 +15,7 @@ from pathlib import Path
 
 from tfrecipes import model
 from tfrecipes.cli.tasks import build_namespace
-from tfrecipes.runtime.home import shipped_content
+from tfrecipes.system.home import shipped_content
 
 RECORD = Path(__file__).parent / "data" / "surface.txt"
 #: The helpers that docs/recipes.md offers to recipes.

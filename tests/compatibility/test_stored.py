@@ -7,9 +7,10 @@ from pathlib import Path
 
 import pytest
 
-from tfrecipes.runtime import bundles, variables
-from tfrecipes.runtime.ledger import Ledger
-from tfrecipes.runtime.prefixes import Prefix
+from tfrecipes.bundle import manifest as bundles
+from tfrecipes.envs import variables
+from tfrecipes.envs.prefixes import Prefix
+from tfrecipes.envs.records import Record
 
 STORED = Path(__file__).parent / "data" / "format-1"
 
@@ -35,7 +36,7 @@ def environment(home):
 
 
 def test_an_environment_keeps_its_record_and_is_listed(cli, environment):
-    assert stored("tfrecipes.json").items() <= asdict(Ledger.read(environment.path)).items()
+    assert stored("tfrecipes.json").items() <= asdict(Record.read(environment.path)).items()
     (listed,) = cli("envs", "--json").json["environments"]
     assert {"name": "old", "tensorflow": "2.4.1", "recipe": "install-cpu"}.items() <= listed.items()
 

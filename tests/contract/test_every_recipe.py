@@ -6,7 +6,7 @@ from contextlib import suppress
 import pytest
 
 from support.contract import forbidden_imports, outside_calls, plan_faults, variations
-from tfrecipes.cli.loader import catalogue
+from tfrecipes.engine.catalogue import catalogue
 from tfrecipes.knowledge.pins import load_pins
 from tfrecipes.knowledge.profiles import PROFILES
 from tfrecipes.model import BadInput, CondaEnvironment, Evidence, Install, Lock, Unsupported

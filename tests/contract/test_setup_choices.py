@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import pytest
 
-from tfrecipes.cli.choosing import choose_recipe
-from tfrecipes.cli.loader import catalogue
 from tfrecipes.cli.machine_report import machine_report
+from tfrecipes.engine.catalogue import catalogue
+from tfrecipes.engine.choosing import choose_recipe
 from tfrecipes.knowledge.profiles import PROFILES
 from tfrecipes.model import Gpu, Unsupported
 

@@ -56,6 +56,6 @@ def test_a_look_at_the_real_machine(work):
 def test_an_import_of_the_engine(tmp_path):
     file = tmp_path / "recipe.py"
     file.write_text(
-        "from tfrecipes import model, cli\ndef f():\n    import tfrecipes.runtime.home\n"
+        "from tfrecipes import model, cli\ndef f():\n    import tfrecipes.system.home\n"
     )
-    assert forbidden_imports(file) == ["tfrecipes.cli", "tfrecipes.runtime.home"]
+    assert forbidden_imports(file) == ["tfrecipes.cli", "tfrecipes.system.home"]

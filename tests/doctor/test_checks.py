@@ -7,10 +7,10 @@ from support.engine import make_wheel, serving
 from tfrecipes.diagnose import diagnose_text
 from tfrecipes.doctor.examination import Clinic
 from tfrecipes.doctor.repair import attend
+from tfrecipes.envs.required_variables import set_required
 from tfrecipes.knowledge.macs import NO_FUSION
 from tfrecipes.knowledge.profiles import PROFILES
-from tfrecipes.runtime.reporter import Reporter
-from tfrecipes.runtime.required_variables import set_required
+from tfrecipes.system.work_context import WorkContext
 
 
 @pytest.fixture
@@ -36,7 +36,7 @@ def advice(prefix, tmp_path, publish):
             return None
 
         tools = (unreadable, unreadable, diagnose_text)
-        clinic = Clinic(PROFILES[profile], tmp_path / "log", Reporter(), *tools, is_here=False)
+        clinic = Clinic(PROFILES[profile], WorkContext(log=tmp_path / "log"), *tools, is_here=False)
         before = contents(prefix.path)
         outcome = attend(prefix, clinic, fix=False)
         assert contents(prefix.path).items() >= before.items()

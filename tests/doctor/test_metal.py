@@ -7,8 +7,8 @@ import pytest
 
 from support.diagnose import pretend
 from support.program import variables
-from tfrecipes.runtime.prefixes import Prefix
-from tfrecipes.runtime.required_variables import required
+from tfrecipes.envs.prefixes import Prefix
+from tfrecipes.envs.required_variables import required
 
 
 def plant(base, python):

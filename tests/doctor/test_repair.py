@@ -8,7 +8,7 @@ from support.diagnose import contents, install
 from support.engine import eventually
 from support.program import start_cli
 from tfrecipes.doctor.swap import FOLDER
-from tfrecipes.runtime.prefixes import Prefix
+from tfrecipes.envs.prefixes import Prefix
 
 pytestmark = [pytest.mark.tensorflow, pytest.mark.registry]
 

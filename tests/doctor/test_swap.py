@@ -12,7 +12,7 @@ from tfrecipes.doctor.changes import Move
 from tfrecipes.doctor.inventory import take_inventory
 from tfrecipes.doctor.swap import FOLDER, Swap
 from tfrecipes.model import StepFailed
-from tfrecipes.runtime.reporter import Reporter
+from tfrecipes.system.reporter import Reporter
 
 MOVES = (Move("gone", "1.0", ""), Move("moved", "2.0", "1.0"), Move("added", "", "1.0"))
 

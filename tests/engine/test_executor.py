@@ -11,7 +11,8 @@ import pytest
 
 from support.engine import make_wheel, pin
 from support.program import start_cli
-from tfrecipes.runtime import installer
+from tfrecipes.envs import installer
+from tfrecipes.system.work_context import QUIET
 
 INSTALL = (
     "Step('env', 'Make it', (Environment('3.9'),)), Step('install', 'Fill it', (Install(LOCK),))"
@@ -25,7 +26,7 @@ def version_of(python, module):
 
 @pytest.fixture
 def theirs(tmp_path, shared_python):
-    installer.create_virtualenv(shared_python("3.9"), tmp_path / "theirs", None)
+    installer.create_virtualenv(shared_python("3.9"), tmp_path / "theirs", QUIET)
     return tmp_path / "theirs"
 
 

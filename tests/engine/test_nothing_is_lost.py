@@ -14,12 +14,13 @@ import pytest
 
 from support.engine import make_wheel, pin
 from support.program import ROOT
-from tfrecipes.runtime import installer, variables
-from tfrecipes.runtime.prefixes import Prefix
+from tfrecipes.envs import installer, variables
+from tfrecipes.envs.prefixes import Prefix
+from tfrecipes.system.work_context import QUIET
 
 FORMAT_1 = ROOT / "tests" / "compatibility" / "data" / "format-1"
 HEAD = """
-from tfrecipes.runtime.actions import perform
+from tfrecipes.engine.actions import perform
 
 class Imports(Smoke):
     pass
@@ -28,7 +29,7 @@ class Imports(Smoke):
 def prove(action, run):
     check = "import alpha, os; assert alpha.VERSION != '0.1' and 'POISON' not in os.environ"
     run.run([run.path(PYTHON), "-c", check])
-    run.record["tensorflow"] = "9.9"
+    run.receipt.tensorflow = "9.9"
 
 @dataclass
 class Options:
@@ -194,7 +195,7 @@ def test_the_current_folder_is_never_turned_into_a_link(cli, tmp_path):
 
 def test_a_virtualenv_filled_in_place_keeps_the_users_version(tool, tmp_path, shared_python):
     env = Prefix(tmp_path / "theirs")
-    installer.create_virtualenv(shared_python("3.9"), env.path, None)
+    installer.create_virtualenv(shared_python("3.9"), env.path, QUIET)
     tool("--env", env.path)
     add(env, tmp_path, "beta", "2.0")
     assert tool("--env", env.path)["differences"]["changed"]["beta"]["to"] == "2.0"

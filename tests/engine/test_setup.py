@@ -7,9 +7,9 @@ from pathlib import Path
 import pytest
 
 from support.engine import make_wheel, pin
-from tfrecipes.runtime import installer
-from tfrecipes.runtime.integrity import damaged_packages
-from tfrecipes.runtime.prefixes import Prefix
+from tfrecipes.envs import installer
+from tfrecipes.envs.integrity import damaged_packages
+from tfrecipes.envs.prefixes import Prefix
 
 pytestmark = [pytest.mark.tensorflow, pytest.mark.registry]
 OLD = ("--tf", "2.4.1", "--python", "3.7")

@@ -12,11 +12,15 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from support.fetch import serving, sha256, tar_bytes
+from tfrecipes.engine.actions import (
+    files,  # noqa: F401
+    perform,
+)
+from tfrecipes.engine.execution import Execution
+from tfrecipes.fetch.archives import unpack
 from tfrecipes.knowledge.profiles import PROFILES
 from tfrecipes.model import Download, Ref, StepFailed, Unpack
-from tfrecipes.runtime.actions import files, perform  # noqa: F401
-from tfrecipes.runtime.archives import unpack
-from tfrecipes.runtime.context import Execution
+from tfrecipes.system.work_context import WorkContext
 
 NOISE = random.Random(0).randbytes(3000)
 quick = settings(
@@ -170,10 +174,10 @@ def test_nothing_ever_leads_outside(extract, into, members):
 
 def test_a_plan_downloads_and_unpacks(tmp_path, into):
     data, archive = tar_bytes({"top/a": b"1"}), Ref("archive")
-    run = Execution(PROFILES["linux-cpu"], tmp_path / "log")
+    run = Execution(PROFILES["linux-cpu"], WorkContext(log=tmp_path / "log"))
     with serving() as server:
         server.files["/a.tgz"] = data
         perform(Download(f"{server.url}/a.tgz", "", archive, executable=True), run)
     perform(Unpack(archive, str(into), strip=1), run)
     assert (into / "a").read_bytes() == b"1" and os.access(run.path(archive), os.X_OK)
-    assert run.record["hashes"] == {"a.tgz": sha256(data)}
+    assert run.receipt.as_json()["hashes"] == {"a.tgz": sha256(data)}

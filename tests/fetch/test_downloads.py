@@ -13,9 +13,9 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from support.fetch import Notes, serving, sha256
+from tfrecipes.fetch import downloads
+from tfrecipes.fetch.transfer import Patience
 from tfrecipes.model import BadInput, StepFailed
-from tfrecipes.runtime import downloads
-from tfrecipes.runtime.transfer import Patience
 
 DATA = random.Random(0).randbytes(300_000)
 HASH = sha256(DATA)
@@ -42,7 +42,7 @@ def refusal(*args, **flags):
 
 
 def start_fetch(url):
-    code = "import sys; from tfrecipes.runtime.downloads import fetch; print(fetch(*sys.argv[1:]))"
+    code = "import sys; from tfrecipes.fetch.downloads import fetch; print(fetch(*sys.argv[1:]))"
     return subprocess.Popen([sys.executable, "-c", code, url, HASH], stdout=subprocess.PIPE)
 
 

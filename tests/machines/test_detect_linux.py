@@ -7,10 +7,10 @@ from hypothesis import strategies as st
 
 from support import machines as samples
 from support.audit import zig
+from tfrecipes.machines.detect import detect
+from tfrecipes.machines.detect_linux import describe_linux, parse_nvidia_smi
 from tfrecipes.model import Gpu
-from tfrecipes.runtime import process
-from tfrecipes.runtime.detect import detect
-from tfrecipes.runtime.detect_linux import describe_linux, parse_nvidia_smi
+from tfrecipes.system import process
 
 SERVER = {
     "proc/cpuinfo": samples.cpuinfo(samples.WESTMERE_FLAGS),

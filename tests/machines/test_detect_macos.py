@@ -3,8 +3,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from support import machines as samples
+from tfrecipes.machines.detect_macos import describe_mac, macos_version, parse_displays
 from tfrecipes.model import Gpu, version_tuple
-from tfrecipes.runtime.detect_macos import describe_mac, macos_version, parse_displays
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,7 @@
 import pytest
 
 from support.machines import write_tree
-from tfrecipes.runtime.detect_tools import detect_tools, parse_version
+from tfrecipes.machines.detect_tools import detect_tools, parse_version
 
 
 @pytest.mark.parametrize(

@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 from support.needs import FASHION_MNIST
 from support.smoke import npy, stripes, write_idx, write_npz
 from tfrecipes.model import BadInput
-from tfrecipes.runtime import datasets
-from tfrecipes.runtime.reporter import Reporter
+from tfrecipes.smoke import datasets
+from tfrecipes.system.work_context import QUIET
 
 PIXELS, LABELS = stripes(120)
 X, Y = npy((120, 8, 8), PIXELS), npy((120,), LABELS)
@@ -24,7 +24,7 @@ def scratch(tmp_path_factory):
 
 
 def prepare(path, scratch, **more):
-    return datasets.prepare(str(path), scratch, reporter=Reporter(), **more)
+    return datasets.prepare(str(path), scratch, ctx=QUIET, **more)
 
 
 def test_the_bundled_digits_pass_the_checks_for_any_file(scratch):

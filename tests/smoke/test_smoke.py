@@ -6,14 +6,15 @@ import struct
 import pytest
 
 from support.smoke import after_import, npy, stripes, write_idx, write_npz
+from tfrecipes.engine.actions import perform
+from tfrecipes.engine.actions import proving as _handler  # noqa: F401
+from tfrecipes.engine.execution import Execution
+from tfrecipes.envs.prefixes import Prefix
+from tfrecipes.machines.lookup import machine_for
 from tfrecipes.model import PYTHON, BadInput, Smoke, StepFailed, Unsupported
-from tfrecipes.runtime import emulation, smoke
-from tfrecipes.runtime.actions import perform
-from tfrecipes.runtime.actions import smoke as _handler  # noqa: F401
-from tfrecipes.runtime.context import Execution
-from tfrecipes.runtime.home import PACKAGE
-from tfrecipes.runtime.machines import machine_for
-from tfrecipes.runtime.prefixes import Prefix
+from tfrecipes.smoke import emulation, proof
+from tfrecipes.system.home import PACKAGE
+from tfrecipes.system.work_context import WorkContext
 
 pytestmark = pytest.mark.tensorflow
 OLD = ("2.4.1", "3.7")
@@ -110,14 +111,14 @@ def test_a_relu_that_only_a_compiled_graph_drops_is_caught(tensorflow_copy):
         tf.keras.layers.LSTM.build = no_lstm
         """,
     )
-    result = smoke.examine(env.python, Smoke())
+    result = proof.examine(env.python, Smoke())
     assert failed(result) == {"dense", "lstm"}
-    assert "Cannot convert a symbolic Tensor" in smoke.problems(result)[-1].cause
+    assert "Cannot convert a symbolic Tensor" in proof.problems(result)[-1].cause
 
 
 def test_a_gpu_that_is_asked_for_must_be_there(tensorflow_env):
     with pytest.raises(StepFailed, match="sees no GPU"):
-        smoke.smoke(Prefix(tensorflow_env(*OLD)).python, Smoke(device="gpu"))
+        proof.smoke(Prefix(tensorflow_env(*OLD)).python, Smoke(device="gpu"))
 
 
 def test_metal_gets_legacy_optimizers_and_no_xla(tensorflow_copy):
@@ -134,7 +135,7 @@ def test_metal_gets_legacy_optimizers_and_no_xla(tensorflow_copy):
         tf.keras.Model.compile = compile
         """,
     )
-    result = smoke.smoke(env.python, Smoke(device="any"))
+    result = proof.smoke(env.python, Smoke(device="any"))
     assert (result["accelerator"], result["device"]) == ("metal", "cpu")
     assert "sees no GPU" in result["notes"][0]
 
@@ -150,7 +151,7 @@ def test_ml_compute_trains_in_graph_mode_and_its_fallback_is_caught(tensorflow_c
         "    assert device_name == 'gpu' and not tf.executing_eagerly()\n"
         "    print('Eager mode uses the CPU. Switching to the CPU.')\n"
     )
-    result = smoke.examine(env.python, Smoke(device="gpu"))
+    result = proof.examine(env.python, Smoke(device="gpu"))
     assert (result["accelerator"], failed(result)) == ("mlcompute", {"device"})
     assert result["models"][0]["accuracy"] > 0.85
 
@@ -168,7 +169,7 @@ def test_an_import_that_fails_or_crashes_is_reported(tensorflow_copy, tmp_path, 
     (env.site_packages / "tensorflow/__init__.py").unlink()
     (env.site_packages / "tensorflow/__init__.py").write_text(code)
     with pytest.raises(StepFailed, match=message):
-        smoke.smoke(env.python, Smoke(), log=tmp_path / "log")
+        proof.smoke(env.python, Smoke(), ctx=WorkContext(log=tmp_path / "log"))
 
 
 @pytest.mark.parametrize(
@@ -179,7 +180,7 @@ def test_labels_that_are_not_classes_are_bad_input(tensorflow_env, tmp_path, lab
     x, y = npy((120, 8, 8), stripes(120)[0]), npy((120,), struct.pack("<120d", *labels), "<f8")
     data = write_npz(tmp_path / "data.npz", x=x, y=y)
     with pytest.raises(BadInput, match=message):
-        smoke.smoke(Prefix(tensorflow_env(*OLD)).python, Smoke(data=str(data)))
+        proof.smoke(Prefix(tensorflow_env(*OLD)).python, Smoke(data=str(data)))
 
 
 @pytest.mark.needs("linux", "qemu-x86_64")
@@ -195,7 +196,9 @@ def test_a_stock_wheel_fails_on_an_emulated_cpu_without_avx(cli, tensorflow_env)
 
 def test_an_optional_emulation_without_qemu_is_recorded_as_skipped(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", str(tmp_path))
-    run = Execution(machine_for("linux-cpu"), tmp_path / "log", known={PYTHON: "python"})
+    run = Execution(
+        machine_for("linux-cpu"), WorkContext(log=tmp_path / "log"), known={PYTHON: "python"}
+    )
     perform(Smoke(emulate="westmere", optional=True), run)
-    assert "smoke" not in run.record
-    assert "qemu" in run.record["smoke_skipped"][0]["reason"]
+    assert "smoke" not in run.receipt.as_json()
+    assert "qemu" in run.receipt.as_json()["smoke_skipped"][0]["reason"]

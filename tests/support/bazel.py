@@ -15,11 +15,13 @@ from pathlib import Path
 import filelock
 
 from support.program import ROOT
-from tfrecipes.runtime import conda, conda_locks, installer
+from tfrecipes.conda import install as conda
+from tfrecipes.conda import locks as conda_locks
+from tfrecipes.envs import installer
 
 MINIATURE = ROOT / "tests" / "miniature"
 BAZEL_0_28_SHA256 = "daa27fbf9213b3dbc8509a8481f7d99cce6815cf54c50d5d3af5ec2b4c41d31f"
-BAZEL_4_LOCK = ROOT / "tests" / "bazel" / "data" / "bazel-4.2.2.conda.txt"
+BAZEL_4_LOCK = ROOT / "tests" / "recipes" / "bazel" / "data" / "bazel-4.2.2.conda.txt"
 NODE_LOCK = BAZEL_4_LOCK.with_name("nodejs.conda.txt")
 
 

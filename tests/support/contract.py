@@ -9,6 +9,7 @@ import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+from tfrecipes.engine.jobs import JOBS
 from tfrecipes.model import (
     CACHE,
     ENV,
@@ -54,7 +55,7 @@ def plan_faults(plan: Plan) -> list[str]:
             faults.append(f"requiring {action.what} has no fix")
         if isinstance(action, Probe) and probes_run and not (action.fix or action.install):
             faults.append(f"probing for {action.what} has no fix")
-        if isinstance(action, Job) and not _job_exists(action.name):
+        if isinstance(action, Job) and not (action.function or action.name in JOBS):
             faults.append(f"there is no job {action.name}")
     if plan.makes_environment and not any(
         isinstance(action, Smoke) and not action.optional for action in plan.actions()
@@ -71,15 +72,6 @@ def _used_too_early(plan: Plan, makes_environment: bool) -> Iterator[Ref]:
         yield from (refs_in(action) | ({PYTHON} if isinstance(action, Smoke) else set())) - given
         if saved := getattr(action, "saves", None):
             given.add(saved)
-
-
-def _job_exists(name: str) -> bool:
-    from tfrecipes.cli.recipes import job
-
-    try:
-        return callable(job(name))
-    except (ImportError, AttributeError):
-        return False
 
 
 def outside_calls(work: Callable[[], object]) -> list[str]:

@@ -11,8 +11,8 @@ from pathlib import Path
 import tomli
 
 from support.program import ROOT
-from tfrecipes.runtime import installer
-from tfrecipes.runtime.prefixes import Prefix
+from tfrecipes.envs import installer
+from tfrecipes.envs.prefixes import Prefix
 
 DATA = ROOT / "tests" / "diagnose" / "data"
 

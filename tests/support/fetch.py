@@ -10,8 +10,8 @@ from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import unquote, urlsplit
 
-from tfrecipes.runtime.conda_locks import Package
-from tfrecipes.runtime.reporter import Reporter
+from tfrecipes.conda.locks import Package
+from tfrecipes.system.reporter import Reporter
 
 
 def sha256(data):

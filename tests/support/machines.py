@@ -8,8 +8,8 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from tfrecipes.machines import detect_macos
 from tfrecipes.model import Machine
-from tfrecipes.runtime import detect_macos
 
 
 def bare(arch: str, kernel: str = "") -> Machine:

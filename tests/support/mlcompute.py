@@ -13,14 +13,14 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from typing import Any
 
-from tfrecipes.cli.loader import catalogue
-from tfrecipes.cli.recipes import job
+from tfrecipes.engine.catalogue import catalogue
+from tfrecipes.engine.execution import Execution
+from tfrecipes.engine.executor import Request, execute
 from tfrecipes.knowledge.profiles import PROFILES
 from tfrecipes.model import Action, Download, Install, Machine
-from tfrecipes.runtime.context import Execution
-from tfrecipes.runtime.executor import Request, execute
-from tfrecipes.runtime.home import new_log
-from tfrecipes.runtime.reporter import Reporter
+from tfrecipes.system.home import new_log
+from tfrecipes.system.reporter import Reporter
+from tfrecipes.system.work_context import WorkContext
 
 NAME = "install-mlcompute"
 #: An Intel one, so that the executor finds a Python of the right architecture.
@@ -93,6 +93,6 @@ def rehearse(
     plan = catalogue().plan(NAME, machine, options)
     steps = (replace(each, actions=tuple(map(local, each.actions))) for each in plan.own_steps)
     reporter = _Notes()
-    run = Execution(machine, new_log(NAME), reporter, job=job)
+    run = Execution(machine, WorkContext(log=new_log(NAME), reporter=reporter))
     execute(Request(NAME, replace(plan, steps=tuple(steps)), options, step=step), run)
-    return run.record, reporter.notes
+    return run.receipt.as_json(), reporter.notes

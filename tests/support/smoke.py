@@ -6,7 +6,7 @@ import struct
 import textwrap
 import zipfile
 
-from tfrecipes.runtime.prefixes import Prefix
+from tfrecipes.envs.prefixes import Prefix
 
 
 def npy(shape, data, kind="|u1"):

@@ -13,10 +13,10 @@ from tfrecipes.audit.elf import Elf, architecture
 from tfrecipes.audit.macho import is_macho
 from tfrecipes.audit.report import Fault, Report
 from tfrecipes.audit.trees import Installed, Tree, Wheel
+from tfrecipes.envs.prefixes import Prefix
 from tfrecipes.knowledge.cpus import find_cpu
 from tfrecipes.model import BadInput, Unsupported
-from tfrecipes.runtime.prefixes import Prefix
-from tfrecipes.runtime.reporter import Reporter
+from tfrecipes.system.work_context import QUIET, WorkContext
 
 #: Functions to decode, shared among the binaries, and the fewest for any one of them.
 _BUDGET, _FEWEST = 20_000, 300
@@ -35,10 +35,10 @@ def audit_wheel(
     cpu: str,
     features: Iterable[str] | None = None,
     *,
-    reporter: Reporter | None = None,
+    ctx: WorkContext = QUIET,
 ) -> Report:
     """Audit a wheel for the CPU of this name, or for one that has exactly `features`."""
-    return audit(Wheel(path), cpu, features, reporter=reporter)
+    return audit(Wheel(path), cpu, features, ctx=ctx)
 
 
 def audit_environment(
@@ -46,10 +46,10 @@ def audit_environment(
     cpu: str,
     features: Iterable[str] | None = None,
     *,
-    reporter: Reporter | None = None,
+    ctx: WorkContext = QUIET,
 ) -> Report:
     """Audit every package of a virtualenv, and in a conda prefix all of `lib`."""
-    return audit(Installed(prefix), cpu, features, reporter=reporter)
+    return audit(Installed(prefix), cpu, features, ctx=ctx)
 
 
 def audit(
@@ -57,7 +57,7 @@ def audit(
     cpu: str,
     features: Iterable[str] | None = None,
     *,
-    reporter: Reporter | None = None,
+    ctx: WorkContext = QUIET,
 ) -> Report:
     if features is None:
         known = find_cpu(cpu)
@@ -77,7 +77,7 @@ def audit(
         )
     variants = _variants([binary.name for binary in binaries])
     judged = [binary for binary in binaries if binary.name not in variants]
-    needs, unread = _read(judged, reporter or Reporter())
+    needs, unread = _read(judged, ctx)
     if unread and len(unread) == len(judged):
         raise BadInput(
             f"Cannot tell what {tree.label} needs: {unread[0]} does not say where its code is.",
@@ -105,14 +105,14 @@ def audit(
 
 
 def _read(
-    binaries: Sequence[Binary], reporter: Reporter
+    binaries: Sequence[Binary], ctx: WorkContext
 ) -> tuple[dict[str, dict[str, str]], list[str]]:
     """For each needed feature, the files that need it and their signs; and the files not read."""
     from tfrecipes.audit.instructions import FEATURES
 
     needs: dict[str, dict[str, str]] = {feature: {} for feature in FEATURES}
     unread = []
-    for binary, found in zip(binaries, _examined(binaries, reporter)):
+    for binary, found in zip(binaries, _examined(binaries, ctx)):
         if found is None:
             unread.append(binary.name)
         for feature, sign in (found or {}).items():
@@ -120,7 +120,7 @@ def _read(
     return {feature: files for feature, files in needs.items() if files}, unread
 
 
-def _examined(binaries: Sequence[Binary], reporter: Reporter) -> list[dict[str, str] | None]:
+def _examined(binaries: Sequence[Binary], ctx: WorkContext) -> list[dict[str, str] | None]:
     """Inflating the largest binary takes as long as all the rest, which a second thread reads."""
     from tfrecipes.audit.instructions import needed_features
 
@@ -135,8 +135,8 @@ def _examined(binaries: Sequence[Binary], reporter: Reporter) -> list[dict[str, 
         later = {binary: pool.submit(examine, binary) for binary in binaries[1:]}
         results = []
         for done, binary in enumerate(binaries):
-            reporter.status(binary.name)
-            reporter.progress(done, len(binaries))
+            ctx.reporter.status(binary.name)
+            ctx.reporter.progress(done, len(binaries))
             results.append(later[binary].result() if done else examine(binary))
         return results
     finally:

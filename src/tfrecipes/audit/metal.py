@@ -11,8 +11,8 @@ from tfrecipes.audit.dyld import Process
 from tfrecipes.audit.macho import Image, is_macho, slices
 from tfrecipes.audit.report import Fault, Report
 from tfrecipes.audit.trees import Installed, Tree, Wheel
+from tfrecipes.envs.prefixes import Prefix
 from tfrecipes.model import BadInput, version_tuple
-from tfrecipes.runtime.prefixes import Prefix
 
 _PLUGINS = "tensorflow-plugins"
 _MODULES = [

@@ -11,8 +11,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from tfrecipes.audit.binaries import Binary, Deflated, Malformed, Plain
+from tfrecipes.envs.prefixes import Prefix
 from tfrecipes.model import BadInput
-from tfrecipes.runtime.prefixes import Prefix
 
 _AGAIN = "Download it again, for example with `pip download --no-deps`."
 _DATA = re.compile(r"^[^/]+\.data/(purelib|platlib)/")

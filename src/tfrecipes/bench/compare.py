@@ -5,16 +5,15 @@ from __future__ import annotations
 import os
 from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
 
 from tfrecipes.bench.results import Report, Row, distinct, fastest, interleaved
 from tfrecipes.bench.runner import Runner, Survey
 from tfrecipes.bench.settings import INTER_OP, INTRA_OP, Settings
 from tfrecipes.bench.workloads import Workload
+from tfrecipes.envs import variables
+from tfrecipes.envs.prefixes import Prefix
 from tfrecipes.model import BadInput
-from tfrecipes.runtime import variables
-from tfrecipes.runtime.prefixes import Prefix
-from tfrecipes.runtime.reporter import Reporter
+from tfrecipes.system.work_context import WorkContext
 
 MAX_REPEATS = 50
 
@@ -32,24 +31,23 @@ def bench(
     *,
     device: str = "",
     repeats: int,
-    log: Path,
-    reporter: Reporter,
+    ctx: WorkContext,
 ) -> Report:
     """Measure the environments as they are, with whatever variables they and the shell set."""
     report = Report("bench", workload)
     arms: list[Arm] = []
     try:
-        with reporter.step("survey", "Find the devices and their ceilings, and warm up"):
+        with ctx.reporter.step("survey", "Find the devices and their ceilings, and warm up"):
             for prefix, name in zip(prefixes, distinct([prefix.name for prefix in prefixes])):
-                reporter.status(name)
-                arms += _arms(Runner(prefix, workload, log), name, device)
+                ctx.reporter.status(name)
+                arms += _arms(Runner(prefix, workload, ctx), name, device)
         report.rows = [row for _, row in arms]
         for row in report.rows:
             row.reference = None if row is report.rows[0] else report.rows[0]
             peers = [other for other in report.rows if other.device == row.device]
             row.ceiling_gflops = max(other.survey.ceiling_gflops or 0 for other in peers) or None
-        with reporter.step("measure", f"Time {workload.name} in fresh processes"):
-            measure(arms, repeats, reporter)
+        with ctx.reporter.step("measure", f"Time {workload.name} in fresh processes"):
+            measure(arms, repeats, ctx)
     except KeyboardInterrupt as interruption:
         report.interruption = interruption
     if len(report.measured) > 1:
@@ -80,11 +78,11 @@ def survey(runner: Runner, settings: Settings) -> Survey:
     return replace(runner.survey(settings, ceiling=False), ceiling_gflops=free.ceiling_gflops)
 
 
-def measure(arms: Sequence[Arm], repeats: int, reporter: Reporter) -> None:
+def measure(arms: Sequence[Arm], repeats: int, ctx: WorkContext) -> None:
     """Fill the rows. Those on one device do laps of the same length."""
     for turn in range(repeats):
         for index, (runner, row) in enumerate(interleaved(arms, turn)):
-            reporter.status(f"round {turn + 1} of {repeats}: {row.label}")
-            reporter.progress(turn * len(arms) + index, repeats * len(arms))
+            ctx.reporter.status(f"round {turn + 1} of {repeats}: {row.label}")
+            ctx.reporter.progress(turn * len(arms) + index, repeats * len(arms))
             steps = max(other.survey.steps for _, other in arms if other.device == row.device)
             row.samples.append(runner.sample(row.settings, steps).ms)

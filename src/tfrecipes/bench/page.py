@@ -9,8 +9,8 @@ from html import escape
 from tfrecipes import __version__
 from tfrecipes.bench.results import Report, Row, Table, figure
 from tfrecipes.model import Machine
-from tfrecipes.runtime.storage import FORMAT
-from tfrecipes.runtime.text import redact
+from tfrecipes.system.storage import FORMAT
+from tfrecipes.system.text import redact
 
 #: Milliseconds a step, as the articles' authors reported them.
 _ARTICLES = {

@@ -11,11 +11,13 @@ from typing import Any
 
 from tfrecipes.bench.settings import DEFAULTS, INTER_OP, INTRA_OP, ONEDNN, POOL, Settings
 from tfrecipes.bench.workloads import Workload
+from tfrecipes.envs import variables
+from tfrecipes.envs.payload import Reply, run_payload
+from tfrecipes.envs.prefixes import Prefix
+from tfrecipes.envs.variables import XLA_FLAGS
 from tfrecipes.model import StepFailed, Unsupported
-from tfrecipes.runtime import datasets, variables
-from tfrecipes.runtime.payload import Reply, run_payload
-from tfrecipes.runtime.prefixes import Prefix
-from tfrecipes.runtime.variables import XLA_FLAGS
+from tfrecipes.smoke import datasets
+from tfrecipes.system.work_context import WorkContext
 
 #: The variables and XLA flags that `tune` searches. Its baseline has none of them.
 TUNED_VARIABLES = (INTRA_OP, INTER_OP, ONEDNN, POOL)
@@ -75,7 +77,7 @@ class RunFailed(StepFailed):
 class Runner:
     prefix: Prefix
     workload: Workload
-    log: Path
+    ctx: WorkContext
     #: Start from TensorFlow's defaults, not from what the shell and the environment set.
     pristine: bool = False
 
@@ -161,7 +163,7 @@ class Runner:
             request,
             env={**env, **own},
             cwd=Path.cwd() if self.workload.file else None,
-            log=self.log,
+            ctx=self.ctx,
             timeout=timeout,
         )
 
@@ -173,7 +175,7 @@ class Runner:
             shown = _own_traceback(reply) or shown
         reason = reply.error.splitlines()[0][:80] if reply.error else reply.done.ending
         cause = f"{self.workload.name} failed in {self.prefix.name}:\n{shown}"
-        raise RunFailed(cause, reason, self.log, timed_out=reply.done.timed_out)
+        raise RunFailed(cause, reason, self.ctx.log, timed_out=reply.done.timed_out)
 
 
 def _own_traceback(reply: Reply) -> str:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from tfrecipes.runtime.reporter import Reporter
+from tfrecipes.system.reporter import Reporter
 
 if TYPE_CHECKING:
     from rich.console import RenderableType

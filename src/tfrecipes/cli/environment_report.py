@@ -9,16 +9,18 @@ from typing import TYPE_CHECKING
 
 from tfrecipes.cli.command import Result, program_name
 from tfrecipes.cli.findings import finding_lines
-from tfrecipes.cli.loader import catalogue
 from tfrecipes.diagnose import diagnose_text
 from tfrecipes.doctor.examination import Clinic, Examination
 from tfrecipes.doctor.repair import Outcome, attend
+from tfrecipes.engine.catalogue import catalogue
+from tfrecipes.envs import environments
+from tfrecipes.envs.prefixes import Prefix
+from tfrecipes.machines.lookup import machine_for, machine_json
 from tfrecipes.model import BadInput, Machine, Unsupported
-from tfrecipes.runtime import environments, smoke
-from tfrecipes.runtime.home import new_log
-from tfrecipes.runtime.machines import machine_for, machine_json
-from tfrecipes.runtime.prefixes import Prefix
-from tfrecipes.runtime.reporter import Reporter
+from tfrecipes.smoke import proof as smoke
+from tfrecipes.system.home import new_log
+from tfrecipes.system.reporter import Reporter
+from tfrecipes.system.work_context import WorkContext
 
 if TYPE_CHECKING:
     from tfrecipes.audit.report import Report
@@ -29,8 +31,7 @@ def environment_report(env: str, machine_name: str, fix: bool, reporter: Reporte
     machine = machine_for(machine_name)
     clinic = Clinic(
         machine,
-        new_log("doctor"),
-        reporter,
+        WorkContext(log=new_log("doctor"), reporter=reporter),
         audit_cpu=partial(_audit_cpu, machine, reporter),
         audit_metal=partial(_audit_metal, machine),
         diagnose=partial(diagnose_text, machine=machine),
@@ -56,7 +57,7 @@ def environment_report(env: str, machine_name: str, fix: bool, reporter: Reporte
         "restored": bool(undone),
         "after_change": [finding.as_json() for finding in undone.findings] if undone else None,
         "kept": str(outcome.kept) if outcome.kept else None,
-        "log": str(clinic.log),
+        "log": str(clinic.ctx.log),
     }
     lines = [*finding_lines(outcome.before.findings), ""] if outcome.before.findings else []
     return Result(data, lines + _verdict(outcome, now, prefix, recommended), ok=now.ok)
@@ -94,7 +95,9 @@ def _audit_cpu(
     from tfrecipes.audit.cpu import audit_environment
 
     features = machine.cpu_features
-    return _problems(lambda: audit_environment(prefix, machine.cpu, features, reporter=reporter))
+    return _problems(
+        lambda: audit_environment(prefix, machine.cpu, features, ctx=WorkContext(reporter))
+    )
 
 
 def _audit_metal(machine: Machine, prefix: Prefix) -> list[tuple[str, str]] | None:

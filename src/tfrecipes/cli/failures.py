@@ -6,7 +6,7 @@ import re
 
 from tfrecipes.model import Problem, RecipesError, StepFailed
 from tfrecipes.model.errors import FREE_SPACE
-from tfrecipes.runtime.text import log_tail
+from tfrecipes.system.text import log_tail
 
 _FULL = re.compile("No space left on device|Disk quota exceeded")
 

@@ -16,7 +16,7 @@ from tfrecipes.cli.command import Result
 from tfrecipes.cli.flags import Flag, flags_of, given
 from tfrecipes.cli.output import Display, conclude
 from tfrecipes.model import BadInput
-from tfrecipes.runtime.reporter import Reporter
+from tfrecipes.system.reporter import Reporter
 
 _Work = Callable[[dict[str, Any], Reporter], Result]
 

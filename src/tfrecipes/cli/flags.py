@@ -83,7 +83,7 @@ def _path(text: str) -> Path:
 
 
 def _requirements(text: str) -> Requirements:
-    from tfrecipes.runtime.requirements import read_requirements
+    from tfrecipes.locking.requirements import read_requirements
 
     return read_requirements(_path(text))
 

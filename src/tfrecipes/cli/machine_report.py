@@ -7,13 +7,13 @@ from pathlib import Path
 
 from tfrecipes.cli.command import Result, table
 from tfrecipes.cli.findings import finding_lines
-from tfrecipes.cli.loader import Catalogue, catalogue
 from tfrecipes.doctor.machine import check_machine, describe
+from tfrecipes.engine.catalogue import Catalogue, catalogue
+from tfrecipes.machines.detect_tools import detect_tools
+from tfrecipes.machines.lookup import machine_for, machine_json
 from tfrecipes.model import Machine, Problem
 from tfrecipes.model.findings import Finding
-from tfrecipes.runtime.detect_tools import detect_tools
-from tfrecipes.runtime.machines import machine_for, machine_json
-from tfrecipes.runtime.plugins import stray_plugin
+from tfrecipes.smoke.plugins import stray_plugin
 
 
 def machine_report(name_or_file: str) -> Result:

@@ -15,10 +15,10 @@ from typing import Any
 from tfrecipes.cli.command import Result
 from tfrecipes.cli.terminal import Terminal, printable, say
 from tfrecipes.model import RecipesError, StepFailed, option
-from tfrecipes.runtime.process import unwinding_on_signals
-from tfrecipes.runtime.reporter import Reporter
-from tfrecipes.runtime.storage import FORMAT
-from tfrecipes.runtime.text import redact
+from tfrecipes.system.process import unwinding_on_signals
+from tfrecipes.system.reporter import Reporter
+from tfrecipes.system.storage import FORMAT
+from tfrecipes.system.text import redact
 
 
 @dataclass(frozen=True)
@@ -66,7 +66,7 @@ def _as_failure(error: BaseException) -> RecipesError:
 
 
 def _print_json(data: dict[str, Any]) -> None:
-    from tfrecipes.runtime.receipts import plain
+    from tfrecipes.system.plain import plain
 
     print(json.dumps(plain({"format": FORMAT, **data}), indent=2), flush=True)
 
@@ -93,7 +93,7 @@ def _show_failure(error: RecipesError, display: Display, command_line: str) -> N
     for problem in problems:
         lines.append(f"error: {problem.cause}".replace("\n", "\n       "))
         lines += [f"  fix: {problem.fix}".replace("\n", "\n       ")] * bool(problem.fix)
-    log = str(error.log) if error.log and error.log.exists() else None
+    log = str(error.log) if error.log and error.log.is_file() else None
     resume = redact(command_line) if error.step else None
     lines += [f"  log: {log}"] * bool(log) + [f"To resume: {resume}"] * bool(resume)
     say("\n".join(lines))

@@ -10,7 +10,6 @@ from invoke.program import Program
 
 from tfrecipes import __version__
 from tfrecipes.cli.command import program_name
-from tfrecipes.cli.startup import loading
 from tfrecipes.cli.tasks import build_namespace
 from tfrecipes.cli.terminal import printable
 from tfrecipes.model import BadInput
@@ -33,8 +32,7 @@ def run(words: Sequence[str]) -> int:
     name = program_name()
     argv = [name, *words]
     try:
-        with loading():
-            namespace = build_namespace(argv)
+        namespace = build_namespace(argv)
         _Program(__version__, namespace, "tfrecipes", name, binary_names=[name]).run(argv)
     except (Exit, SystemExit) as ending:
         return int(ending.code or 0)

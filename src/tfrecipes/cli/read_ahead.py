@@ -10,7 +10,7 @@ from invoke.program import Program
 
 from tfrecipes.cli.flag_task import FlagTask
 from tfrecipes.cli.flags import Flag
-from tfrecipes.cli.loader import BrokenRecipe, Catalogue
+from tfrecipes.engine.catalogue import BrokenRecipe, Catalogue
 from tfrecipes.model import BadInput
 
 #: Invoke's own flags that make sense after a task's name.

@@ -8,15 +8,16 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tfrecipes.cli.flags import flags_of
-from tfrecipes.cli.loader import catalogue
 from tfrecipes.cli.terminal import Terminal, say
+from tfrecipes.engine.catalogue import catalogue
+from tfrecipes.envs import installer
+from tfrecipes.envs.prefixes import Prefix
 from tfrecipes.knowledge.profiles import PROFILES
+from tfrecipes.machines.pythons import ensure_python
 from tfrecipes.model import ENV, PYTHON, Environment, RecipesError, Smoke
 from tfrecipes.model.refs import refs_in
-from tfrecipes.runtime import installer
-from tfrecipes.runtime.prefixes import Prefix
-from tfrecipes.runtime.pythons import ensure_python
-from tfrecipes.runtime.storage import using_home
+from tfrecipes.system.storage import using_home
+from tfrecipes.system.work_context import WorkContext
 
 
 @dataclass(frozen=True)
@@ -62,7 +63,7 @@ def recipe_sessions(*, but: Collection[str]) -> Iterator[RecipeSession]:
 
 def why_impossible(version: str) -> str:
     """Why no session can work with this Python here, or nothing if one can."""
-    from tfrecipes.runtime.conda import this_platform
+    from tfrecipes.conda.install import this_platform
 
     if version == "3.7" and this_platform() == "macos-arm64":
         return "Neither Python 3.7 nor a TensorFlow for it was released for Apple silicon"
@@ -76,7 +77,7 @@ def supply_python(version: str, recipe_flags: Sequence[str]) -> Path:
     mirror = parser.parse_known_args(recipe_flags)[0].mirror or ""
     terminal = Terminal()
     with using_home(terminal.note):
-        return ensure_python(version, terminal, None, mirror=mirror)
+        return ensure_python(version, WorkContext(reporter=terminal, mirror=mirror))
 
 
 def install_dev_tools(virtualenv: Path, checkout: Path) -> None:

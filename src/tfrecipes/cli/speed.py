@@ -9,15 +9,15 @@ from pathlib import Path
 from tfrecipes.bench import page
 from tfrecipes.bench.results import Report, Table
 from tfrecipes.cli.command import Result, table
+from tfrecipes.envs import environments
+from tfrecipes.envs.prefixes import Prefix
+from tfrecipes.machines.lookup import machine_json
 from tfrecipes.model import BadInput, Machine, RecipesError
-from tfrecipes.runtime import environments
-from tfrecipes.runtime.home import folder
-from tfrecipes.runtime.keeping import check_output, write_output
-from tfrecipes.runtime.machines import machine_json
-from tfrecipes.runtime.prefixes import Prefix
-from tfrecipes.runtime.receipts import plain
-from tfrecipes.runtime.reporter import Reporter
-from tfrecipes.runtime.storage import write_json
+from tfrecipes.system.home import folder
+from tfrecipes.system.keeping import check_output, write_output
+from tfrecipes.system.plain import plain
+from tfrecipes.system.reporter import Reporter
+from tfrecipes.system.storage import write_json
 
 
 def find_all(names: Sequence[str]) -> list[Prefix]:

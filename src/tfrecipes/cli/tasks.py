@@ -16,16 +16,17 @@ from tfrecipes.cli import commands
 from tfrecipes.cli.command import Command, Result, program_name
 from tfrecipes.cli.flag_task import FlagTask, task_flags
 from tfrecipes.cli.flags import given
-from tfrecipes.cli.loader import BrokenRecipe, Catalogue, catalogue
 from tfrecipes.cli.output import Display, conclude
 from tfrecipes.cli.read_ahead import read_ahead
-from tfrecipes.cli.recipes import RunFlags, run_recipe
+from tfrecipes.cli.recipe_output import present
 from tfrecipes.cli.terminal import say
+from tfrecipes.engine.catalogue import BrokenRecipe, Catalogue, catalogue
+from tfrecipes.engine.running import RunFlags, run_recipe
 from tfrecipes.knowledge.profiles import PROFILES
 from tfrecipes.model import Problem, RecipesError
-from tfrecipes.runtime.home import home
-from tfrecipes.runtime.reporter import Reporter
-from tfrecipes.runtime.storage import using_home
+from tfrecipes.system.home import home
+from tfrecipes.system.reporter import Reporter
+from tfrecipes.system.storage import using_home
 
 #: The words that show every recipe, and so must find those whose plan is broken.
 _SHOWING = {"--complete", "--list", "-l", "list"}
@@ -65,7 +66,7 @@ def _recipe_tasks(name: str, recipes: Catalogue, line: str, *, steps: bool) -> C
             wishes = given(recipes.recipe(name).options, values)
             shared = {key: value for key, value in values.items() if key not in wishes}
             flags = RunFlags(**given(RunFlags, shared))
-            return run_recipe(name, wishes, flags, reporter, step=step)
+            return present(run_recipe(name, wishes, flags, reporter, step=step))
 
         return FlagTask(step or "all", help, options, work, line)
 
@@ -80,8 +81,8 @@ def _recipe_tasks(name: str, recipes: Catalogue, line: str, *, steps: bool) -> C
         return [[step.name, step.summary] for step in plan.own_steps]
 
     tasks = Collection(name)
-    tasks.add_task(task("", recipes.recall(name, "summary", checked_summary)), default=True)
-    for step, summary in recipes.recall(name, "steps", outline_steps) if steps else ():
+    tasks.add_task(task("", checked_summary()), default=True)
+    for step, summary in outline_steps() if steps else ():
         tasks.add_task(task(step, summary))
     return tasks
 
@@ -90,7 +91,7 @@ def build_namespace(argv: Sequence[str]) -> Collection:
     """Every task. `argv` is the command line that Invoke is about to parse."""
     line = f"{program_name()} {shlex.join(argv[1:])}"
     namespace, recipes = Collection(), catalogue()
-    for module, name, help in recipes.memo.recall("commands", _outline_commands):
+    for module, name, help in _outline_commands():
         namespace.add_task(_command_task(module, name, help, line))
     words = {word.split("=")[-1].partition(".")[0] for word in argv[1:]}
     # Only its plan tells a recipe's steps, so a line that runs other tasks does without them.

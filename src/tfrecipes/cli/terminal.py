@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
-from tfrecipes.runtime.reporter import Reporter
-from tfrecipes.runtime.text import redact
+from tfrecipes.system.reporter import Reporter
+from tfrecipes.system.text import redact
 
 if TYPE_CHECKING:
     from rich.progress import Progress

@@ -15,8 +15,8 @@ import tomli
 from tfrecipes.diagnose.phrases import Phrase, parse
 from tfrecipes.model import BadInput
 from tfrecipes.model.findings import Finding
-from tfrecipes.runtime.home import content_roots
-from tfrecipes.runtime.text import read_text
+from tfrecipes.system.home import content_roots
+from tfrecipes.system.text import read_text
 
 FORMAT = 1
 SHIPPED = Path(__file__).with_name("faults")

@@ -15,7 +15,7 @@ from itertools import chain
 from typing import BinaryIO
 
 from tfrecipes.model import BadInput
-from tfrecipes.runtime.text import encoding_of
+from tfrecipes.system.text import encoding_of
 
 BLOCK = 1 << 20
 _LONGEST_CARRY = 4096

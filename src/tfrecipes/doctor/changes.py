@@ -13,10 +13,11 @@ from packaging.utils import canonicalize_name
 
 from tfrecipes.doctor.checks import Need
 from tfrecipes.doctor.inventory import Inventory
+from tfrecipes.envs import installer
+from tfrecipes.envs.payload import scratch_folder
 from tfrecipes.knowledge import releases
-from tfrecipes.runtime import installer
-from tfrecipes.runtime.payload import scratch_folder
-from tfrecipes.runtime.process import Completed
+from tfrecipes.system.process import Completed
+from tfrecipes.system.work_context import WorkContext
 
 #: conda's name for a project, where it differs.
 _CONDA_NAMES = {"ml-dtypes": "ml_dtypes", "flatbuffers": "python-flatbuffers"}
@@ -60,13 +61,13 @@ class Change:
         }
 
 
-def smallest_change(inventory: Inventory, needs: Sequence[Need], log: Path) -> Change:
+def smallest_change(inventory: Inventory, needs: Sequence[Need], ctx: WorkContext) -> Change:
     variables = {need.name: need.specifier[1:] for need in needs if need.action == "set"}
-    change = _of_packages(inventory, [need for need in needs if need.action != "set"], log)
+    change = _of_packages(inventory, [need for need in needs if need.action != "set"], ctx)
     return replace(change, variables=variables)
 
 
-def _of_packages(inventory: Inventory, needs: Sequence[Need], log: Path) -> Change:
+def _of_packages(inventory: Inventory, needs: Sequence[Need], ctx: WorkContext) -> Change:
     """Move the needed projects alone if that breaks no other; else others too, as few as uv can."""
     packages = inventory.packages
     if any(n.name in packages and packages[n.name].origin == "conda" for n in needs):
@@ -74,9 +75,9 @@ def _of_packages(inventory: Inventory, needs: Sequence[Need], log: Path) -> Chan
     removed = [Move(n.name, packages[n.name].version, "") for n in needs if n.action == "remove"]
     moves: list[Move] = []
     if len(removed) < len(needs):
-        done = _resolve(inventory, needs, log, hold_others=True)
+        done = _resolve(inventory, needs, ctx, hold_others=True)
         if not done.ok:
-            done = _resolve(inventory, needs, log, hold_others=False)
+            done = _resolve(inventory, needs, ctx, hold_others=False)
         if not done.ok:
             if any(package.origin == "conda" for package in packages.values()):
                 return _for_conda(inventory, needs)
@@ -100,7 +101,7 @@ def _of_packages(inventory: Inventory, needs: Sequence[Need], log: Path) -> Chan
 
 
 def _resolve(
-    inventory: Inventory, needs: Sequence[Need], log: Path, *, hold_others: bool
+    inventory: Inventory, needs: Sequence[Need], ctx: WorkContext, *, hold_others: bool
 ) -> Completed:
     """Ask uv what it would do. It keeps an installed version unless it has to give it up."""
     packages, closure, tensorflow = inventory.packages, inventory.closure(), inventory.tensorflow
@@ -145,7 +146,7 @@ def _resolve(
                 ordered = sorted(set(lines), key=lambda line: (line not in map(str, needs), line))
                 file.write_text("\n".join(ordered))
                 args.append(f"{flag}={file.as_uri()}")  # uv splits a plain path at its spaces.
-        return installer.uv(args, log=log, capture=True, check=False)
+        return installer.uv(args, ctx=ctx, capture=True, check=False)
 
 
 def _for_conda(inventory: Inventory, needs: Sequence[Need]) -> Change:

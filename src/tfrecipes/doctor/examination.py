@@ -4,20 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any
 
 from tfrecipes.doctor import checks
 from tfrecipes.doctor.checks import Flaw, Need
 from tfrecipes.doctor.inventory import Inventory, take_inventory
+from tfrecipes.envs.prefixes import Prefix
 from tfrecipes.knowledge import releases
 from tfrecipes.model import Machine, Smoke, StepFailed
 from tfrecipes.model.findings import Finding
-from tfrecipes.runtime import smoke
-from tfrecipes.runtime.plugins import stray_plugin
-from tfrecipes.runtime.prefixes import Prefix
-from tfrecipes.runtime.reporter import Reporter
-from tfrecipes.runtime.text import log_tail
+from tfrecipes.smoke import proof
+from tfrecipes.smoke.plugins import stray_plugin
+from tfrecipes.system.text import log_tail
+from tfrecipes.system.work_context import WorkContext
 
 #: An audit's problems, as kind and cause; None if it cannot read these binaries.
 Audit = Callable[[Prefix], "Sequence[tuple[str, str]] | None"]
@@ -28,8 +27,7 @@ class Clinic:
     """What an examination works with. The command line supplies the other jobs' functions."""
 
     machine: Machine
-    log: Path
-    reporter: Reporter
+    ctx: WorkContext
     audit_cpu: Audit
     audit_metal: Audit
     diagnose: Callable[[str], Sequence[Finding]]
@@ -66,9 +64,9 @@ class Examination:
 
 
 def examine(prefix: Prefix, clinic: Clinic) -> Examination:
-    with clinic.reporter.step("packages", "Check versions, the plugin and the architecture"):
+    with clinic.ctx.reporter.step("packages", "Check versions, the plugin and the architecture"):
         try:
-            inventory = take_inventory(prefix, clinic.log)
+            inventory = take_inventory(prefix, clinic.ctx)
         except (StepFailed, OSError) as error:
             cause = f"This environment's Python does not start. {error}"
             fix = "Make it again; `tfrecipes setup --requirements FILE` keeps your packages."
@@ -111,18 +109,18 @@ def _as_error(flaw: Flaw) -> Flaw:
 
 def _smoke(prefix: Prefix, clinic: Clinic) -> tuple[dict[str, Any] | None, list[Finding]]:
     """The result; and, if it failed, the known faults in its output and then the failure itself."""
-    start = clinic.log.stat().st_size
+    start = clinic.ctx.log.stat().st_size
     result = None
     try:
-        with clinic.reporter.step("smoke", "Train, save, reload and run an LSTM"):
-            result = smoke.examine(prefix.python, Smoke(), log=clinic.log, reporter=clinic.reporter)
+        with clinic.ctx.reporter.step("smoke", "Train, save, reload and run an LSTM"):
+            result = proof.examine(prefix.python, Smoke(), ctx=clinic.ctx)
             if not result["ok"]:
-                raise StepFailed.of(smoke.problems(result))
+                raise StepFailed.of(proof.problems(result))
     except StepFailed as error:
-        output = log_tail(clinic.log, start)
+        output = log_tail(clinic.ctx.log, start)
         known = [f for f in clinic.diagnose(f"{output}\n{error}") if f.severity == "error"]
         cause = " ".join(problem.cause.splitlines()[0][:300] for problem in error.problems)
-        fix = f"The whole output is in {clinic.log}"
+        fix = f"The whole output is in {clinic.ctx.log}"
         return result, [*known, Finding("smoke-failed", "error", cause, fix)]
     return result, []
 
@@ -152,7 +150,7 @@ def _cpu(inventory: Inventory, clinic: Clinic) -> list[Flaw]:
     machine, tensorflow = clinic.machine, inventory.tensorflow
     if machine.arch != "x86_64":
         return []
-    with clinic.reporter.step("cpu", "Read what the binaries need of the CPU"):
+    with clinic.ctx.reporter.step("cpu", "Read what the binaries need of the CPU"):
         problems = clinic.audit_cpu(inventory.prefix)
     causes = [cause for _, cause in problems or ()]
     lacking = releases.cpu_features(tensorflow.version) - machine.cpu_features

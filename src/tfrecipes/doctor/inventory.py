@@ -18,10 +18,11 @@ from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
+from tfrecipes.envs.payload import run_payload
+from tfrecipes.envs.prefixes import Prefix
 from tfrecipes.knowledge import releases
 from tfrecipes.knowledge.macs import NO_FUSION
-from tfrecipes.runtime.payload import run_payload
-from tfrecipes.runtime.prefixes import Prefix
+from tfrecipes.system.work_context import QUIET, WorkContext
 
 _NIGHTLIES = ("tf-nightly", "tf-nightly-cpu", "tf-nightly-gpu", "tf-nightly-macos")
 
@@ -116,11 +117,11 @@ def required_names(package: Package) -> list[str]:
     return [canonicalize_name(requirement.name) for requirement in package.requires]
 
 
-def take_inventory(prefix: Prefix, log: Path | None = None) -> Inventory:
+def take_inventory(prefix: Prefix, ctx: WorkContext = QUIET) -> Inventory:
     """Raises `StepFailed` if the interpreter does not run."""
     request, unset = {"variables": list(NO_FUSION)}, dict.fromkeys(NO_FUSION)
-    reply = run_payload(prefix.python, "interpreter", request, env=unset, log=log, timeout=120)
-    answer = reply.require(f"{prefix.python} does not run", log=log)
+    reply = run_payload(prefix.python, "interpreter", request, env=unset, ctx=ctx, timeout=120)
+    answer = reply.require(f"{prefix.python} does not run", log=ctx.log)
     owned_by_conda = _conda_infos(prefix)
     packages: dict[str, Package] = {}
     for folder in map(Path, map(os.path.realpath, answer["path"])):

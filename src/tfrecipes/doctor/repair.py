@@ -11,9 +11,9 @@ from tfrecipes.doctor.checks import Need
 from tfrecipes.doctor.examination import Clinic, Examination, examine
 from tfrecipes.doctor.inventory import Inventory
 from tfrecipes.doctor.swap import Swap
+from tfrecipes.envs.prefixes import Prefix
+from tfrecipes.envs.required_variables import required, set_required
 from tfrecipes.model import StepFailed
-from tfrecipes.runtime.prefixes import Prefix
-from tfrecipes.runtime.required_variables import required, set_required
 
 
 @dataclass(frozen=True)
@@ -36,9 +36,11 @@ def attend(prefix: Prefix, clinic: Clinic, *, fix: bool) -> Outcome:
     swap = Swap(prefix)
     with ExitStack() as stack:
         if fix or swap.unfinished:
-            stack.enter_context(swap.held(clinic.reporter))
+            stack.enter_context(swap.held(clinic.ctx.reporter))
             if swap.unfinished and swap.undo():
-                clinic.reporter.note("An earlier repair was cut short. Its change is now undone.")
+                clinic.ctx.reporter.note(
+                    "An earlier repair was cut short. Its change is now undone."
+                )
         before = examine(prefix, clinic)
         outcome = Outcome(before)
         for needs in before.remedies():
@@ -54,8 +56,8 @@ def attend(prefix: Prefix, clinic: Clinic, *, fix: bool) -> Outcome:
 
 
 def _plan(inventory: Inventory, needs: tuple[Need, ...], clinic: Clinic) -> Change:
-    with clinic.reporter.step("resolve", "Find the smallest change"):
-        change = smallest_change(inventory, needs, clinic.log)
+    with clinic.ctx.reporter.step("resolve", "Find the smallest change"):
+        change = smallest_change(inventory, needs, clinic.ctx)
     known = (f for f in clinic.diagnose(change.obstacle) if f.severity == "error")
     if found := next(known, None):
         return replace(
@@ -70,8 +72,8 @@ def _try(swap: Swap, before: Examination, change: Change, clinic: Clinic) -> Out
     prefix, after = inventory.prefix, None
     variables = required(prefix)
     try:
-        with clinic.reporter.step("change", ", ".join(change.parts)):
-            swap.apply(inventory, change.moves, clinic.log, clinic.reporter)
+        with clinic.ctx.reporter.step("change", ", ".join(change.parts)):
+            swap.apply(inventory, change.moves, clinic.ctx.log, clinic.ctx.reporter)
             set_required(prefix, {**variables, **change.variables})
         after = examine(prefix, clinic)
         return Outcome(before, change, after, swap.keep() if after.ok else None)
@@ -84,4 +86,4 @@ def _try(swap: Swap, before: Examination, change: Change, clinic: Clinic) -> Out
         if not (after and after.ok) and required(prefix) != variables:
             set_required(prefix, variables)
         if swap.unfinished and swap.undo():
-            clinic.reporter.note("The change was not proven, so the earlier packages are back.")
+            clinic.ctx.reporter.note("The change was not proven, so the earlier packages are back.")

@@ -18,12 +18,13 @@ from typing import Any
 
 from tfrecipes.doctor.changes import Move
 from tfrecipes.doctor.inventory import Inventory, Package, infos_in, metadata_file, read_package
+from tfrecipes.envs import installer
+from tfrecipes.envs.prefixes import Prefix
 from tfrecipes.model import StepFailed
-from tfrecipes.runtime import installer
-from tfrecipes.runtime.home import run_name
-from tfrecipes.runtime.prefixes import Prefix
-from tfrecipes.runtime.reporter import Reporter
-from tfrecipes.runtime.storage import exclusive, read_json, write_json
+from tfrecipes.system.home import run_name
+from tfrecipes.system.reporter import Reporter
+from tfrecipes.system.storage import exclusive, read_json, write_json
+from tfrecipes.system.work_context import WorkContext
 
 FOLDER = ".tfrecipes-repair"
 #: Where replaced packages that no index can supply again are kept.
@@ -61,7 +62,7 @@ class Swap:
         if pins := [f"{move.name}=={move.after}" for move in moves if move.after]:
             args: list[str | Path] = ["pip", "install", "--no-config", "--no-deps"]
             args += ["--python", self._prefix.python, "--prefix", self._new]
-            installer.uv([*args, *pins], log=log, reporter=reporter)
+            installer.uv([*args, *pins], ctx=WorkContext(log=log, reporter=reporter))
         projects = self._projects(inventory, moves)
         write_json(self._journal, {"projects": projects})
         for path in (self._journal, self._folder):  # On the disk before any file moves.

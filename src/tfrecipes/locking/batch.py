@@ -12,8 +12,7 @@ from tfrecipes.locking import check, conda
 from tfrecipes.locking.compiler import compile_lock
 from tfrecipes.locking.sources import Source, find_sources, strays
 from tfrecipes.model import BadInput, CondaLock, Lock, Problem, RecipesError, StepFailed
-from tfrecipes.runtime.home import new_log
-from tfrecipes.runtime.reporter import Reporter
+from tfrecipes.system.work_context import WorkContext
 
 #: A path is a file in `constraints` that nothing claims.
 Row = Union[Source, CondaLock, Path]
@@ -47,43 +46,39 @@ def select(locks: Sequence[Lock], folder: str, part: str) -> list[Row]:
     return chosen
 
 
-def compile_all(rows: Sequence[Row], *, upgrade: bool, reporter: Reporter) -> list[Outcome]:
-    log = new_log("lock")
-
+def compile_all(rows: Sequence[Row], *, upgrade: bool, ctx: WorkContext) -> list[Outcome]:
     def compile_one(row: Source | CondaLock) -> str:
         if isinstance(row, CondaLock):
-            conda.compile_lock(row, upgrade=upgrade, reporter=reporter)
+            conda.compile_lock(row, upgrade=upgrade, ctx=ctx)
             return "in step"
-        changed = compile_lock(row, upgrade=upgrade, log=log, reporter=reporter)
+        changed = compile_lock(row, upgrade=upgrade, ctx=ctx)
         return "written" if changed else "unchanged"
 
-    return [_attempt(row, compile_one, reporter) for row in rows]
+    return [_attempt(row, compile_one, ctx) for row in rows]
 
 
-def check_all(rows: Sequence[Row], *, offline: bool, reporter: Reporter) -> list[Outcome]:
-    log = None if offline else new_log("lock-check")
-
+def check_all(rows: Sequence[Row], *, offline: bool, ctx: WorkContext) -> list[Outcome]:
     def check_one(row: Source | CondaLock) -> str:
         if isinstance(row, CondaLock):
-            problems = conda.check(row, offline=offline, reporter=reporter)
+            problems = conda.check(row, offline=offline, ctx=ctx)
         else:
             problems = check.check_offline(row)
         if problems:
             raise StepFailed.of(problems)
         if isinstance(row, Source) and not offline:
-            check.prove(row, log=log, reporter=reporter)
+            check.prove(row, ctx=ctx)
         return "in step" if offline else "complete"
 
-    return [_attempt(row, check_one, Reporter() if offline else reporter) for row in rows]
+    return [_attempt(row, check_one, ctx) for row in rows]
 
 
-def _attempt(row: Row, work: Callable[[Source | CondaLock], str], reporter: Reporter) -> Outcome:
+def _attempt(row: Row, work: Callable[[Source | CondaLock], str], ctx: WorkContext) -> Outcome:
     name = _name(row)
     if isinstance(row, Path):
         fix = "Delete it, or add it to its recipe's `locks`."
         return Outcome(name, "stray", (Problem(f"No recipe uses {row}.", fix),))
     try:
-        with reporter.step("lock", name):
+        with ctx.reporter.step("lock", name):
             return Outcome(name, work(row))
     except RecipesError as error:
         return Outcome(name, "FAILED", error.problems)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import tomli
@@ -13,15 +12,15 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
+from tfrecipes.envs.lock_entries import Entry, read_entries
 from tfrecipes.knowledge.lockfiles import read_header
 from tfrecipes.knowledge.targets import ANY
 from tfrecipes.locking.resolver import NoSolution, Resolver
 from tfrecipes.locking.sources import Source, source_of
+from tfrecipes.machines.pythons import ensure_python
 from tfrecipes.model import Lock, Problem, StepFailed
-from tfrecipes.runtime.lockfiles import Entry, read_entries
-from tfrecipes.runtime.pythons import ensure_python
-from tfrecipes.runtime.reporter import Reporter
-from tfrecipes.runtime.text import read_text
+from tfrecipes.system.text import read_text
+from tfrecipes.system.work_context import QUIET, WorkContext
 
 
 @dataclass(frozen=True)
@@ -83,9 +82,7 @@ def _faults(source: Source) -> Iterator[str]:
             yield f"{line} is wanted, and the lock has {' and '.join(pins) or 'no such pin'}"
 
 
-def prove(
-    lock: Lock | Source, *, log: Path | None = None, reporter: Reporter | None = None
-) -> list[LockedFile]:
+def prove(lock: Lock | Source, *, ctx: WorkContext = QUIET) -> list[LockedFile]:
     """Prove a lock complete for its platform with uv, and give its files. Raises `StepFailed`.
 
     Resolving the bounds within the lock's versions must give exactly the lock's pins, and each
@@ -98,7 +95,7 @@ def prove(
     entries = read_entries(source.lock)
     fix = f"Run `tfrecipes lock {source.path.parent.name} --row {source.path.stem}`."
     try:
-        packages = _resolve_within(source, entries, log, reporter or Reporter())
+        packages = _resolve_within(source, entries, ctx)
     except NoSolution as error:
         raise StepFailed(f"{source.name}: its pins do not resolve: {error}", fix) from error
     pins = {(entry.name, Version(entry.version)): entry for entry in entries}
@@ -124,12 +121,10 @@ def prove(
     return files
 
 
-def _resolve_within(
-    source: Source, entries: list[Entry], log: Path | None, reporter: Reporter
-) -> list[dict[str, Any]]:
+def _resolve_within(source: Source, entries: list[Entry], ctx: WorkContext) -> list[dict[str, Any]]:
     target = None if source.platform == ANY else source.target()
-    interpreter = ensure_python(source.python, reporter, log) if source.from_source else None
-    resolver = Resolver(source.python, target, interpreter, public=True, log=log, reporter=reporter)
+    interpreter = ensure_python(source.python, ctx) if source.from_source else None
+    resolver = Resolver(source.python, target, interpreter, public=True, ctx=ctx)
     pins = [entry.line.partition("--hash")[0].strip() for entry in entries]
     text = resolver.resolve(source.requirements(), constraints=pins, pylock=True)
     return list(tomli.loads(text).get("packages", ()))

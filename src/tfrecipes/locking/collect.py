@@ -11,40 +11,40 @@ from packaging.markers import Marker
 from packaging.utils import parse_wheel_filename
 from packaging.version import Version
 
+from tfrecipes.envs import installer, pipconfig
+from tfrecipes.envs.lock_entries import Entry
+from tfrecipes.envs.payload import scratch_folder
 from tfrecipes.knowledge.targets import Target
-from tfrecipes.runtime import installer, pipconfig, process
-from tfrecipes.runtime.lockfiles import Entry
-from tfrecipes.runtime.payload import scratch_folder
-from tfrecipes.runtime.pythons import ensure_python
-from tfrecipes.runtime.reporter import Reporter
+from tfrecipes.machines.pythons import ensure_python
+from tfrecipes.system import process
+from tfrecipes.system.work_context import WorkContext
 
 #: What pip and uv fetch to build a source archive that names no build tools of its own.
 _BUILD_TOOLS = ("setuptools", "wheel")
 
 
-def collect(
-    entries: Iterable[Entry], target: Target, folder: Path, log: Path | None, reporter: Reporter
-) -> None:
+def collect(entries: Iterable[Entry], target: Target, folder: Path, ctx: WorkContext) -> None:
     """Put the file of each entry that applies to the target into `folder`, checked by hash."""
-    with _pip_of(ensure_python(target.python, reporter, log), log) as python:
+    with _pip_of(ensure_python(target.python, ctx), ctx) as python:
         pip = _download(python, target, folder)
         wanted = (entry for entry in entries if _applies(entry, target))
         env = pipconfig.pip_variables("download")
-        process.run([*pip, *_hashed(wanted, python)], env=env, log=log, on_line=reporter.status)
+        process.run(
+            [*pip, *_hashed(wanted, python)], env=env, log=ctx.log, on_line=ctx.reporter.status
+        )
         if any(path.suffix in (".gz", ".zip") for path in folder.iterdir()):
-            process.run([*pip, "--only-binary=:all:", *_BUILD_TOOLS], env=env, log=log)
+            process.run([*pip, "--only-binary=:all:", *_BUILD_TOOLS], env=env, log=ctx.log)
 
 
 def collect_wheels(
     entries: Sequence[Entry],
     targets: Sequence[Target],
     folder: Path,
-    log: Path | None,
-    reporter: Reporter,
+    ctx: WorkContext,
 ) -> list[str]:
     """Collect for several Pythons, oldest first. Return those for which every wheel was had."""
     served, env = [], pipconfig.pip_variables("download")
-    with _pip_of(Path(sys.executable), log) as python:
+    with _pip_of(Path(sys.executable), ctx) as python:
         for target in targets:
             lasting = (*folder.glob("*-none-*.whl"), *folder.glob("*-abi3-*.whl"))
             have = {parse_wheel_filename(path.name)[:2] for path in lasting}
@@ -56,16 +56,16 @@ def collect_wheels(
             pip = _download(python, target, folder)
             pip += ["--only-binary=:all:", f"--python-version={target.python}"]
             pip += _hashed(wanted, python)
-            if process.run(pip, env=env, log=log, on_line=reporter.status, check=False).ok:
+            if process.run(pip, env=env, log=ctx.log, on_line=ctx.reporter.status, check=False).ok:
                 served.append(target.python)
     return served
 
 
 @contextmanager
-def _pip_of(python: Path, log: Path | None) -> Iterator[Path]:
+def _pip_of(python: Path, ctx: WorkContext) -> Iterator[Path]:
     """The interpreter of a throwaway virtualenv."""
     with scratch_folder() as scratch:
-        installer.create_virtualenv(python, scratch / "env", log)
+        installer.create_virtualenv(python, scratch / "env", ctx)
         yield scratch / "env" / "bin" / "python"
 
 

@@ -11,13 +11,13 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
+from tfrecipes.conda import install as conda
+from tfrecipes.conda.locks import Package, lock_text, read_lock
 from tfrecipes.model import BadInput, CondaLock, Problem, RecipesError, StepFailed
-from tfrecipes.runtime import conda
-from tfrecipes.runtime.conda_locks import Package, lock_text, read_lock
-from tfrecipes.runtime.home import constraint_file, content_roots
-from tfrecipes.runtime.reporter import Reporter
-from tfrecipes.runtime.storage import key_of, write_atomically
-from tfrecipes.runtime.text import read_text
+from tfrecipes.system.home import constraint_file, content_roots
+from tfrecipes.system.storage import key_of, write_atomically
+from tfrecipes.system.text import read_text
+from tfrecipes.system.work_context import QUIET, WorkContext
 
 _SUFFIX = ".conda.in"
 
@@ -52,14 +52,12 @@ def find(recipe: str = "") -> list[CondaLock]:
     return [CondaLock(*row) for row in sorted(rows) if recipe in ("", row[0])]
 
 
-def compile_lock(
-    lock: CondaLock, *, upgrade: bool = False, reporter: Reporter | None = None
-) -> Path:
+def compile_lock(lock: CondaLock, *, upgrade: bool = False, ctx: WorkContext = QUIET) -> Path:
     """Write the lock, unless it is in step with its specs and no upgrade is asked for."""
     if not upgrade and not check(lock, offline=True):
         return _wanted(lock).output
     wanted = _wanted(lock)
-    (reporter or Reporter()).status(f"Solving {wanted.path.name}")
+    ctx.reporter.status(f"Solving {wanted.path.name}")
     packages = wanted.solve()
     if unhashed := [package.file_name for package in packages if not package.sha256]:
         raise StepFailed(
@@ -70,9 +68,7 @@ def compile_lock(
     return wanted.output
 
 
-def check(
-    lock: CondaLock, *, offline: bool = False, reporter: Reporter | None = None
-) -> list[Problem]:
+def check(lock: CondaLock, *, offline: bool = False, ctx: WorkContext = QUIET) -> list[Problem]:
     """What is wrong with a lock.
 
     Offline, it need only be in step with its specs. Otherwise the solver, held to the locked
@@ -86,7 +82,7 @@ def check(
             return [Problem(f"{wanted.output} was solved from other specs than its .in's.", fix)]
         if offline:
             return []
-        (reporter or Reporter()).status(f"Checking {wanted.output.name}")
+        ctx.reporter.status(f"Checking {wanted.output.name}")
         solved = {package.name: package for package in wanted.solve(locked.packages)}
     except RecipesError as error:
         return [Problem(problem.cause, problem.fix or fix) for problem in error.problems]

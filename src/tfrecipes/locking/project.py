@@ -13,7 +13,7 @@ from tfrecipes.knowledge.releases import project_name
 from tfrecipes.knowledge.wishes import clashes, specifier
 from tfrecipes.locking.resolver import NoSolution, Resolver
 from tfrecipes.model import BadInput, Lock, Problem, Requirement, Requirements
-from tfrecipes.runtime.text import redact
+from tfrecipes.system.text import redact
 
 #: Building one of these takes a compiler and many minutes, so only their wheels count.
 _COMPILED = (

@@ -10,11 +10,11 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from tfrecipes.envs import installer, pipconfig
+from tfrecipes.envs.payload import scratch_folder
 from tfrecipes.knowledge.targets import Target
 from tfrecipes.model import StepFailed
-from tfrecipes.runtime import installer, pipconfig
-from tfrecipes.runtime.payload import scratch_folder
-from tfrecipes.runtime.reporter import Reporter
+from tfrecipes.system.work_context import QUIET, WorkContext
 
 _NO_SOLUTION = re.compile(r"No solution found|Failed to (download and )?build|conflicting URLs")
 _NO_NETWORK = re.compile(r"error sending request|Request failed after|network was disabled")
@@ -36,8 +36,7 @@ class Resolver:
     flags: tuple[str, ...] = ()
     #: For a lock that others will install: this machine's folders of wheels are a last resort.
     public: bool = False
-    log: Path | None = None
-    reporter: Reporter | None = None
+    ctx: WorkContext = QUIET
 
     def resolve(
         self,
@@ -86,8 +85,7 @@ class Resolver:
                 env["MACOSX_DEPLOYMENT_TARGET"] = ".".join(f"{self.target.system}.0".split(".")[:2])
             done = installer.uv(
                 [*args, *self._target_flags(), *self.flags],
-                log=self.log,
-                reporter=self.reporter,
+                ctx=self.ctx,
                 check=False,
                 env=env,
             )
@@ -96,7 +94,7 @@ class Resolver:
         said = " ".join(re.sub(r"[×╰─▶├│]", " ", done.tail).split())
         if _NO_SOLUTION.search(said) and not _NO_NETWORK.search(said):
             raise NoSolution(re.sub(r"^.*No solution found[^:]*: (cause: )?", "", said)[:1500])
-        raise StepFailed(f"uv {done.ending}.\n{done.last_lines()}", log=self.log)
+        raise StepFailed(f"uv {done.ending}.\n{done.last_lines()}", log=self.ctx.log)
 
     def _target_flags(self) -> list[str]:
         flags = ["--python", str(self.interpreter or sys.executable)]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import ClassVar
 
@@ -185,10 +185,15 @@ class Smoke(Action):
 
 @dataclass(frozen=True)
 class Job(Action):
-    """Call one of the tool's jobs. `audit.cpu` is the function `cpu` in `tfrecipes.audit.jobs`."""
+    """Call a Python function by its name in a table: the recipe's own `jobs.py`, or the tool's.
+
+    It gets the running plan and the `arguments` as text. What it returns goes into the receipt.
+    """
 
     name: str
     arguments: Mapping[str, Text] = field(default_factory=dict)
+    #: Filled in when the plan is loaded.
+    function: Callable[..., object] | None = field(default=None, compare=False, repr=False)
 
     def describe(self, values: Values) -> list[str]:
         arguments = (f"{name}={values.text(value)}" for name, value in self.arguments.items())

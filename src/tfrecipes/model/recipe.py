@@ -49,3 +49,5 @@ class Recipe:
     pythons: tuple[str, ...] = ()
     #: `setup` runs the fitting recipe of lowest rank. It never runs one without a rank.
     rank: int | Callable[[Machine], int | None] | None = None
+    #: If no recipe fits the machine, `setup` gives this one's reasons.
+    is_fallback: bool = False

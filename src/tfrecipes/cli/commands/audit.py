@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Optional
 
 from tfrecipes.cli.command import Result, command
 from tfrecipes.model import BadInput, option
-from tfrecipes.runtime.reporter import Reporter
+from tfrecipes.system.reporter import Reporter
+from tfrecipes.system.work_context import WorkContext
 
 if TYPE_CHECKING:
     from tfrecipes.audit.report import Report
@@ -43,7 +44,7 @@ def audit(options: Options, reporter: Reporter) -> Result:
     if options.wheel:
         tree = Wheel(options.wheel)
     else:
-        from tfrecipes.runtime import environments
+        from tfrecipes.envs import environments
 
         prefix = environments.find(options.env)
         tree = Installed(prefix)
@@ -60,7 +61,7 @@ def audit(options: Options, reporter: Reporter) -> Result:
 
 def _macos(name: str) -> str:
     """The macOS to judge for: the named machine's, or this one's if it is a Mac."""
-    from tfrecipes.runtime.machines import machine_for
+    from tfrecipes.machines.lookup import machine_for
 
     machine = machine_for(name)
     if name and machine.os != "macos":
@@ -70,17 +71,17 @@ def _macos(name: str) -> str:
 
 def _audit_cpu(tree: Tree, options: Options, reporter: Reporter) -> Report:
     from tfrecipes.audit import cpu
-    from tfrecipes.runtime.machines import machine_for
+    from tfrecipes.machines.lookup import machine_for
 
     if options.cpu and options.cpu.strip().lower() != "native":
-        return cpu.audit(tree, options.cpu, reporter=reporter)
+        return cpu.audit(tree, options.cpu, ctx=WorkContext(reporter=reporter))
     machine = machine_for(options.machine)
     if machine.arch != "x86_64":
         raise BadInput(
             f"{tree.label} holds no Mac TensorFlow, and this {machine.arch} CPU runs no x86 code.",
             "Name the x86_64 CPU that will run it with --cpu NAME.",
         )
-    return cpu.audit(tree, machine.cpu, machine.cpu_features, reporter=reporter)
+    return cpu.audit(tree, machine.cpu, machine.cpu_features, ctx=WorkContext(reporter=reporter))
 
 
 def _lines(report: Report) -> list[str]:

@@ -8,7 +8,8 @@ from typing import Optional
 
 from tfrecipes.cli.command import Result, command
 from tfrecipes.model import Smoke, option
-from tfrecipes.runtime.reporter import Reporter
+from tfrecipes.system.reporter import Reporter
+from tfrecipes.system.work_context import WorkContext
 
 
 @dataclass(frozen=True)
@@ -37,8 +38,8 @@ def bench(options: Options, reporter: Reporter) -> Result:
     """Time a model or a script on each device of one or more environments."""
     from tfrecipes.bench import compare, workloads
     from tfrecipes.cli import speed
-    from tfrecipes.runtime.home import new_log
-    from tfrecipes.runtime.machines import machine_for
+    from tfrecipes.machines.lookup import machine_for
+    from tfrecipes.system.home import new_log
 
     workload = workloads.choose(options.model, options.script, options.args)
     speed.check_report_path(options.report)
@@ -49,7 +50,6 @@ def bench(options: Options, reporter: Reporter) -> Result:
         workload,
         device=options.device,
         repeats=options.repeats,
-        log=log,
-        reporter=reporter,
+        ctx=WorkContext(log=log, reporter=reporter),
     )
     return speed.present(report, machine, options.report, log, reporter)

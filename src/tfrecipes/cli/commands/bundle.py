@@ -6,15 +6,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Optional
 
-from tfrecipes.cli.choosing import choose_recipe
 from tfrecipes.cli.command import Result, command
 from tfrecipes.cli.flags import changed, flags_of
-from tfrecipes.cli.loader import catalogue
-from tfrecipes.cli.recipes import fitting_plan
+from tfrecipes.engine.catalogue import catalogue
+from tfrecipes.engine.choosing import choose_recipe
+from tfrecipes.engine.running import fitting_plan
 from tfrecipes.knowledge.installs import InstallOptions
+from tfrecipes.machines.lookup import machine_for
 from tfrecipes.model import BadInput, option
-from tfrecipes.runtime.machines import machine_for
-from tfrecipes.runtime.reporter import Reporter
+from tfrecipes.system.reporter import Reporter
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class BundleOptions(InstallOptions):
 @command("bundle", BundleOptions)
 def bundle(options: BundleOptions, reporter: Reporter) -> Result:
     """Collect all that an install needs into one folder, for a machine with no network."""
-    from tfrecipes.cli.bundles import make_bundle
+    from tfrecipes.bundle.making import make_bundle
 
     machine, wishes = machine_for(options.machine), changed(InstallOptions, options)
     name = options.recipe or choose_recipe(machine, wishes)
@@ -40,4 +40,12 @@ def bundle(options: BundleOptions, reporter: Reporter) -> Result:
             "Drop it. --model and --data go to the bundle's `install` script.",
         )
     output = options.output or Path("tfrecipes-bundle").resolve()
-    return make_bundle(name, fitting_plan(name, machine, wishes), machine, output, reporter)
+    plan = fitting_plan(name, machine, wishes)
+    manifest = make_bundle(name, plan, machine, output, reporter)
+    size = sum(path.stat().st_size for path in output.rglob("*") if path.is_file())
+    lines = [
+        f"{output} holds {name} for {machine.os} on {machine.arch}: {size / 1e6:,.0f} MB.",
+        f"Copy it to the other machine, and there run: sh {output.name}/install",
+    ]
+    data = {"recipe": name, "bundle": output, "options": manifest.options, "files": manifest.files}
+    return Result(data, lines)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from tfrecipes.cli.command import Result, command
 from tfrecipes.model import option
-from tfrecipes.runtime.reporter import Reporter
+from tfrecipes.system.reporter import Reporter
 
 
 @dataclass(frozen=True)
@@ -21,9 +21,10 @@ class CleanOptions:
 @command("clean", CleanOptions)
 def clean(options: CleanOptions, reporter: Reporter) -> Result:
     """Reclaim disk: delete caches, logs, and environments that were replaced or never finished."""
-    from tfrecipes.runtime import cleanup, environments, keeping
-    from tfrecipes.runtime.storage import exclusive, using_home
-    from tfrecipes.runtime.user_changes import listed
+    from tfrecipes.envs import cleanup, environments
+    from tfrecipes.envs.user_changes import listed
+    from tfrecipes.system import keeping
+    from tfrecipes.system.storage import exclusive, using_home
 
     with ExitStack() as held:
         if not options.plan:  # One environment need not wait for hours of another's build.

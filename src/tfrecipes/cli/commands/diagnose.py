@@ -9,7 +9,7 @@ from typing import Optional
 
 from tfrecipes.cli.command import Result, command
 from tfrecipes.model import BadInput, option
-from tfrecipes.runtime.reporter import Reporter
+from tfrecipes.system.reporter import Reporter
 
 _NEXT = "`tfrecipes doctor --env PATH` checks the environment itself."
 
@@ -30,7 +30,7 @@ def diagnose(options: Options, reporter: Reporter) -> Result:
 
     machine = None
     if options.machine:
-        from tfrecipes.runtime.machines import machine_for
+        from tfrecipes.machines.lookup import machine_for
 
         machine = machine_for("" if options.machine == "this" else options.machine)
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from tfrecipes.cli.command import Result, command
 from tfrecipes.model import BadInput, option
-from tfrecipes.runtime.reporter import Reporter
+from tfrecipes.system.reporter import Reporter
 
 
 @dataclass(frozen=True)

@@ -6,13 +6,13 @@ import time
 from dataclasses import asdict, dataclass
 
 from tfrecipes.cli.command import Result, command, table
-from tfrecipes.cli.loader import catalogue
+from tfrecipes.engine.catalogue import catalogue
+from tfrecipes.envs import environments
+from tfrecipes.envs.prefixes import Prefix
+from tfrecipes.envs.records import Record
+from tfrecipes.machines.lookup import machine_for
 from tfrecipes.model import NoOptions, option
-from tfrecipes.runtime import environments
-from tfrecipes.runtime.ledger import Ledger
-from tfrecipes.runtime.machines import machine_for
-from tfrecipes.runtime.prefixes import Prefix
-from tfrecipes.runtime.reporter import Reporter
+from tfrecipes.system.reporter import Reporter
 
 
 @dataclass(frozen=True)
@@ -58,9 +58,9 @@ def list_environments(options: NoOptions, reporter: Reporter) -> Result:
     entries, rows, repairs = [], [], []
     replaced = environments.replaced()
     for prefix in (*environments.published(), *replaced):
-        ledger = Ledger.read(prefix.path)
+        record = Record.read(prefix.path)
         place = prefix.path if prefix in replaced else environments.location(prefix.name)
-        proven = time.strftime("%Y-%m-%d %H:%M", time.localtime(ledger.proven))
+        proven = time.strftime("%Y-%m-%d %H:%M", time.localtime(record.proven))
         state = "replaced" if prefix in replaced else "in use"
         if prefix not in replaced and (environments.was_moved(place) or not prefix.exists):
             state = "moved" if environments.was_moved(place) else "no Python"
@@ -68,10 +68,10 @@ def list_environments(options: NoOptions, reporter: Reporter) -> Result:
         entry = {
             "name": prefix.name,
             "state": state,
-            "tensorflow": ledger.tensorflow or None,
+            "tensorflow": record.tensorflow or None,
             "python_version": prefix.python_version if prefix.has_packages else None,
-            "recipe": ledger.recipe or None,
-            "proven": proven if ledger.proven else None,
+            "recipe": record.recipe or None,
+            "proven": proven if record.proven else None,
             "python": str(Prefix(place).python),
         }
         entries.append({**entry, "prefix": str(prefix.path)})

@@ -6,7 +6,8 @@ from dataclasses import asdict, dataclass
 
 from tfrecipes.cli.command import Result, command, table
 from tfrecipes.model import BadInput, option
-from tfrecipes.runtime.reporter import Reporter
+from tfrecipes.system.reporter import Reporter
+from tfrecipes.system.work_context import QUIET, WorkContext
 
 
 @dataclass(frozen=True)
@@ -23,7 +24,7 @@ class LockOptions:
 @command("lock", LockOptions, uses_home=True)
 def lock(options: LockOptions, reporter: Reporter) -> Result:
     """Compile each constraints/<recipe>/<row>.in to a hashed lock, or check the locks."""
-    from tfrecipes.cli.loader import BrokenRecipe, catalogue
+    from tfrecipes.engine.catalogue import BrokenRecipe, catalogue
     from tfrecipes.locking import batch
 
     if options.offline and not options.check:
@@ -36,10 +37,11 @@ def lock(options: LockOptions, reporter: Reporter) -> Result:
         raise BrokenRecipe.of(broken)
     locks = [lock for recipe in found.recipes.values() for lock in recipe.locks]
     rows = batch.select(locks, options.recipe, options.row)
+    ctx = QUIET if options.offline else WorkContext.for_task("lock", reporter)
     if options.check:
-        outcomes = batch.check_all(rows, offline=options.offline, reporter=reporter)
+        outcomes = batch.check_all(rows, offline=options.offline, ctx=ctx)
     else:
-        outcomes = batch.compile_all(rows, upgrade=options.upgrade, reporter=reporter)
+        outcomes = batch.compile_all(rows, upgrade=options.upgrade, ctx=ctx)
     problems = [problem for outcome in outcomes for problem in outcome.problems]
     text = table(("lock", "result"), [(outcome.name, outcome.result) for outcome in outcomes])
     text += [f"\n{problem.cause}\n  fix: {problem.fix}" for problem in problems]

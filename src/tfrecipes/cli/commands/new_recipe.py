@@ -9,10 +9,11 @@ from string import Template
 from typing import Optional
 
 from tfrecipes.cli.command import Result, command, program_name
-from tfrecipes.cli.loader import NAME, catalogue
+from tfrecipes.engine.catalogue import NAME, catalogue
 from tfrecipes.model import BadInput, StepFailed, option
-from tfrecipes.runtime.home import PACKAGE, content_roots, home, new_log, shipped_content
-from tfrecipes.runtime.reporter import Reporter
+from tfrecipes.system.home import PACKAGE, content_roots, home, new_log, shipped_content
+from tfrecipes.system.reporter import Reporter
+from tfrecipes.system.work_context import WorkContext
 
 _MAX_NAME = 40
 _KINDS = ("recipes", "constraints")
@@ -39,7 +40,7 @@ def new_recipe(options: NewRecipeOptions, reporter: Reporter) -> Result:
     from tfrecipes.cli.tasks import all_commands
     from tfrecipes.locking.compiler import compile_lock
     from tfrecipes.locking.sources import Source
-    from tfrecipes.runtime.storage import write_atomically
+    from tfrecipes.system.storage import write_atomically
 
     name = options.name
     if not NAME.fullmatch(name) or len(name) > _MAX_NAME:
@@ -66,7 +67,7 @@ def new_recipe(options: NewRecipeOptions, reporter: Reporter) -> Result:
     source = Source(constraints / f"{_ROW}.in", _PYTHON, _PLATFORM)
     hints = [f"export TFRECIPES_PATH={shlex.quote(str(root))}"] * (root not in content_roots())
     try:
-        compile_lock(source, upgrade=False, log=new_log("lock"), reporter=reporter)
+        compile_lock(source, upgrade=False, ctx=WorkContext(log=new_log("lock"), reporter=reporter))
     except StepFailed as error:
         reporter.note(f"Its lock could not be compiled yet: {error}")
         hints.append(f"{program_name()} lock {name}")

@@ -6,14 +6,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Optional
 
-from tfrecipes.cli.choosing import choose_recipe, run_or_use_cpu
 from tfrecipes.cli.command import Result, command
 from tfrecipes.cli.flags import changed
-from tfrecipes.cli.recipes import RunFlags
+from tfrecipes.cli.recipe_output import present
+from tfrecipes.engine.choosing import choose_recipe, run_or_use_cpu
+from tfrecipes.engine.running import RunFlags
 from tfrecipes.knowledge.installs import InstallOptions
+from tfrecipes.machines.lookup import machine_for
 from tfrecipes.model import option
-from tfrecipes.runtime.machines import machine_for
-from tfrecipes.runtime.reporter import Reporter
+from tfrecipes.system.reporter import Reporter
 
 
 @dataclass(frozen=True)
@@ -28,9 +29,9 @@ def setup(options: SetupOptions, reporter: Reporter) -> Result:
     machine = machine_for(options.machine)
     wishes = changed(InstallOptions, options)
     if options.bundle:
-        from tfrecipes.cli.bundles import install_bundle
+        from tfrecipes.bundle.making import install_bundle
 
-        return install_bundle(options.bundle, wishes, options, machine, reporter)
+        return present(install_bundle(options.bundle, wishes, options, machine, reporter))
     name = choose_recipe(machine, wishes, env=options.env, gpu=options.gpu)
     reporter.note(f"Recipe: {name}")
-    return run_or_use_cpu(name, wishes, options, reporter, machine)
+    return present(run_or_use_cpu(name, wishes, options, reporter, machine))

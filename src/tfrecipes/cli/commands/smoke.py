@@ -6,7 +6,8 @@ from dataclasses import dataclass
 
 from tfrecipes.cli.command import Result, command, table
 from tfrecipes.model import Smoke, StepFailed, option
-from tfrecipes.runtime.reporter import Reporter
+from tfrecipes.system.reporter import Reporter
+from tfrecipes.system.work_context import WorkContext
 
 
 @dataclass(frozen=True)
@@ -28,14 +29,17 @@ class Options:
 @command("smoke", Options, uses_home=True)
 def smoke(options: Options, reporter: Reporter) -> Result:
     """Prove an environment: train a model, and check its numbers, device, saving and LSTM."""
-    from tfrecipes.runtime import environments, home
-    from tfrecipes.runtime.smoke import examine, label, problems, summary
+    from tfrecipes.envs import environments
+    from tfrecipes.smoke.proof import examine, label, problems, summary
+    from tfrecipes.system import home
 
     prefix = environments.find(options.env)
     check = Smoke(options.model, options.device, options.data, options.emulate)
     log = home.new_log("smoke")
     with reporter.step("smoke", f"Train in {prefix.name or prefix.path}"):
-        result = examine(prefix.python, check, log=log, reporter=reporter, mirror=options.mirror)
+        result = examine(
+            prefix.python, check, ctx=WorkContext(log=log, reporter=reporter, mirror=options.mirror)
+        )
     rows = [
         (label(item), "passed" if item["ok"] else "FAILED", item["detail"].splitlines()[0])
         for item in result["checks"]

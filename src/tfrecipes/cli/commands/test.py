@@ -10,8 +10,8 @@ from pathlib import Path
 
 from tfrecipes.cli.command import Result, command
 from tfrecipes.model import BadInput, option
-from tfrecipes.runtime.home import shipped_content
-from tfrecipes.runtime.reporter import Reporter
+from tfrecipes.system.home import shipped_content
+from tfrecipes.system.reporter import Reporter
 
 
 @dataclass(frozen=True)

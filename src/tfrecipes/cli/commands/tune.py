@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from tfrecipes.cli.command import Result, command
 from tfrecipes.cli.commands.bench import WorkOptions
 from tfrecipes.model import BadInput, option
-from tfrecipes.runtime.reporter import Reporter
+from tfrecipes.system.reporter import Reporter
+from tfrecipes.system.work_context import WorkContext
 
 
 @dataclass(frozen=True)
@@ -23,31 +24,31 @@ class Options(WorkOptions):
 @command("tune", Options, uses_home=True)
 def tune(options: Options, reporter: Reporter) -> Result:
     """Find the fastest settings for a model or a script, and confirm them on fresh runs."""
-    from tfrecipes.bench import tune, workloads
+    from tfrecipes.bench import workloads
+    from tfrecipes.bench.tune import winners
     from tfrecipes.cli import speed
-    from tfrecipes.runtime.home import new_log
-    from tfrecipes.runtime.machines import machine_for
+    from tfrecipes.machines.lookup import machine_for
+    from tfrecipes.system.home import new_log
 
     if options.undo:
         if options.apply:
             raise BadInput("--apply and --undo cannot be used together.", "Give one of them.")
-        removed = {prefix.name: tune.undo(prefix) for prefix in speed.find_all(options.env)}
+        removed = {prefix.name: winners.undo(prefix) for prefix in speed.find_all(options.env)}
         lines = [
             f"Removed from {env}: {', '.join(had) or 'nothing'}." for env, had in removed.items()
         ]
         return Result({"removed": removed}, lines)
     workload = workloads.choose(options.model, options.script, options.args)
     speed.check_report_path(options.report)
-    tune.check_budget(options.budget)
+    winners.check_budget(options.budget)
     prefixes, machine, log = speed.find_all(options.env), machine_for(""), new_log("tune")
-    report = tune.tune(
+    report = winners.tune(
         prefixes,
         workload,
         machine,
         budget=options.budget,
         mixed_precision=options.mixed_precision,
         apply=options.apply,
-        log=log,
-        reporter=reporter,
+        ctx=WorkContext(log=log, reporter=reporter),
     )
     return speed.present(report, machine, options.report, log, reporter)

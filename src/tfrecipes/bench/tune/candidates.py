@@ -1,0 +1,228 @@
+"""`tune` for one environment: a baseline, a search, and fresh runs of the winner."""
+
+from __future__ import annotations
+
+import math
+import time
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from tfrecipes.bench.results import Row, Table, figure
+from tfrecipes.bench.runner import RunFailed, Runner, Sample, Survey
+from tfrecipes.bench.settings import DEFAULTS, INTER_OP, INTRA_OP, Settings
+from tfrecipes.bench.tune.knobs import knobs_for
+from tfrecipes.bench.tune.search import OutOfTime, Search, Trial, departure
+from tfrecipes.model import BadInput, Machine, StepFailed
+from tfrecipes.system.work_context import WorkContext
+
+#: Fresh pairs of runs for the confirmation. Three is the fewest that can show a gain.
+MIN_PAIRS, MAX_PAIRS = 3, 12
+#: The winner is named before those runs, so only one end of the interval decides: 95% one-sided.
+LEVEL = 0.9
+_CONFIRMING_SHARE = 0.35
+
+
+@dataclass
+class Tuning:
+    """One environment's progress. It is fit to report at any moment."""
+
+    runner: Runner
+    name: str
+    ctx: WorkContext
+    survey: Survey | None = None
+    search: Search | None = None
+    #: The baseline's and the winner's fresh runs. With no winner, only the first.
+    rows: list[Row] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+    def explore(self, machine: Machine, mixed_precision: bool, seconds: float) -> None:
+        """Search, leaving enough of `seconds` to confirm the result."""
+        deadline = time.monotonic() + seconds
+        try:
+            survey = self.survey = self.runner.survey(timeout=seconds)
+            first = self.runner.sample(DEFAULTS, survey.steps, timeout=deadline - time.monotonic())
+        except RunFailed as error:
+            if not error.timed_out:
+                raise
+            raise BadInput(
+                f"The budget ran out before one run of {self.runner.workload.name} had ended.",
+                "Raise --budget: tuning takes ten runs or more.",
+            ) from error
+        if not all(map(math.isfinite, first.losses)):
+            raise StepFailed(
+                f"On default settings the loss is {first.losses[-1]}, so no result can be checked.",
+                "Mend the model first.",
+                log=self.ctx.log,
+            )
+        knobs = knobs_for(
+            survey,
+            machine,
+            self.runner.workload,
+            keras=self._is_keras(first),
+            mixed_precision=mixed_precision,
+        )
+        self.notes += knobs.notes
+        if self.runner.workload.is_script and not first.losses:
+            self.notes.append("The script reports no loss, so only its exit status was checked.")
+
+        def measure(settings: Settings, cutoff_ms: float) -> Sample:
+            pair = self.pair_seconds
+            pairs = min(max(MIN_PAIRS, int(seconds * _CONFIRMING_SHARE / pair)), MAX_PAIRS)
+            left = deadline - time.monotonic()
+            if left > MIN_PAIRS * pair + first.seconds:  # Otherwise nothing can be confirmed.
+                left -= pairs * pair
+            elif len(search.trials) > 1 and left > MIN_PAIRS * pair * 0.8:
+                left = 0
+            if left < first.seconds:
+                raise OutOfTime
+            self.ctx.reporter.status(f"trying {settings}")
+            self.ctx.reporter.progress(seconds - (deadline - time.monotonic()), seconds)
+            return self._sample(settings, left + first.seconds / 2, cutoff_ms)
+
+        search = self.search = Search(knobs, first, measure)
+        if not search.run() and len(search.trials) <= sum(map(len, knobs.values.values())):
+            self.notes.append("The budget ended the search early. A larger one may find more.")
+
+    def _is_keras(self, sample: Sample) -> bool:
+        return sample.keras and self.runner.workload.model != "matmul"
+
+    def _sample(self, settings: Settings, left: float, cutoff_ms: float = 0) -> Sample:
+        assert self.search and self.survey
+        patience = 4 * self.search.baseline.samples[0].seconds + 5
+        try:
+            return self.runner.sample(
+                settings, self.survey.steps, cutoff_ms=cutoff_ms, timeout=min(patience, left)
+            )
+        except RunFailed as error:
+            if error.timed_out and left < patience:
+                raise OutOfTime from error
+            raise
+
+    @property
+    def pair_seconds(self) -> float:
+        """How long a run of the baseline and one of the leader take."""
+        assert self.search
+        trials = (self.search.baseline, self.search.leader)
+        return sum(trial.samples[-1].seconds for trial in trials)
+
+    def nominate(self) -> None:
+        """Make the rows that the fresh runs will fill."""
+        assert self.search and self.survey
+        ceiling, winner = self.survey.ceiling_gflops, self.search.leader.settings
+        self.rows = [Row(f"{self.name}, defaults", self.name, self.survey, ceiling_gflops=ceiling)]
+        if winner != DEFAULTS:
+            same_arithmetic = not (winner.precision or winner.device)
+            tuned = Row(f"{self.name}, tuned", self.name, self.survey, winner, level=LEVEL)
+            tuned.reference, tuned.ceiling_gflops = (
+                self.rows[0],
+                ceiling if same_arithmetic else None,
+            )
+            self.rows.append(tuned)
+
+    def confirm(self, row: Row, left: float) -> None:
+        """Add one fresh run to a row. A winner that fails now is dropped."""
+        assert self.search
+        try:
+            sample = self._sample(row.settings, left)
+            fault = departure(sample, self.search.baseline.samples) if row.reference else ""
+        except RunFailed as error:
+            if not row.reference:
+                raise
+            fault = error.reason
+        if fault:
+            self.search.trials[row.settings].rejected = fault
+            self.notes.append(f"The winner was dropped in a fresh run: {fault}.")
+            self.rows.remove(row)
+        else:
+            row.samples.append(sample.ms)
+
+    def measure_ceiling(self, left: float) -> None:
+        """The winner's device, precision or oneDNN may have a ceiling of their own."""
+        winner = self.winner
+        if winner is None or not winner.survey.flops:
+            return
+        env = tuple(pair for pair in winner.settings.env if pair[0] not in (INTRA_OP, INTER_OP))
+        settings = replace(winner.settings, env=env, compile=())
+        if settings != DEFAULTS and left > self.pair_seconds / 2:
+            try:
+                found = self.runner.survey(settings, workload=False, timeout=left).ceiling_gflops
+            except RunFailed:
+                return
+            winner.ceiling_gflops = max(found or 0, winner.ceiling_gflops or 0)
+            if not (settings.precision or settings.device):
+                self.rows[0].ceiling_gflops = winner.ceiling_gflops
+
+    @property
+    def winner(self) -> Row | None:
+        """The tuned row, if fresh runs showed that it is faster."""
+        return next((row for row in self.rows if row.verdict == "faster"), None)
+
+    @property
+    def best(self) -> Row | None:
+        return self.winner or next((row for row in self.rows[:1] if row.samples), None)
+
+    @property
+    def settings(self) -> Settings:
+        return self.winner.settings if self.winner else DEFAULTS
+
+    @property
+    def keras_lines(self) -> list[str]:
+        return self.settings.keras_lines(
+            mlcompute=bool(self.survey and "any" in self.survey.devices)
+        )
+
+    @property
+    def trials(self) -> list[Trial]:
+        return sorted(self.search.trials.values(), key=lambda t: t.score) if self.search else []
+
+    @property
+    def settled(self) -> bool:
+        """Whether there was time to try something, and to judge the best of it."""
+        enough = all(len(row.samples) >= MIN_PAIRS for row in self.rows)
+        return bool(self.rows) and enough and len(self.trials) > 1
+
+    def conclusion(self) -> str:
+        if self.winner:
+            return f"{self.name}: {self.winner.comparison} with {self.settings}."
+        if self.settled:
+            return f"{self.name}: keep the defaults; nothing was measurably faster."
+        leader = self.search.leader.settings if self.search else DEFAULTS
+        hint = f" In the lead, unconfirmed: {leader}." * (leader != DEFAULTS)
+        return f"{self.name}: there was not enough time to confirm any setting.{hint}"
+
+    def candidates(self) -> Table:
+        rows: list[tuple[str, ...]] = [
+            (
+                figure(trial.ms) if trial.samples else "",
+                str(len(trial.samples)),
+                str(trial.settings) + f" (rejected: {trial.rejected})" * bool(trial.rejected),
+            )
+            for trial in self.trials
+        ]
+        headings = (self.runner.workload.unit, "Runs", "Settings")
+        return Table(f"Search in {self.name} (rough figures, unconfirmed)", headings, rows)
+
+    def as_json(self) -> dict[str, Any]:
+        best = self.best
+        ratio = self.winner.speedup if self.winner else None
+        rough = self.search.baseline.ms if self.search else None
+        return {
+            "env": self.name,
+            "tensorflow": self.survey.tensorflow if self.survey else None,
+            "baseline_ms": self.rows[0].time.value if best else rough,
+            "best_ms": best.time.value if best else rough,
+            "speedup": ratio.value if ratio else 1.0,
+            "speedup_interval": [ratio.low, ratio.high] if ratio else None,
+            "speedup_confidence": ratio.confidence if ratio else None,
+            "confirmed": self.settled,
+            "settings": self.settings.as_json(),
+            "keras_lines": self.keras_lines,
+            "candidates": [
+                {
+                    "settings": trial.settings.as_json(),
+                    "samples": [sample.ms for sample in trial.samples],
+                    "rejected": trial.rejected or None,
+                }
+                for trial in self.trials
+            ],
+        }

@@ -1,0 +1,141 @@
+"""Finding the fastest settings with few runs, each of them noisy."""
+
+from __future__ import annotations
+
+import math
+import statistics
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+from tfrecipes.bench.results import interleaved
+from tfrecipes.bench.runner import RunFailed, Sample
+from tfrecipes.bench.settings import DEFAULTS, Settings
+from tfrecipes.bench.tune.knobs import Knobs
+
+#: A candidate this much slower than the leader is stopped within its first run.
+HOPELESS = 1.6
+#: One this close gets a second run at once, and one this close stays for the final race.
+PROMISING, CONTENDING = 1.1, 1.35
+#: What each setting must gain to be worth having.
+_PRICE = 1.02
+
+
+class OutOfTime(Exception):
+    """The time for searching is spent."""
+
+
+@dataclass(eq=False)
+class Trial:
+    """One candidate, and its runs so far."""
+
+    #: The knobs that are not at their default.
+    choice: dict[str, Settings]
+    samples: list[Sample] = field(default_factory=list)
+    #: Why it cannot win.
+    rejected: str = ""
+
+    @property
+    def settings(self) -> Settings:
+        return Settings.joining(self.choice.values())
+
+    @property
+    def ms(self) -> float:
+        return statistics.median(sample.ms for sample in self.samples)
+
+    @property
+    def score(self) -> float:
+        if self.rejected or not self.samples:
+            return math.inf
+        return self.ms * _PRICE ** len(self.settings.words)
+
+
+def departure(sample: Sample, baseline: Sequence[Sample]) -> str:
+    """How a run's loss differs from the baseline's, or nothing if it learns the same."""
+    known = [run.losses for run in baseline if run.losses]
+    if not known:
+        return ""
+    if not sample.losses:
+        return "it reported no loss"
+    first, last = (statistics.median(losses[end] for losses in known) for end in (0, -1))
+    spread = max(losses[-1] for losses in known) - min(losses[-1] for losses in known)
+    # A quarter of what the baseline learnt allows for another dropout mask or rounding, and not
+    # for a model that stands still.
+    learnt = min(abs(first - last), abs(last)) if first != last else abs(last) / 5
+    if abs(sample.losses[-1] - last) <= learnt / 4 + abs(last) / 200 + 2 * spread:
+        return ""
+    return f"its loss is {sample.losses[-1]:.4g}, and the baseline's {last:.4g}"
+
+
+class Search:
+    """Turns one knob at a time on top of the leader, and then races the closest candidates.
+
+    `measure` takes the settings and the time per step at which to give up. It raises `RunFailed`
+    or `OutOfTime`.
+    """
+
+    def __init__(
+        self, knobs: Knobs, baseline: Sample, measure: Callable[[Settings, float], Sample]
+    ) -> None:
+        self._knobs, self._measure = knobs, measure
+        self.baseline = Trial({}, [baseline])
+        self.trials = {DEFAULTS: self.baseline}
+        #: Values that failed or lost by far. They cost the most time, so none is tried twice.
+        self._dropped: set[Settings] = set()
+
+    @property
+    def leader(self) -> Trial:
+        return min(self.trials.values(), key=lambda trial: trial.score)
+
+    def run(self) -> bool:
+        """Search until done, or False if the time ran out first."""
+        try:
+            self._challenge(self._knobs.opening)
+            self._sample(self.baseline)
+            self._sweep()
+            self._race(4, 3)
+            self._sweep()  # A knob may be worth more beside those that were turned after it.
+            self._race(3, 4)
+            self._race(2, 6)
+        except OutOfTime:
+            return False
+        return True
+
+    def _sweep(self) -> None:
+        for name, values in self._knobs.values.items():
+            for value in (*values, DEFAULTS):
+                if value in self._dropped:
+                    continue
+                trial = self._challenge({**self.leader.choice, name: value})
+                if value != DEFAULTS and trial.score > self.leader.score * HOPELESS:
+                    self._dropped.add(value)
+
+    def _challenge(self, choice: dict[str, Settings]) -> Trial:
+        trial = Trial({name: value for name, value in choice.items() if value != DEFAULTS})
+        if trial.settings in self.trials:
+            return self.trials[trial.settings]
+        rival = self.leader
+        self._sample(trial)
+        if trial.score < rival.score * PROMISING:
+            self._sample(trial)
+        return trial
+
+    def _race(self, places: int, runs: int) -> None:
+        for turn in range(runs):
+            ranked = sorted(self.trials.values(), key=lambda trial: trial.score)[:places]
+            close = [trial for trial in ranked if trial.score < ranked[0].score * CONTENDING]
+            for trial in interleaved(close if len(close) > 1 else [], turn):
+                if len(trial.samples) < runs:
+                    self._sample(trial)
+
+    def _sample(self, trial: Trial) -> None:
+        try:
+            sample = self._measure(trial.settings, self.leader.ms * HOPELESS)
+        except RunFailed as error:
+            if trial is self.baseline:
+                raise
+            trial.rejected = error.reason
+        else:
+            if trial is not self.baseline:
+                trial.rejected = departure(sample, self.baseline.samples)
+            trial.samples.append(sample)
+        self.trials[trial.settings] = trial

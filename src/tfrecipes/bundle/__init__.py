@@ -1,0 +1,1 @@
+"""Bundles: folders from which an install runs with no network."""

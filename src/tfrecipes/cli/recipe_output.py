@@ -1,0 +1,53 @@
+"""What the user sees of a recipe's plan, or of its run."""
+
+from __future__ import annotations
+
+import shlex
+from dataclasses import asdict
+from pathlib import Path
+
+from tfrecipes.cli.command import Result, program_name
+from tfrecipes.engine.preview import Preview
+from tfrecipes.engine.running import Finished
+from tfrecipes.envs.prefixes import Prefix
+
+
+def present(outcome: Preview | Finished) -> Result:
+    if isinstance(outcome, Preview):
+        return Result({**asdict(outcome), "python": None, "tensorflow": None}, _plan(outcome))
+    return Result(outcome.receipt.as_json(), _summary(outcome))
+
+
+def _plan(plan: Preview) -> list[str]:
+    lines = [f"Plan of {plan.recipe}" + (f" for the environment {plan.env}" if plan.env else "")]
+    for step in plan.steps:
+        lines += ["", f"{plan.recipe}.{step.name}: {step.summary}"]
+        lines += [f"    {line}" for line in step.commands or ["nothing to do with these options"]]
+    if plan.notes:
+        lines += ["", *(f"Note: {note}" for note in plan.notes)]
+    return lines
+
+
+def _summary(run: Finished) -> list[str]:
+    receipt, step = run.receipt, run.request.step
+    lines = [f"Note: {note}" for note in receipt.notes]
+    if receipt.wheel:
+        lines.append(f"Wheel: {receipt.wheel}")
+    if receipt.published:
+        prefix = Prefix(Path(receipt.prefix))
+        activate = f"source {shlex.quote(str(prefix.path / 'bin' / 'activate'))}"
+        if prefix.is_conda:  # It has no such script, and the user may have no conda.
+            activate = f'export PATH={shlex.quote(str(prefix.path / "bin"))}:"$PATH"'
+        return [
+            *lines,
+            f"TensorFlow {receipt.tensorflow} works, on Python {prefix.python_version}.",
+            f"  Use it:     {activate}",
+            f"  Or run:     {shlex.quote(str(receipt.python))}",
+            f"  Go faster:  {program_name()} tune --env {shlex.quote(receipt.env)}",
+        ]
+    if receipt.published is not None:
+        lines.append(f"Not yet proven or published. Its interpreter: {receipt.python}")
+    task = f"{receipt.recipe}.{step}" if step else receipt.recipe
+    idle = [s.summary for s in run.request.plan.own_steps if s.name == step and not s.actions]
+    outcome = f"had nothing to do with these options: {idle[0]}" if idle else "is done"
+    return [*lines, f"{task} {outcome}."]

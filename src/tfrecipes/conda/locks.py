@@ -1,0 +1,89 @@
+"""The file format of a conda lock: one package a line, with its hash and without its URL."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+from tfrecipes.model import BadInput, CondaLock
+from tfrecipes.system.home import constraint_file
+from tfrecipes.system.storage import FORMAT
+from tfrecipes.system.text import read_text
+
+_WORD = r"[\w+!][\w.+!-]*"
+_LINE = re.compile(
+    rf"({_WORD})\s+({_WORD})\s+({_WORD})\s+({_WORD})\s+(conda|tar\.bz2)\s+sha256:([0-9a-f]{{64}})",
+    re.ASCII | re.IGNORECASE,
+)
+_REGENERATE = "Write it again with `tfrecipes lock`."
+
+
+@dataclass(frozen=True, order=True)
+class Package:
+    """One build of one conda package."""
+
+    name: str
+    version: str
+    build: str
+    #: `linux-64`, `osx-arm64` or `noarch`.
+    subdir: str
+    #: `conda` or `tar.bz2`.
+    extension: str
+    sha256: str
+
+    @property
+    def file_name(self) -> str:
+        return f"{self.name}-{self.version}-{self.build}.{self.extension}"
+
+
+@dataclass(frozen=True)
+class Locked:
+    """What a lock file holds."""
+
+    packages: tuple[Package, ...]
+    #: Stands for the specs that it was solved from.
+    inputs: str = ""
+
+
+def find_lock(lock: CondaLock) -> Path | None:
+    return constraint_file(lock.recipe, f"{lock.row}.conda.txt")
+
+
+def read_lock(path: Path) -> Locked:
+    text = read_text(path, "conda lock")
+    header = dict(re.findall(r"(?m)^\s*#\s*(format|inputs|packages):\s*(\w{1,64})\s*$", text))
+    if header.get("format", str(FORMAT)) != str(FORMAT):
+        raise BadInput(f"{path} was written by a newer tfrecipes.", "Upgrade tfrecipes.")
+    packages: dict[str, Package] = {}
+    for number, line in enumerate(text.split("\n"), 1):
+        if not (line := line.partition("#")[0].strip()):
+            continue
+        if not (match := _LINE.fullmatch(line)):
+            raise BadInput(
+                f"{path}:{number} is not `name version build subdir type sha256:HASH`.", _REGENERATE
+            )
+        name, version, build, subdir, extension, sha256 = match.groups()
+        package = Package(
+            name.lower(), version, build, subdir.lower(), extension.lower(), sha256.lower()
+        )
+        if packages.setdefault(package.name, package) != package:
+            raise BadInput(f"{path}:{number} locks {package.name} a second time.", _REGENERATE)
+    if not packages or header.get("packages", str(len(packages))) != str(len(packages)):
+        raise BadInput(f"{path} is cut short, or has lost or gained packages.", _REGENERATE)
+    return Locked(tuple(packages.values()), header.get("inputs", ""))
+
+
+def lock_text(packages: Iterable[Package], inputs: str) -> str:
+    lines = [
+        f"{p.name} {p.version} {p.build} {p.subdir} {p.extension} sha256:{p.sha256}"
+        for p in sorted(packages)
+    ]
+    header = [
+        "# conda-forge packages. `tfrecipes lock` writes this from the .in file beside it.",
+        f"# format: {FORMAT}",
+        f"# inputs: {inputs}",
+        f"# packages: {len(lines)}",
+    ]
+    return "\n".join([*header, *lines, ""])

@@ -1,0 +1,1 @@
+"""The catalogue of recipes, the choice among them, and the executor of their plans."""

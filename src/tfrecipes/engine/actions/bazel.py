@@ -1,0 +1,299 @@
+"""Configuring, fetching, compiling and packaging TensorFlow."""
+
+from __future__ import annotations
+
+import os
+import shlex
+import shutil
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from tfrecipes.engine import bazel, canary
+from tfrecipes.engine.actions.dispatch import perform
+from tfrecipes.engine.execution import Execution
+from tfrecipes.fetch.downloads import chosen_mirror
+from tfrecipes.model import StepFailed
+from tfrecipes.model.bazel import (
+    BAZELRC,
+    CACHES,
+    CACHES_LINK,
+    MIRROR_LINK,
+    PACKAGER,
+    SETUP_PY,
+    TOOLCHAIN_VARIABLE,
+    BazelBuild,
+    Canary,
+    Compile,
+    Configure,
+    Fetch,
+    Notice,
+    Package,
+    Workspace,
+)
+from tfrecipes.system import process
+from tfrecipes.system.storage import file_sha256, key_of, read_json, write_atomically, write_json
+
+#: `configure` asks a bare `bazel` for its version, which would unpack it in the user's home.
+_LAUNCHER = """\
+#!/bin/sh
+[ "$*" = --version ] && exec {binary} --version
+exec {command} "$@"
+"""
+#: By program and exit status.
+_FIXES = {
+    ("Bazel", 2): "Check each --bazel-flag against `bazel help build`.",
+    ("Bazel", 34): "Check the address of --remote-cache or --remote-executor, or leave it out.",
+}
+_FETCH_FIX = (
+    "Nothing was compiled. If a download failed, check the network and run the same command "
+    "again; or put that file in a folder, and name the folder with --mirror."
+)
+_CANARY_FIX = (
+    "TensorFlow's own compile has not started. Give the compiler a flag with both "
+    "--bazel-flag=--copt=FLAG and --bazel-flag=--host_copt=FLAG (-w silences every warning), "
+    "give the linker one with --linkopt and --host_linkopt, or fix the source with --patch FILE."
+)
+
+
+@perform.register
+def _notice(action: Notice, run: Execution) -> None:
+    run.ctx.reporter.note(run.text(action.text))
+
+
+@perform.register
+def _configure(action: Configure, run: Execution) -> None:
+    workspace = action.workspace
+    tree = run.path(workspace.tree)
+    startup = [run.text(word) for word in workspace.bazel]
+    launcher = run.path(workspace.launchers) / "bazel"
+    script = _LAUNCHER.format(binary=shlex.quote(startup[0]), command=shlex.join(startup))
+    write_atomically(launcher, script)
+    launcher.chmod(0o755)
+
+    answers = {name: run.text(value) for name, value in action.answers.items()}
+    env = {**bazel.variables(workspace, run), **answers}
+    outputs = (tree / BAZELRC, tree / "tools" / "python_bin_path.sh")
+    stamp = tree.with_name("configured.json")
+
+    def state() -> str:
+        files = (tree / "configure.py", *outputs)
+        return key_of(
+            workspace, answers, script, [file.is_file() and file_sha256(file) for file in files]
+        )
+
+    if read_json(stamp).get("state") == state():
+        return
+    outputs[0].unlink(missing_ok=True)
+    done = _run([run.text(word) for word in action.argv], env, workspace, run)
+    _require_success("configure", done, run)
+    if not outputs[0].is_file():  # Without a Bazel, for one, it gives up with status 0.
+        raise StepFailed(f"configure wrote no {BAZELRC}.\n{done.last_lines()}", log=run.ctx.log)
+    written = bazel.without_host_cpu_flags(outputs[0].read_text(errors="replace"))
+    wrong = list(bazel.mismatches(written, answers))
+    if wrong:
+        raise StepFailed(
+            f"configure did not follow its answers. In {outputs[0]}, {'; '.join(wrong)}.",
+            "Build the recipe's own release, or fix configure.py with --patch FILE.",
+            log=run.ctx.log,
+        )
+    write_atomically(outputs[0], written)
+    write_json(stamp, {"state": state()})
+
+
+@perform.register
+def _fetch(action: Fetch, run: Execution) -> None:
+    """Skipped while what declares the dependencies is unchanged: the analysis takes minutes."""
+    tree = run.path(action.workspace.tree)
+    argv = [word for word in _command(action, run) if TOOLCHAIN_VARIABLE not in word]
+    answers = (tree / BAZELRC).read_text(errors="replace").splitlines()
+    key = key_of(
+        [word for word in (*bazel.without_placement(argv), *answers) if "copt=" not in word],
+        _dependency_files(tree),
+    )
+    stamp = run.path(action.workspace.outputs) / "out" / "fetched.json"
+    if read_json(stamp).get("key") != key:
+        _require_success("Bazel", _build(action, run), run, _FETCH_FIX)
+        write_json(stamp, {"key": key})
+
+
+@perform.register
+def _canary(action: Canary, run: Execution) -> None:
+    """Skipped once it has passed with this toolchain, these flags and these dependencies."""
+    tree, base = run.path(action.workspace.tree), run.path(action.workspace.outputs) / "out"
+    argv = bazel.without_placement(_command(action, run))
+    key = key_of(argv, action.labels, file_sha256(tree / BAZELRC), _dependency_files(tree))
+    stamp = base / "canary.json"
+    if read_json(stamp).get("key") == key:
+        return
+    labels = canary.fetched(action.labels, base / "external")
+    while True:
+        with canary.package(tree, labels):
+            done = _build(action, run)
+        unusable = [] if done.ok else canary.unusable(labels, done.tail)
+        if not unusable:
+            break
+        labels = [label for label in labels if label not in unusable]
+    if left_out := [label for label in action.labels if label not in labels]:
+        run.ctx.reporter.note(f"Not in this build, so not tried first: {' '.join(left_out)}")
+    _require_success("Bazel", done, run, _CANARY_FIX)
+    run.receipt.build.canary = {"labels": labels, "actions": bazel.process_counts(done.tail)}
+    write_json(stamp, {"key": key})
+
+
+@perform.register
+def _compile(action: Compile, run: Execution) -> None:
+    done = _build(action, run)
+    _require_success("Bazel", done, run)
+    run.receipt.build.actions = bazel.process_counts(done.tail)
+
+
+def _dependency_files(tree: Path) -> list[tuple[str, str]]:
+    """The name and hash of each file that says what Bazel downloads, and how it is built."""
+    patterns = ("WORKSPACE", ".bazelrc", "tensorflow/workspace*.bzl", "third_party/**/*")
+    files = sorted(path for pattern in patterns for path in tree.glob(pattern) if path.is_file())
+    return [(str(path.relative_to(tree)), file_sha256(path)) for path in files]
+
+
+def _command(action: BazelBuild, run: Execution) -> list[str]:
+    version = run.receipt.build.bazel or ""
+    return bazel.adapted([run.text(word) for word in action.argv], version)
+
+
+def _build(action: BazelBuild, run: Execution) -> process.Completed:
+    workspace = action.workspace
+    argv = _command(action, run)
+    run.path(CACHES).mkdir(parents=True, exist_ok=True)
+    _link(run.path(CACHES_LINK), run.path(CACHES))
+    if isinstance(mirror := chosen_mirror(run.ctx.mirror), Path):
+        _link(run.path(MIRROR_LINK), mirror)
+        argv.append(f"--distdir={run.path(MIRROR_LINK)}")
+
+    launchers, outputs = run.path(workspace.launchers), run.path(workspace.outputs)
+    bazel.end_stray_actions(launchers)
+    _forget_other_toolchain(outputs, run.text(action.toolchain))
+    try:
+        return _run(argv, bazel.variables(workspace, run), workspace, run)
+    finally:
+        bazel.end_stray_actions(launchers)
+
+
+def _link(link: Path, folder: Path) -> None:
+    link.unlink(missing_ok=True)
+    link.symlink_to(folder)
+
+
+def _run(
+    argv: list[str], env: dict[str, str | None], workspace: Workspace, run: Execution
+) -> process.Completed:
+    """Run a command that starts Bazel, showing its progress, and repairing its own files once."""
+
+    def show(line: str) -> None:
+        if state := bazel.progress(line):
+            run.ctx.reporter.progress(*state)
+        run.ctx.reporter.status(line)
+
+    def attempt() -> process.Completed:
+        tree = run.path(workspace.tree)
+        try:
+            return process.run(argv, env=env, cwd=tree, log=run.ctx.log, on_line=show, check=False)
+        finally:
+            # Bazel's own log holds its whole command line and every variable, passwords and all.
+            for log in run.path(workspace.outputs).glob("out/java.log*"):
+                log.unlink()
+
+    done = attempt()
+    if not done.ok and "corrupt installation" in done.tail:
+        run.ctx.reporter.note("Bazel's unpacked files are damaged: unpacking them again.")
+        shutil.rmtree(run.path(workspace.outputs) / "install")
+        done = attempt()
+    return done
+
+
+def _require_success(program: str, done: process.Completed, run: Execution, fix: str = "") -> None:
+    if not done.ok:
+        cause = bazel.errors(done.tail) or done.last_lines()
+        fix = _FIXES.get((program, done.status), fix)
+        raise StepFailed(f"{program} {done.ending}.\n{cause}".rstrip(), fix, log=run.ctx.log)
+
+
+def _forget_other_toolchain(outputs: Path, toolchain: str) -> None:
+    """Bazel keeps a compiler's include folders until its path changes; an upgrade keeps that."""
+    stamp = outputs.with_name("toolchain.json")
+    if read_json(stamp).get("toolchain") != toolchain:
+        for marker in outputs.glob("out/external/@local_config_*.marker"):
+            marker.unlink()
+        write_json(stamp, {"toolchain": toolchain})
+
+
+@perform.register
+def _package(action: Package, run: Execution) -> None:
+    tree, into = run.path(action.workspace.tree), run.path(action.into)
+    env = bazel.variables(action.workspace, run)
+    key = key_of(action.workspace, list(_packaged_files(tree)), file_sha256(tree / SETUP_PY))
+    stamp = into.with_name(f"{into.name}.json")
+    stored = read_json(stamp)
+    wheel = into / str(stored.get("wheel"))
+    digest = file_sha256(wheel) if wheel.is_file() else ""
+    if (stored.get("key"), stored.get("sha256")) != (key, digest):
+        wheel = _make_wheel(action, env, run)
+        digest = file_sha256(wheel)
+        write_json(stamp, {"key": key, "wheel": wheel.name, "sha256": digest})
+    run.known[action.saves] = str(wheel)
+    run.record_hash(wheel, digest)
+    if action.output:
+        wheel = _deliver(wheel, digest, Path(action.output), run)
+    run.receipt.wheel = str(wheel)
+
+
+def _packaged_files(tree: Path) -> Iterator[tuple[str, int, int]]:
+    """The size and time of all that goes into the wheel, through Bazel's links."""
+    for top, folders, names in os.walk(tree / f"{PACKAGER}.runfiles", followlinks=True):
+        folders[:] = sorted(set(folders) - {"__pycache__"})
+        for path in (os.path.join(top, name) for name in sorted(names) if name != "MANIFEST"):
+            with suppress(FileNotFoundError):
+                status = os.stat(path)
+                yield path, status.st_size, status.st_mtime_ns
+
+
+def _make_wheel(action: Package, env: dict[str, str | None], run: Execution) -> Path:
+    tree, into = run.path(action.workspace.tree), run.path(action.into)
+    script, partial = run.text(action.argv[0]), run.path(action.argv[1])
+    # The script copies gigabytes into TMPDIR, and leaves them there if it is killed.
+    scratch = tree.with_name("packaging")
+    for folder in (scratch, partial):
+        shutil.rmtree(folder, ignore_errors=True)
+        folder.mkdir(parents=True)
+    try:
+        run.run([script, partial], env={**env, "TMPDIR": str(scratch)}, cwd=tree)
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)
+    wheels = list(partial.glob("*.whl"))
+    if len(wheels) != 1:
+        raise StepFailed(
+            f"build_pip_package left {len(wheels)} wheels in {partial}.", log=run.ctx.log
+        )
+    shutil.rmtree(into, ignore_errors=True)
+    return partial.rename(into) / wheels[0].name
+
+
+def _deliver(wheel: Path, digest: str, folder: Path, run: Execution) -> Path:
+    """Copy the wheel for the user. Builds for two CPUs share a name, so none is overwritten."""
+    target = folder / wheel.name
+    if target.is_file() and file_sha256(target) == digest:
+        return target
+    partial = folder / f".{wheel.name}.partial"
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(wheel, partial)
+        if target.is_file():
+            kept = target.rename(folder / f"{wheel.name}.{file_sha256(target)[:8]}.old")
+            run.ctx.reporter.note(f"The wheel that was there is now {kept}")
+        return partial.replace(target)
+    except OSError as error:
+        with suppress(OSError):
+            partial.unlink()
+        raise StepFailed(
+            f"Cannot write the wheel to {folder}: {error.strerror}.",
+            f"Name another --output. The wheel is safe at {wheel}.",
+        ) from error

@@ -1,0 +1,118 @@
+"""Carrying the user's packages and settings into the environment that replaces theirs.
+
+A package is copied from the old environment where its files suit the new Python, so no index can
+answer for a private name. Any other is fetched again, unless it came from a path or a URL.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from tfrecipes.engine.actions.dispatch import perform
+from tfrecipes.engine.execution import Execution
+from tfrecipes.envs import installer, variables
+from tfrecipes.envs.constraints import PINS
+from tfrecipes.envs.distributions import Distribution
+from tfrecipes.envs.payload import scratch_folder
+from tfrecipes.envs.prefixes import Prefix
+from tfrecipes.envs.records import KEPT_LOCK, Record
+from tfrecipes.envs.user_changes import user_changes
+from tfrecipes.knowledge.releases import OF_ONE_RELEASE
+from tfrecipes.knowledge.wishes import specifier
+from tfrecipes.model import ENV, Action, Values
+
+
+@dataclass(frozen=True)
+class CarryOver(Action):
+    """Bring over as much as fits. The executor adds this before the smoke test."""
+
+    source: Prefix
+    packages: tuple[Distribution, ...]
+    settings: bool
+    #: The packages stood beside this very lock, so they are copied as they are.
+    same_lock: bool
+
+    def describe(self, values: Values) -> list[str]:
+        return [f"carry over what you added to {self.source.name}"]
+
+
+@perform.register
+def _carry_over(action: CarryOver, run: Execution) -> None:
+    prefix = Prefix(run.path(ENV))
+    record = Record.read(prefix.path)
+    # With no identity it is never resumed, so a kill in here leaves nothing half carried.
+    record.identity, record.disposable = "", not user_changes(prefix).holds_work
+    record.write(prefix.path)
+    if action.settings:
+        for owner, values in variables.persisted(action.source).items():
+            variables.persist(prefix, owner, values)
+    have = prefix.distributions()
+    # What the plan has just installed from a folder or a URL is what the user asks for now.
+    wanted = [p for p in action.packages if not (p.name in have and have[p.name].is_local)]
+    if not action.same_lock:
+        wanted = [package for package in wanted if package.name not in OF_ONE_RELEASE]
+    if wanted:
+        run.ctx.reporter.status(f"Carrying over {len(wanted)} of your packages")
+        with scratch_folder() as scratch:
+            _Carrier(action, prefix, scratch, run).carry(wanted)
+
+
+@dataclass(frozen=True)
+class _Carrier:
+    action: CarryOver
+    prefix: Prefix
+    scratch: Path
+    run: Execution
+
+    def carry(self, wanted: Sequence[Distribution]) -> None:
+        for package in filter(self._can_copy, wanted):
+            package.pack(self.scratch, self.action.source.path)
+        lost = [p for p in wanted if p.is_local and not self._can_copy(p)]
+        asked = (x for install in self.run.lock_files if install.extra for x in install.extra.items)
+        pins = self.prefix.path / PINS
+        lines = [pins.read_text("ascii", "replace") if pins.is_file() else ""]
+        # Lines that only repeat the old environment's lock must not undo the user's changes to it.
+        lines += [
+            f"{x.name}{specifier(x)}" for x in asked if specifier(x) and x.origin != KEPT_LOCK
+        ]
+        lines += [f"{package.name}<0" for package in lost]
+        (self.scratch / "constraints.txt").write_text("\n".join(lines), "utf-8")
+        (self.scratch / "excludes.txt").write_text("\n".join(OF_ONE_RELEASE), "utf-8")
+
+        wanted = [package for package in wanted if package not in lost]
+        if not wanted or self._install(wanted):
+            return
+        for package in wanted:
+            if self._install([package]) or package.is_local:
+                continue
+            if package.name not in self.prefix.packages():  # Another version is better than none.
+                self._uv(package.name, *self._bounds)
+
+    def _can_copy(self, package: Distribution) -> bool:
+        if self.action.source.python_version == self.prefix.python_version:
+            return bool(package.tags)
+        return any(tag.startswith("py3-none-") for tag in package.tags)
+
+    @property
+    def _bounds(self) -> list[str]:
+        files = {"--constraint": "constraints.txt", "--excludes": "excludes.txt"}
+        flags = [f"{flag}={(self.scratch / name).as_uri()}" for flag, name in files.items()]
+        return [*flags, *self.run.index_flags]
+
+    def _install(self, packages: Sequence[Distribution]) -> bool:
+        """All of them or none, and with whatever they need that the new lock lacks."""
+        pins = [package.pin for package in packages]
+        copies = [package.pin for package in packages if self._can_copy(package)]
+        packed = f"--find-links={self.scratch.as_uri()}"
+        as_they_are = self.action.same_lock and copies == pins
+        if not as_they_are and not self._uv("--dry-run", packed, *pins, *self._bounds):
+            return False
+        if copies and not self._uv("--no-index", "--no-deps", "--no-cache", packed, *copies):
+            return False
+        return as_they_are or self._uv(*pins, *self._bounds)
+
+    def _uv(self, *arguments: str) -> bool:
+        command: list[str | Path] = ["pip", "install", "--python", self.prefix.python, *arguments]
+        return installer.uv(command, ctx=self.run.ctx, check=False).ok

@@ -1,0 +1,67 @@
+"""Requirements that the recipe decided, and those that the machine must answer."""
+
+from __future__ import annotations
+
+import glob
+import os
+import re
+import shlex
+from pathlib import Path
+
+from tfrecipes.engine.actions.dispatch import examine
+from tfrecipes.engine.execution import Execution
+from tfrecipes.model import Probe, Problem, Require, version_tuple
+from tfrecipes.system import process
+
+_MAX_READ = 1 << 22
+_TIMEOUT_SECONDS = 120
+
+
+@examine.register
+def _require(check: Require, run: Execution) -> list[Problem]:
+    return [] if check.holds else [Problem(check.cause, check.fix)]
+
+
+@examine.register
+def _probe(check: Probe, run: Execution) -> list[Problem]:
+    failure = _failure(check, run)
+    fix = check.fix
+    if failure and check.install:
+        command = _as_root(check.install)
+        if run.settings.yes:
+            run.ctx.reporter.note(f"Installing {check.what}: {shlex.join(command)}")
+            done = run.run(command, env={"DEBIAN_FRONTEND": "noninteractive"}, check=False)
+            failure = _failure(check, run) if done.ok else f"its installation {done.ending}"
+        fix = f"{fix} Run `{shlex.join(command)}`{'' if run.settings.yes else ', or add --yes'}."
+    return [Problem(f"This needs {check.what}, but {failure}.", fix.strip())] if failure else []
+
+
+def _as_root(command: tuple[str, ...]) -> tuple[str, ...]:
+    """Root has no need of `sudo`, and in a container often does not have it."""
+    return command[1:] if command[0] == "sudo" and os.geteuid() == 0 else command
+
+
+def _failure(check: Probe, run: Execution) -> str:
+    """Why the probe does not hold; empty if it does."""
+    if check.argv:
+        argv = [run.text(word) for word in check.argv]
+        done = process.run(argv, log=run.ctx.log, timeout=_TIMEOUT_SECONDS, check=False)
+        source, text = f"`{shlex.join(argv)}`", done.tail
+        if not done.ok:
+            return f"{argv[0]} was not found" if done.status == 127 else f"{source} {done.ending}"
+    else:
+        source, text = run.text(check.path or ""), ""
+        paths = [source] if os.path.exists(source) else sorted(glob.glob(source))
+        if not paths:
+            return f"{source} is missing"
+        if check.pattern and os.path.isfile(paths[0]):
+            with Path(paths[0]).open(errors="replace") as stream:
+                text = stream.read(_MAX_READ)
+    match = re.search(check.pattern, text, re.MULTILINE)
+    if match is None:
+        return f"{source} does not show it"
+    if check.at_least or check.at_most:
+        found, most = (*version_tuple(match[1]), 0, 0), version_tuple(check.at_most)
+        if found < version_tuple(check.at_least) or found[: len(most)] > most:
+            return f"{source} shows {match[1]}"
+    return ""

@@ -1,0 +1,85 @@
+"""Commands and jobs."""
+
+from __future__ import annotations
+
+import os
+import re
+from pathlib import Path
+
+from tfrecipes.engine.actions.dispatch import perform
+from tfrecipes.engine.execution import Execution
+from tfrecipes.engine.jobs import JOBS
+from tfrecipes.model import Job, Run, StepFailed
+from tfrecipes.system import process
+from tfrecipes.system.home import cache
+from tfrecipes.system.storage import exclusive, file_sha256, key_of, read_json, write_json
+
+
+@perform.register
+def _job(action: Job, run: Execution) -> None:
+    arguments = {name: run.text(value) for name, value in action.arguments.items()}
+    result = (action.function or JOBS[action.name])(run, **arguments)
+    if result is not None:
+        run.receipt.jobs[action.name] = result
+
+
+@perform.register
+def _run(action: Run, run: Execution) -> None:
+    value = _execute(action, run) if action.creates is None else str(_create(action, run))
+    if action.saves:
+        run.known[action.saves] = value
+
+
+def _execute(action: Run, run: Execution) -> str:
+    def show(line: str) -> None:
+        run.ctx.reporter.status(line)
+        if action.progress and (match := re.search(action.progress, line)):
+            run.ctx.reporter.progress(*(float(part.replace(",", "")) for part in match.groups()))
+
+    return process.run(
+        [run.text(word) for word in action.argv],
+        env={name: run.text(value) for name, value in action.env.items()},
+        cwd=None if action.cwd is None else run.path(action.cwd),
+        log=run.ctx.log,
+        on_line=show,
+        capture=action.saves is not None and action.creates is None,
+    ).stdout.strip()
+
+
+def _create(action: Run, run: Execution) -> Path:
+    """The command's output, made again unless a stamp vouches for it and for its inputs."""
+    pattern = run.path(action.creates or "")
+    inputs = key_of(
+        [run.text(word) for word in action.argv],
+        {name: run.text(value) for name, value in action.env.items()},
+        run.text(action.cwd or ""),
+        [_content(run.text(item)) for item in action.inputs],
+    )
+    stamp_file = cache("stamps") / f"{key_of(str(pattern))}.json"
+    with exclusive(pattern, run.ctx.reporter.note):
+        stamp = read_json(stamp_file)
+        output = Path(str(stamp.get("output")))
+        intact = output.exists() and stamp.get("content") == _content(str(output))
+        if intact and stamp.get("inputs") == inputs:
+            run.ctx.reporter.note(f"Reusing {output}")
+        else:
+            stamp_file.unlink(missing_ok=True)
+            _execute(action, run)
+            output = newest_match(pattern)
+            stamp = {"inputs": inputs, "output": str(output), "content": _content(str(output))}
+            write_json(stamp_file, stamp)
+    if output.suffix == ".whl":
+        run.record_hash(output, stamp["content"])
+    return output
+
+
+def _content(text: str) -> str:
+    return file_sha256(Path(text)) if os.path.isabs(text) and os.path.isfile(text) else text
+
+
+def newest_match(pattern: Path) -> Path:
+    """The path itself, or the newest that a `*` in its last part matches."""
+    matches = [pattern] if pattern.exists() else list(pattern.parent.glob(pattern.name))
+    if not matches:
+        raise StepFailed(f"{pattern} was not made.", "The log shows what was done instead.")
+    return max(matches, key=lambda path: path.stat().st_mtime_ns)

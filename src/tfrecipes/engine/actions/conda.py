@@ -1,0 +1,52 @@
+"""Making a conda prefix from a lock."""
+
+from __future__ import annotations
+
+from tfrecipes.conda import extras as conda_extras
+from tfrecipes.conda import install as conda
+from tfrecipes.conda.locks import find_lock, read_lock
+from tfrecipes.engine.actions.dispatch import perform
+from tfrecipes.engine.execution import Execution
+from tfrecipes.envs.prefixes import Prefix
+from tfrecipes.envs.records import Record
+from tfrecipes.knowledge.portability import reading_notes
+from tfrecipes.model import ENV, BadInput, CondaEnvironment
+from tfrecipes.system.storage import file_sha256
+
+
+@perform.register
+def _environment(action: CondaEnvironment, run: Execution) -> None:
+    lock = find_lock(action.lock)
+    if lock is None:
+        raise BadInput(
+            f"There is no lock constraints/{action.lock.recipe}/{action.lock.row}.conda.txt.",
+            f"Write its .conda.in file and run `tfrecipes lock {action.lock.recipe}`.",
+        )
+    run.record_hash(lock, file_sha256(lock))
+    prefix, packages = Prefix(run.path(action.at)), read_lock(lock).packages
+    record = Record.read(prefix.path)
+    if run.as_it_stands and action.at == ENV:
+        return
+    versions = {package.name: package.version for package in packages}
+    if action.extra:
+        run.receipt.notes += reading_notes(action.extra.items)
+    extras = action.extra and conda_extras.resolve(
+        action.extra, versions, action.fixed, run.index_flags, run.ctx
+    )
+    # What a killed pip install left cannot be told from a whole package, so start again.
+    conda.install(
+        packages,
+        prefix.path,
+        run.ctx,
+        again=record.installing,
+    )
+    if action.extra and extras:
+        record.installing = True
+        record.write(prefix.path)
+        conda_extras.install(extras, (*action.extra.options, *run.index_flags), prefix, run.ctx)
+    if action.at == ENV and prefix.exists:
+        conda_extras.protect(prefix, action.fixed)
+        record.packages = prefix.packages()
+    if action.at == ENV or record.installing:
+        record.installing = False
+        record.write(prefix.path)

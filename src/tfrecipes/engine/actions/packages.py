@@ -1,0 +1,206 @@
+"""Making virtualenvs, and installing locks and wheels into them."""
+
+from __future__ import annotations
+
+import re
+import shutil
+import tempfile
+from collections.abc import Collection, Mapping, Sequence
+from pathlib import Path
+
+from packaging.utils import canonicalize_name
+
+from tfrecipes.engine.actions.commands import newest_match
+from tfrecipes.engine.actions.dispatch import perform
+from tfrecipes.engine.execution import Execution
+from tfrecipes.envs import installer
+from tfrecipes.envs.constraints import protect_pins
+from tfrecipes.envs.lock_entries import Entry, read_entries, without
+from tfrecipes.envs.prefixes import SEED_PACKAGES, Prefix
+from tfrecipes.envs.records import FILE, KEPT_LOCK, Record
+from tfrecipes.envs.required_variables import required, set_required
+from tfrecipes.locking import on_demand
+from tfrecipes.locking.requirements import unlocked
+from tfrecipes.machines.pythons import ensure_python
+from tfrecipes.model import ENV, Environment, Install, Lock, SetVariables, StepFailed
+from tfrecipes.system.home import cache, constraint_file
+from tfrecipes.system.storage import exclusive, file_sha256, key_of, write_atomically
+
+#: How uv fails on files in its own cache, as opposed to a download.
+_BAD_CACHE = re.compile(r"Failed to install:|Failed to (read|deserialize|parse).*(cache|wheel)")
+
+
+class OtherWheels(Exception):
+    """The plan has built other wheels than those in the environment that is in use."""
+
+
+def lock_file(action: Install, run: Execution) -> Path:
+    """The hashed requirements that this action installs: shipped, or else resolved now."""
+    if action not in run.lock_files:
+        path = run.settings.bundle_lock
+        if path is None and isinstance(action.lock, Lock) and action.extra is None:
+            path = constraint_file(action.lock.recipe, f"{action.lock.row}.txt")
+        if path is None:
+            path, notes = on_demand.resolve(action, run.machine, run.ctx)
+            run.receipt.notes += notes
+        if action.without:
+            text = without(action.without, path.read_text("utf-8"))
+            path = cache("locks", key_of(text)) / path.name
+            write_atomically(path, text)
+        run.lock_files[action] = path
+    return run.lock_files[action]
+
+
+@perform.register
+def _environment(action: Environment, run: Execution) -> None:
+    if run.as_it_stands and action.at == ENV:
+        return
+    path = run.path(action.at)
+    with exclusive(path, run.ctx.reporter.note):
+        record, prefix = Record.read(path), Prefix(path)
+        whole = record.created or (action.at == ENV and not record.link)  # Or someone else made it.
+        if whole and prefix.exists and prefix.python_version == action.python:
+            return
+        python = ensure_python(action.python, run.ctx)
+        record = Record(record.recipe, record.link, record.identity)
+        record.write(path)
+        for entry in path.iterdir():
+            if entry.is_dir() and not entry.is_symlink():
+                shutil.rmtree(entry)
+            elif entry.name != FILE:
+                entry.unlink()
+        installer.create_virtualenv(python, path, run.ctx)
+        record.created = True
+        record.write(path)
+
+
+@perform.register
+def _install(action: Install, run: Execution) -> None:
+    prefix = Prefix(run.path(action.into))
+    files = [newest_match(run.path(wheel)) for wheel in action.wheels]
+    wheels: dict[str, Path] = {canonicalize_name(f.name.partition("-")[0]): f for f in files}
+    lock = None if action.lock is None else lock_file(action, run)
+    if run.as_it_stands and action.into == ENV:
+        _leave_as_it_stands(action, lock, wheels, run)
+        return
+    entries = [entry for entry in read_entries(lock) if entry.name not in wheels] if lock else []
+    with exclusive(prefix.path, run.ctx.reporter.note):
+        record = Record.read(prefix.path)
+        interrupted, theirs = record.installing, prefix.packages().keys() - record.packages.keys()
+        ours = {*(entry.name for entry in entries), *wheels}
+        record.packages = {**dict.fromkeys(ours, ""), **record.packages}
+        record.installing = True
+        record.write(prefix.path)
+        if interrupted:
+            _drop_half_installed(prefix)
+        if lock:
+            run.record_hash(lock, file_sha256(lock))
+            _install_entries(entries, prefix, run, again=interrupted)
+        if action.extra and (folders := unlocked(action.extra)):
+            _uv_install(folders, [], prefix, run)
+        for name, wheel in wheels.items():
+            digest = file_sha256(wheel)
+            run.record_hash(wheel, digest)
+            if interrupted or record.wheels.get(name) != digest or name not in prefix.packages():
+                _uv_install(["--reinstall", wheel], [name], prefix, run)
+                record.wheels[name] = digest
+        if action.into == ENV:
+            protect_pins(prefix)
+            if lock:
+                write_atomically(prefix.path / KEPT_LOCK, lock.read_bytes())
+        not_ours = (theirs | SEED_PACKAGES) - ours
+        record.packages = {n: v for n, v in prefix.packages().items() if n not in not_ours}
+        record.installing = False
+        record.write(prefix.path)
+
+
+def _leave_as_it_stands(
+    action: Install, lock: Path | None, wheels: Mapping[str, Path], run: Execution
+) -> None:
+    """Install only the folders and repositories that are asked for, whose code no lock holds."""
+    prefix = Prefix(run.path(ENV))
+    record = Record.read(prefix.path)
+    digests = {name: file_sha256(wheel) for name, wheel in wheels.items()}
+    if not digests.items() <= record.wheels.items():
+        raise OtherWheels
+    for file in filter(None, (lock, *wheels.values())):
+        run.record_hash(file, file_sha256(file))
+    if action.extra and (folders := unlocked(action.extra)):
+        before = prefix.packages().items()
+        _uv_install(folders, [], prefix, run)
+        record.packages.update(prefix.packages().items() - before)
+        record.write(prefix.path)
+    protect_pins(prefix, keep=True)
+
+
+@perform.register
+def _set_variables(action: SetVariables, run: Execution) -> None:
+    prefix = Prefix(run.path(action.into))
+    set_required(prefix, {**required(prefix), **action.variables})
+
+
+def _drop_half_installed(prefix: Prefix) -> None:
+    """uv cannot replace a package whose metadata a killed install left unfinished."""
+    for info in prefix.site_packages.glob("*.dist-info"):
+        if not all((info / name).is_file() for name in ("METADATA", "RECORD", "WHEEL")):
+            shutil.rmtree(info)
+
+
+def _install_entries(
+    entries: Sequence[Entry], prefix: Prefix, run: Execution, *, again: bool
+) -> None:
+    if not entries:
+        return
+    flags = ["--require-hashes", *["--reinstall"] * again]
+    text = "".join(f"{entry.line}\n" for entry in entries)
+    folder, python = cache("installed"), prefix.python_version
+    seen = [folder / key_of(entry.line, python) for entry in entries]
+    with tempfile.TemporaryDirectory(dir=cache("tmp")) as scratch:
+        file = Path(scratch, "lock.txt")
+        file.write_text(text, encoding="utf-8")
+        # The hashes say all that the index could, so a lock that is cached needs no network.
+        if all(map(Path.exists, seen)) and not again:
+            command = _install_command([*flags, "--offline", "-r", file], prefix, run)
+            if installer.uv(command, ctx=run.ctx, check=False).ok:
+                return
+            _drop_half_installed(prefix)
+        _uv_install([*flags, "-r", file], [entry.name for entry in entries], prefix, run)
+    for mark in seen:
+        mark.touch()
+
+
+def _install_command(
+    args: Sequence[str | Path], prefix: Prefix, run: Execution
+) -> list[str | Path]:
+    return ["pip", "install", "--python", prefix.python, "--no-deps", *args, *run.index_flags]
+
+
+def _uv_install(
+    args: Sequence[str | Path], names: Collection[str], prefix: Prefix, run: Execution
+) -> None:
+    command = _install_command(args, prefix, run)
+    try:
+        installer.uv(command, ctx=run.ctx)
+    except StepFailed as error:
+        if not _BAD_CACHE.search(str(error)) or "No space left" in str(error):
+            raise
+        run.ctx.reporter.note("The cached wheels are damaged: fetching them again.")
+        forget_cached(names, run)
+        _drop_half_installed(prefix)
+        again = [] if "--reinstall" in command else ["--reinstall"]
+        installer.uv([*command, *again], ctx=run.ctx)
+
+
+def forget_cached(names: Collection[str], run: Execution) -> None:
+    """Drop these projects' files from uv's cache."""
+    if any(names):
+        installer.uv(["cache", "clean", *filter(None, names)], ctx=run.ctx)
+
+
+def uninstall_ours(prefix: Prefix, run: Execution) -> None:
+    """Empty a virtualenv that was filled in place, before it gets other content."""
+    record = Record.read(prefix.path)
+    _drop_half_installed(prefix)
+    names = sorted((record.packages.keys() & prefix.packages().keys()) - {"pip"})
+    if names:
+        installer.uv(["pip", "uninstall", "--python", prefix.python, *names], ctx=run.ctx)

@@ -1,0 +1,162 @@
+"""Building wheels from source, into a cache that all recipes share."""
+
+from __future__ import annotations
+
+import os
+import shlex
+import shutil
+import time
+from pathlib import Path
+
+from tfrecipes.engine.actions.dispatch import perform
+from tfrecipes.engine.execution import Execution
+from tfrecipes.envs import pipconfig
+from tfrecipes.envs.prefixes import Prefix
+from tfrecipes.model import StepFailed
+from tfrecipes.model.wheels import PIP_WHEEL, BuildWheel
+from tfrecipes.system import process, surroundings
+from tfrecipes.system.home import cache
+from tfrecipes.system.storage import exclusive, file_sha256, key_of, read_json, write_json
+
+#: The user's variables that change what a compiler makes.
+_COMPILER_VARIABLES = (
+    *("CC", "CXX", "CFLAGS", "CXXFLAGS", "CPPFLAGS", "LDFLAGS", "LDSHARED", "CPATH"),
+    *("LIBRARY_PATH", "ARCHFLAGS", "SDKROOT", "DEVELOPER_DIR", "MACOSX_DEPLOYMENT_TARGET"),
+)
+#: Prints the interpreter's identity, and then the C and C++ compilers that a build will call.
+_IDENTIFY = (
+    "import os, sys, sysconfig as s; print(sys.version_info[:2], s.get_platform(), "
+    "s.get_config_var('SOABI')); [print(os.environ.get(n) or s.get_config_var(n) or 'c++') "
+    "for n in ('CC', 'CXX')]"
+)
+
+
+@perform.register
+def _wheel(action: BuildWheel, run: Execution) -> None:
+    tools = Prefix(run.path(action.tools))
+    variables = {name: run.text(value) for name, value in action.env.items()}
+    for name in variables.keys() & {"CFLAGS", "LDFLAGS"} & os.environ.keys():
+        variables[name] += f" {os.environ[name]}"
+    identity = _identity(action, tools, variables, run)
+    folder = cache("wheels") / f"{action.project}-{action.version}-{key_of(identity)}"
+    # Beside the tools, whose path is fit for a build, and whose plan has it to itself.
+    scratch = tools.path.with_name(f"building-{action.project}")
+    started = time.monotonic()
+    with exclusive(folder, run.ctx.reporter.status):
+        try:
+            wheel = _cached(folder)
+            reused = wheel is not None and _prove(action, wheel, tools, scratch, run).ok
+            if not (wheel and reused):
+                built = _build(action, tools, variables, scratch, run)
+                wheel = _keep(built, folder, identity)
+        finally:
+            shutil.rmtree(scratch, ignore_errors=True)
+    run.ctx.reporter.note(f"{'Reused' if reused else 'Built'} and proved {wheel}")
+    run.known[action.saves] = str(wheel)
+    run.record_hash(wheel, file_sha256(wheel))
+    run.receipt.wheels[action.project] = {
+        "path": str(wheel),
+        "reused": reused,
+        "seconds": round(time.monotonic() - started, 1),
+    }
+
+
+def _identity(
+    action: BuildWheel, tools: Prefix, variables: dict[str, str], run: Execution
+) -> dict[str, object]:
+    """All that the wheel depends on. It holds no path of a plan's own, so plans share wheels."""
+    said = run.run([tools.python, "-I", "-c", _IDENTIFY], capture=True).stdout
+    python, *compilers = said.splitlines()
+    files = [run.path(file) for file in (*action.against, *action.inputs)]
+    if action.folder is not None:
+        files += sorted(filter(Path.is_file, run.path(action.folder).iterdir()))
+    versions = (process.ask([*shlex.split(compiler), "--version"]) for compiler in compilers)
+    inherited = {name: os.environ.get(name) for name in _COMPILER_VARIABLES}
+    return {
+        "source": action.sha256,
+        "python": python,
+        "compilers": [(version or "").partition("\n")[0] for version in versions],
+        "tools": {name: version for name, version in tools.packages().items() if name != "pip"},
+        "variables": key_of(inherited, variables),
+        "files": [file_sha256(path) for path in files],
+    }
+
+
+def _cached(folder: Path) -> Path | None:
+    sha256 = read_json(folder / "wheel.json").get("sha256")
+    return next((path for path in folder.glob("*.whl") if file_sha256(path) == sha256), None)
+
+
+def _keep(built: Path, folder: Path, identity: dict[str, object]) -> Path:
+    shutil.rmtree(folder, ignore_errors=True)
+    folder.mkdir()
+    wheel = Path(shutil.copyfile(built, folder / built.name))
+    write_json(folder / "wheel.json", {"sha256": file_sha256(built), **identity})
+    return wheel
+
+
+def _build(
+    action: BuildWheel, tools: Prefix, variables: dict[str, str], scratch: Path, run: Execution
+) -> Path:
+    site = _site([run.path(wheel) for wheel in action.against], tools, scratch / "against", run)
+    output, temporary = _emptied(scratch / "wheel"), _emptied(scratch / "tmp")
+    run.run(
+        [tools.python, *PIP_WHEEL, "--wheel-dir", output, *_source(action, temporary, run)],
+        env={
+            **pipconfig.pip_variables("wheel"),
+            **variables,
+            **action.pace,
+            "PYTHONPATH": str(site),
+            "TMPDIR": str(temporary),
+        },
+        cwd=temporary,
+    )
+    (wheel,) = output.glob("*.whl")
+    if not (proof := _prove(action, wheel, tools, scratch, run)).ok:
+        raise StepFailed(
+            f"{wheel.name} was built, but does not work: its test {proof.ending}.\n"
+            f"{proof.last_lines(6)}",
+            "It was not kept. Check the library that it was built against, and CC and CFLAGS.",
+            log=run.ctx.log,
+        )
+    return wheel
+
+
+def _source(action: BuildWheel, temporary: Path, run: Execution) -> list[str | Path]:
+    """pip's arguments for the source. It checks the hash before it runs any of the code."""
+    from tfrecipes.fetch.downloads import chosen_mirror
+
+    if action.folder is not None:  # pip builds a folder in place.
+        return [shutil.copytree(run.path(action.folder), temporary / "project")]
+    pin = temporary / "source.txt"
+    pin.write_text(f"{action.pin} --hash=sha256:{action.sha256}\n")
+    arguments: list[str | Path] = ["--no-binary", ":all:", "--require-hashes", "-r", pin]
+    if mirror := chosen_mirror(run.ctx.mirror):
+        arguments += ["--find-links", mirror]
+    return arguments
+
+
+def _prove(
+    action: BuildWheel, wheel: Path, tools: Prefix, scratch: Path, run: Execution
+) -> process.Completed:
+    wheels = [wheel, *(run.path(other) for other in action.against)]
+    site = _site(wheels, tools, scratch / "proof", run)
+    variables = {**surroundings.for_python(), "PYTHONPATH": str(site)}
+    return run.run([tools.python, "-c", action.proof], env=variables, cwd=site, check=False)
+
+
+def _site(wheels: list[Path], tools: Prefix, folder: Path, run: Execution) -> Path:
+    """A folder for `PYTHONPATH` that holds these wheels, so that the tools stay as locked."""
+    from tfrecipes.envs.installer import uv
+
+    _emptied(folder)
+    if wheels:
+        flags: list[str | Path] = ["--python", tools.python, "--target", folder]
+        uv(["pip", "install", "--no-deps", "--offline", "--no-cache", *flags, *wheels], ctx=run.ctx)
+    return folder
+
+
+def _emptied(folder: Path) -> Path:
+    shutil.rmtree(folder, ignore_errors=True)
+    folder.mkdir(parents=True)
+    return folder

@@ -1,0 +1,244 @@
+"""Loads recipes by path, ours and the user's alike, and resolves how they compose."""
+
+from __future__ import annotations
+
+import dataclasses
+import re
+import sys
+import traceback
+import types
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
+from functools import cache, lru_cache
+from itertools import chain
+from pathlib import Path
+
+from tfrecipes.engine.actions import is_known
+from tfrecipes.engine.jobs import JOBS
+from tfrecipes.model import (
+    FOLDER,
+    Action,
+    BadInput,
+    Job,
+    Machine,
+    Plan,
+    Problem,
+    Recipe,
+    RecipesError,
+    Step,
+    Unsupported,
+    Use,
+)
+from tfrecipes.model.refs import bind
+from tfrecipes.system.home import content_roots
+
+#: What can name a recipe or a step. A dot would break every Invoke task.
+NAME = re.compile(r"[a-z][a-z0-9]*(-[a-z0-9]+)*")
+
+
+class BrokenRecipe(RecipesError):
+    """A recipe's own code is at fault."""
+
+
+class Catalogue:
+    """The recipes in some content folders. Each is loaded when it is first needed."""
+
+    def __init__(self, roots: Iterable[Path]) -> None:
+        self.folders: dict[str, Path] = {}
+        #: What has been found wrong so far.
+        self.faults: dict[str, Problem] = {}
+        self._loaded: dict[str, Recipe] = {}
+        for file in (file for root in roots for file in sorted(root.glob("recipes/*/recipe.py"))):
+            first = self.folders.setdefault(file.parent.name, file.parent)
+            if first != file.parent:
+                self.faults[str(file.parent)] = Problem(
+                    f"The recipe in {file.parent} has the same name as the one in {first}.",
+                    "Rename its folder.",
+                )
+
+    @property
+    def recipes(self) -> dict[str, Recipe]:
+        """Every recipe that loads."""
+        return self._sound(self.folders)
+
+    @property
+    def broken(self) -> dict[str, Problem]:
+        """What is wrong with each of the others."""
+        self._sound(self.folders)
+        return self.faults
+
+    def recipe(self, name: str) -> Recipe:
+        if name not in self.folders:
+            choices = f"Choose from: {', '.join(self.recipes)}."
+            raise BadInput(f"There is no recipe {name!r}.", choices)
+        if not self._sound([name]):
+            raise BrokenRecipe.of([self.faults[name]])
+        return self._loaded[name]
+
+    def plan(self, name: str, machine: Machine, options: object = None) -> Plan:
+        """A recipe's plan, with other recipes' steps in place of each `Use`.
+
+        `options` is the recipe's options object, or a mapping of those that are not the default.
+        """
+        return self._plan(name, machine, options, ())
+
+    def extends(self, name: str, machine: Machine) -> bool:
+        """Whether the recipe adds to an environment that another recipe's steps make."""
+        recipe = self.recipe(name)
+        try:
+            plan = recipe.plan(machine, recipe.options())
+        except Exception:  # Planning it for the user's options says what is wrong.
+            return False
+        return not plan.makes_environment and any(isinstance(step, Use) for step in plan.steps)
+
+    def option_names(self, name: str) -> set[str]:
+        return {option.name for option in dataclasses.fields(self.recipe(name).options)}
+
+    def refusals(self, name: str, machine: Machine, options: object = None) -> list[Problem]:
+        """Why the recipe cannot run on that machine; empty if it can."""
+        try:
+            return self.plan(name, machine, options).refusals()
+        except (Unsupported, BadInput, BrokenRecipe) as error:
+            return list(error.problems)
+
+    def ranked(self, machine: Machine) -> list[str]:
+        """The recipes that `setup` chooses from, the most wanted first."""
+        ranks = {
+            name: recipe.rank(machine) if callable(recipe.rank) else recipe.rank
+            for name, recipe in self.recipes.items()
+        }
+        return [name for _, name in sorted((r, n) for n, r in ranks.items() if r is not None)]
+
+    def best(self, machine: Machine) -> str | None:
+        return next(
+            (name for name in self.ranked(machine) if not self.refusals(name, machine)), None
+        )
+
+    def _sound(self, names: Iterable[str]) -> dict[str, Recipe]:
+        """Load these recipes, and leave out those that are broken."""
+        sound = {}
+        for name in (name for name in names if name not in self.faults):
+            try:
+                sound[name] = self._loaded.get(name) or _load(self.folders[name])
+            except (Exception, SystemExit) as error:
+                self.faults[name] = _blame(self.folders[name], error)
+        self._loaded.update(sound)
+        return sound
+
+    def _plan(self, name: str, machine: Machine, options: object, users: tuple[str, ...]) -> Plan:
+        recipe = self.recipe(name)
+        try:
+            if options is None or isinstance(options, Mapping):
+                options = recipe.options(**(options or {}))
+            plan = recipe.plan(machine, options)
+            steps: list[Step] = []
+            for item in plan.steps:
+                if isinstance(item, Use):
+                    borrowed = self._borrow(item, machine, (*users, name))
+                    steps += [step for step in borrowed if step not in steps]
+                else:
+                    steps.append(self._bound(item, name))
+            _validate(steps)
+        except RecipesError:
+            raise
+        except Exception as error:
+            raise BrokenRecipe.of([_blame(self.folders[name], error)]) from error
+        return replace(plan, steps=tuple(steps))
+
+    def _bound(self, step: Step, recipe: str) -> Step:
+        """The step, with the recipe's folder filled in and the function of each job."""
+        if not isinstance(step.actions, tuple) or not all(
+            isinstance(a, Action) for a in step.actions
+        ):
+            raise ValueError(f"step {step.name!r} must hold a tuple of actions")
+        actions = []
+        for action in bind(step.actions, FOLDER, str(self.folders[recipe])):
+            if not is_known(action):
+                raise ValueError(f"{type(action).__name__} is not a kind of action that can be run")
+            if isinstance(action, Job):
+                action = replace(action, function=self._job(action.name, recipe))
+            actions.append(action)
+        return replace(step, actions=tuple(actions))
+
+    def _job(self, name: str, recipe: str) -> Callable[..., object]:
+        """A recipe's own job of that name; or else the tool's, or another recipe's."""
+        others = (_jobs_in(folder) for folder in self.folders.values())
+        for table in chain([_jobs_in(self.folders[recipe]), JOBS], others):
+            if name in table:
+                return table[name]
+        raise ValueError(f"there is no job {name!r}")
+
+    def _borrow(self, use: Use, machine: Machine, users: tuple[str, ...]) -> list[Step]:
+        if use.recipe in users:
+            raise ValueError(f"recipes use each other: {' > '.join((*users, use.recipe))}")
+        if use.recipe not in self.folders:
+            raise ValueError(f"it uses {use.recipe!r}, and there is no such recipe")
+        plan = self._plan(use.recipe, machine, use.options, users)
+        names = [step.name for step in plan.own_steps]
+        for name in use.steps:
+            if name not in names:
+                raise ValueError(f"{use.recipe} has no step {name!r}, only {', '.join(names)}")
+        # What a borrowed step needs comes with it.
+        wanted = {step.name for name in use.steps for step in plan.up_to(name).own_steps}
+        return [step for step in plan.own_steps if step.name in wanted or not use.steps]
+
+
+def _validate(steps: list[Step]) -> None:
+    seen: set[str] = set()
+    for step in steps:
+        if not NAME.fullmatch(step.name) or step.name == "all" or step.name in seen:
+            raise ValueError(f"{step.name!r} is repeated, or cannot be a step's name")
+        for need in set(step.needs or ()) - seen:
+            raise ValueError(f"step {step.name!r} needs {need!r}, which does not come before it")
+        seen.add(step.name)
+
+
+def _blame(folder: Path, error: BaseException) -> Problem:
+    """The recipe's file and line at which it went wrong."""
+    frames = traceback.extract_tb(error.__traceback__)
+    places = [f"{f.filename}:{f.lineno}" for f in frames if folder in Path(f.filename).parents]
+    message = str(error)
+    if isinstance(error, SyntaxError):
+        places.append(f"{error.filename}:{error.lineno}")
+        message = error.msg
+    place = places[-1] if places else folder / "recipe.py"
+    return Problem(
+        f"The recipe {folder.name} is broken: {place}: {type(error).__name__}: {message}",
+        "Correct that file. Other recipes are not affected.",
+    )
+
+
+def _import(file: Path) -> types.ModuleType:
+    module = types.ModuleType(f"tfrecipes_{file.stem}_{file.parent.name.replace('-', '_')}")
+    module.__file__ = str(file)
+    sys.modules[module.__name__] = module  # Dataclasses look their module up.
+    exec(compile(file.read_bytes(), file, "exec", dont_inherit=True), module.__dict__)
+    return module
+
+
+@cache
+def _jobs_in(folder: Path) -> Mapping[str, Callable[..., object]]:
+    """The table `JOBS` of a recipe's `jobs.py`."""
+    file = folder / "jobs.py"
+    return getattr(_import(file), "JOBS", {}) if file.is_file() else {}
+
+
+def _load(folder: Path) -> Recipe:
+    if not NAME.fullmatch(folder.name):
+        raise ValueError("its folder's name must be lower-case words joined by dashes")
+    recipe = getattr(_import(folder / "recipe.py"), "RECIPE", None)
+    if not isinstance(recipe, Recipe):
+        raise ValueError("it must set RECIPE = Recipe(...)")
+    if not dataclasses.is_dataclass(recipe.options):
+        raise ValueError("its options must be a dataclass")
+    return recipe
+
+
+def catalogue() -> Catalogue:
+    """The recipes in every content folder."""
+    return _catalogue(tuple(content_roots()))
+
+
+@lru_cache
+def _catalogue(roots: tuple[Path, ...]) -> Catalogue:
+    return Catalogue(roots)

@@ -1,0 +1,108 @@
+"""What an action or a job can reach while its plan runs."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from tfrecipes.engine.receipts import Receipt
+from tfrecipes.envs.prefixes import Prefix
+from tfrecipes.model import (
+    CACHE,
+    ENV,
+    PATH,
+    PYTHON,
+    Install,
+    Machine,
+    Ref,
+    StepFailed,
+    Text,
+    Values,
+)
+from tfrecipes.model.refs import refs_in
+from tfrecipes.system import process
+from tfrecipes.system.home import home
+from tfrecipes.system.work_context import WorkContext
+
+
+@dataclass(frozen=True)
+class RunSettings:
+    """The flags that every recipe shares and that do not change its plan."""
+
+    #: System packages may be installed.
+    yes: bool = False
+    #: Install this lock of a bundle, with no network. The mirror is then its folder of files.
+    bundle_lock: Path | None = None
+    #: Build the environment anew, and carry nothing over.
+    fresh: bool = False
+
+
+def starting_values() -> dict[Ref, str]:
+    """The references that have a value before any step runs."""
+    return {CACHE: str(home() / "cache"), PATH: os.environ.get("PATH", os.defpath)}
+
+
+@dataclass
+class Execution:
+    """One run of one plan."""
+
+    machine: Machine
+    ctx: WorkContext
+    settings: RunSettings = field(default_factory=RunSettings)
+    known: dict[Ref, str] = field(default_factory=dict)
+    #: The hashed requirements file behind each `Install`, settled before any step runs.
+    lock_files: dict[Install, Path] = field(default_factory=dict)
+    receipt: Receipt = field(default_factory=Receipt)
+    #: The environment is in use and is only being proven again, so no install may touch it.
+    as_it_stands: bool = False
+
+    def point_at(self, path: Path, name: str) -> None:
+        """Make `ENV` and `PYTHON` mean the environment at this path."""
+        python = Prefix(path).python if Prefix(path).exists else path / "bin" / "python"
+        self.known.update({ENV: str(path), PYTHON: str(python)})
+        self.receipt.env, self.receipt.prefix, self.receipt.python = name, str(path), str(python)
+
+    @property
+    def index_flags(self) -> list[str]:
+        """Where uv finds packages, beyond the user's pip settings."""
+        if self.settings.bundle_lock:
+            return ["--offline", "--no-index", "--find-links", Path(self.ctx.mirror).as_uri()]
+        extras = (action.extra for action in self.lock_files if action.extra)
+        return [word for extra in extras for word in extra.options]
+
+    def text(self, text: Text) -> str:
+        missing = sorted(ref.name for ref in refs_in(text) - self.known.keys())
+        if missing:
+            raise StepFailed(
+                f"No earlier step gives <{missing[0]}>.", "Correct the recipe's `saves` or `needs`."
+            )
+        return Values(self.known).text(text)
+
+    def path(self, text: Text) -> Path:
+        return Path(self.text(text))
+
+    def record_hash(self, path: Path, sha256: str) -> None:
+        """Put a lock's, a wheel's or a download's hash in the receipt."""
+        self.receipt.hashes[path.name] = sha256
+
+    def run(
+        self,
+        argv: Sequence[str | Path],
+        *,
+        env: Mapping[str, str | None] | None = None,
+        cwd: Path | None = None,
+        capture: bool = False,
+        check: bool = True,
+    ) -> process.Completed:
+        """Run a command into this run's log, showing its newest line."""
+        return process.run(
+            argv,
+            env=env,
+            cwd=cwd,
+            log=self.ctx.log,
+            on_line=self.ctx.reporter.status,
+            capture=capture,
+            check=check,
+        )

@@ -1,0 +1,48 @@
+"""The options with which a recipe adds to an environment that exists."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+from tfrecipes.envs import environments
+from tfrecipes.envs.prefixes import Prefix
+from tfrecipes.envs.records import KEPT_LOCK, Record
+from tfrecipes.knowledge import releases
+from tfrecipes.model import BadInput, Requirement, Requirements
+
+
+def continuing(options: type, given: Mapping[str, Any], env: str) -> dict[str, Any]:
+    """`given`, with the release, Python, GPU and packages of `env` unless it names others."""
+    path = environments.stored_at(environments.location(env))
+    fields = {field.name: field for field in dataclasses.fields(options)}
+    theirs: Requirements = given.get("requirements") or Requirements(env, ())
+    named = {line.name for line in theirs.items}
+    chosen = given.keys() & {"tf", "lock"} or named.intersection(releases.DISTRIBUTIONS)
+    if not (path and Prefix(path).has_packages and "tf" in fields) or chosen:
+        return dict(given)
+    prefix, record = Prefix(path), Record.read(path)
+    locked = record.installed(path)
+    release = next((name for name in releases.DISTRIBUTIONS if name in locked), None)
+    if prefix.is_conda or release is None or release in record.wheels:
+        raise BadInput(
+            f"The TensorFlow in {env} is not an official wheel, and this recipe would replace it.",
+            "Give --env a new name, or add the packages with that environment's pip.",
+        )
+    found: dict[str, Any] = {"tf": locked[release], "python": prefix.python_version}
+    if "base" in fields:
+        has_cuda = any(name.startswith("nvidia-cudnn") for name in locked)
+        device = "metal" if releases.METAL in locked else "cuda" if has_cuda else "cpu"
+        bases = fields["base"].metadata.get("choices", ())
+        found.update(("base", base) for base in bases if base.endswith(f"-{device}"))
+    found.update(given)
+    if found["python"] == prefix.python_version:  # The pins may have no wheels for another.
+        local = [name for name, each in prefix.distributions().items() if each.is_local]
+        pins = tuple(
+            Requirement(name, f"{name}=={version}", KEPT_LOCK)
+            for name, version in locked.items()
+            if name not in (*releases.OF_ONE_RELEASE, *named, *local)
+        )
+        found["requirements"] = dataclasses.replace(theirs, items=(*theirs.items, *pins))
+    return {name: value for name, value in found.items() if name in fields}

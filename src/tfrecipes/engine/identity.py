@@ -1,0 +1,90 @@
+"""Whether an environment is the one that a plan would make.
+
+That is decided by the locks' contents, the Python and what the tool installed. Nothing of the
+plan's wording counts, so an environment is recognised whichever release of the tool made it.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from packaging.specifiers import SpecifierSet
+from packaging.utils import canonicalize_version
+
+from tfrecipes.conda import install as conda
+from tfrecipes.conda.locks import Package
+from tfrecipes.envs.lock_entries import Entry
+from tfrecipes.envs.prefixes import Prefix
+from tfrecipes.envs.records import Record, kept_lock
+from tfrecipes.knowledge import releases
+from tfrecipes.knowledge.wishes import specifier
+from tfrecipes.model import Requirement
+from tfrecipes.system.storage import key_of
+
+
+@dataclass(frozen=True)
+class Identity:
+    """What a plan puts in its environment. Wheels that it builds are compared once they exist."""
+
+    #: `X.Y`; empty for a conda prefix, whose lock holds its Python.
+    python: str = ""
+    #: The entries of each lock, in the order of their installs.
+    locks: tuple[tuple[Entry, ...], ...] = ()
+    conda: tuple[Package, ...] = ()
+    #: The user's packages on top of conda's.
+    on_top: tuple[Requirement, ...] = ()
+
+    @property
+    def key(self) -> str:
+        pins = [[(e.name, e.version, sorted(e.hashes)) for e in lock] for lock in self.locks]
+        files = sorted(package.sha256 for package in self.conda)
+        return key_of(self.python, pins, files, [line.text for line in self.on_top])
+
+    def matches(self, prefix: Prefix) -> bool:
+        """Whether the tool put exactly this there, whatever the user has done since."""
+        if not prefix.has_packages or prefix.is_conda != bool(self.conda):
+            return False
+        if self.python not in ("", prefix.python_version):
+            return False
+        record = Record.read(prefix.path)
+        installed = record.installed(prefix.path)
+        if self.conda and not (conda.holds(prefix.path, self.conda) and self._is_on_top(installed)):
+            return False
+        wanted = {  # A later lock's pins replace an earlier one's.
+            entry.name: [each for each in lock if each.name == entry.name]
+            for lock in self.locks
+            for entry in lock
+        }
+        local = {name for name, each in prefix.distributions().items() if each.is_local}
+        if not self.conda and installed.keys() - wanted.keys() - local:
+            return False
+        kept = {(entry.name, entry.version): entry for entry in kept_lock(prefix.path)}
+        return all(
+            name in record.wheels or _is_installed(entries, installed.get(name), kept)
+            for name, entries in wanted.items()
+        )
+
+    def _is_on_top(self, installed: dict[str, str]) -> bool:
+        lines = (x for x in self.on_top if x.name and x.name not in releases.DISTRIBUTIONS)
+        return all(
+            SpecifierSet(specifier(line)).contains(installed[line.name], prereleases=True)
+            if line.name in installed
+            else ";" in line.text
+            for line in lines
+        )
+
+
+def _is_installed(
+    entries: list[Entry], version: str | None, kept: dict[tuple[str, str], Entry]
+) -> bool:
+    """Whether a project's pin holds. It has several if they carry markers."""
+    if version is None:
+        return all(";" in entry.line or not entry.name for entry in entries)
+    for entry in entries:
+        if entry.version and canonicalize_version(entry.version) != canonicalize_version(version):
+            continue
+        before = kept.get((entry.name, entry.version))
+        if before is None:
+            return bool(entry.version)
+        return before.line == entry.line or not set(before.hashes).isdisjoint(entry.hashes)
+    return False

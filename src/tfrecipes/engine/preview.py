@@ -1,0 +1,54 @@
+"""`--plan`: the steps and their exact commands."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from tfrecipes.envs import environments
+from tfrecipes.machines.pythons import find_pythons
+from tfrecipes.model import CACHE, ENV, PYTHON, WORK, Install, Lock, Plan, Ref, Values
+from tfrecipes.system.home import constraint_file, home
+from tfrecipes.system.work_root import work_root
+
+
+@dataclass(frozen=True)
+class ShownStep:
+    name: str
+    summary: str
+    commands: list[str]
+
+
+@dataclass(frozen=True)
+class Preview:
+    recipe: str
+    env: str
+    steps: tuple[ShownStep, ...]
+    notes: tuple[str, ...]
+
+
+def preview(recipe: str, plan: Plan, step: str, env: str, *, here: bool) -> Preview:
+    """Describe a plan. Paths are real where they are known: for another machine, few are."""
+    if plan.makes_environment:
+        env = environments.name_of(environments.location(env or plan.env or recipe))
+    values = Values(_known(recipe, plan, env, here))
+    steps = tuple(
+        ShownStep(item.name, item.summary, [x for a in item.actions for x in a.describe(values)])
+        for item in (plan.up_to(step) if step else plan).own_steps
+    )
+    return Preview(recipe, env, steps, plan.notes)
+
+
+def _known(recipe: str, plan: Plan, env: str, here: bool) -> dict[Ref, str]:
+    known = {PYTHON: f"<{ENV.name}>/bin/python"}
+    for action in plan.actions():
+        if isinstance(action, Install) and isinstance(action.lock, Lock):
+            file = constraint_file(action.lock.recipe, f"{action.lock.row}.txt")
+            known[action.lock.file] = str(file or f"<{action.lock.row}, resolved on demand>")
+    if here:
+        known[CACHE] = str(home() / "cache")
+        known[WORK] = str(work_root(create=False) / (plan.work or recipe))
+        known.update({Ref(f"python{each.minor}"): each.path for each in reversed(find_pythons())})
+        if env and not plan.makes_environment:
+            prefix = environments.find(env)
+            known.update({ENV: str(prefix.path), PYTHON: str(prefix.python)})
+    return known

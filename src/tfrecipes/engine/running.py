@@ -1,0 +1,114 @@
+"""Planning or running one recipe."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Optional
+
+from tfrecipes.engine.catalogue import catalogue
+from tfrecipes.engine.execution import Execution, RunSettings
+from tfrecipes.engine.executor import Request, execute
+from tfrecipes.engine.extending import continuing
+from tfrecipes.engine.preview import Preview, preview
+from tfrecipes.engine.receipts import Receipt
+from tfrecipes.envs import environments
+from tfrecipes.envs.prefixes import Prefix
+from tfrecipes.machines.lookup import machine_for
+from tfrecipes.model import ENV, BadInput, Install, Machine, Plan, Problem, Unsupported, option
+from tfrecipes.system.keeping import check_output, write_output
+from tfrecipes.system.reporter import Reporter
+from tfrecipes.system.work_context import WorkContext
+
+
+@dataclass(frozen=True)
+class RunFlags:
+    """The flags of every recipe."""
+
+    env: str = option("", "The environment's name or path.")
+    plan: bool = option(False, "Print the steps and their commands, and change nothing.")
+    machine: str = option("", "Plan for a built-in profile, or the output of `doctor --json`.")
+    yes: bool = option(False, "Allow installing system packages.")
+    mirror: str = option("", "A URL or a folder to try first for downloads.")
+    export: Optional[Path] = option(None, "Write the hashed lock that was installed to this file.")
+    fresh: bool = option(False, "Build the environment anew from its lock, without your changes.")
+
+
+@dataclass(frozen=True)
+class Finished:
+    """A run that succeeded."""
+
+    request: Request
+    receipt: Receipt
+
+
+def with_python_of_env(name: str, options: Mapping[str, Any], env: str) -> dict[str, Any]:
+    """A virtualenv that is filled in place, such as Nox's, decides the Python."""
+    if env and "python" in catalogue().option_names(name):
+        place = environments.location(env)
+        if Prefix(place).exists and not environments.links_to_store(place):
+            return {"python": Prefix(place).python_version, **options}
+    return dict(options)
+
+
+def fitting_plan(name: str, machine: Machine, options: Mapping[str, Any], step: str = "") -> Plan:
+    """The plan, or a refusal that also says which recipe fits this machine instead."""
+    recipes = catalogue()
+    try:
+        plan = recipes.plan(name, machine, options)
+        problems = (plan.up_to(step) if step else plan).refusals()
+    except Unsupported as error:
+        problems = list(error.problems)
+    if not problems:
+        return plan
+    best = recipes.best(machine)
+    if best and best != name and not any(best in problem.fix for problem in problems):
+        fix = f"{problems[-1].fix} What fits this machine: {best}."
+        problems[-1] = Problem(problems[-1].cause, fix.strip())
+    raise Unsupported.of(problems)
+
+
+def run_recipe(
+    name: str,
+    options: Mapping[str, Any],
+    flags: RunFlags,
+    reporter: Reporter,
+    *,
+    step: str = "",
+    machine: Machine | None = None,
+    notes: Sequence[str] = (),
+    bundle_lock: Path | None = None,
+) -> Preview | Finished:
+    """Run a recipe or one step of it, or with `--plan` or `--machine` print what would run."""
+    machine = machine or machine_for(flags.machine)
+    options = with_python_of_env(name, options, flags.env)
+    if flags.env and not flags.machine and catalogue().extends(name, machine):
+        options = continuing(catalogue().recipe(name).options, options, flags.env)
+    plan = fitting_plan(name, machine, options, step)
+    plan = replace(plan, notes=(*notes, *plan.notes))
+    if flags.plan or flags.machine:
+        return preview(name, plan, step, flags.env, here=not flags.machine)
+    request = Request(name, plan, options, flags.env, step)
+    exported = flags.export and _exported(flags.export, request.selected, options)
+    ctx = WorkContext.for_task(name, reporter, flags.mirror)
+    run = Execution(machine, ctx, RunSettings(flags.yes, bundle_lock, flags.fresh))
+    execute(request, run)
+    if flags.export and exported:
+        run.receipt.notes += write_output(flags.export, run.lock_files[exported].read_bytes())
+        run.receipt.notes.append(f"The lock is in {flags.export}.")
+    return Finished(request, run.receipt)
+
+
+def _exported(file: Path, plan: Plan, options: Mapping[str, Any]) -> Install:
+    """The action whose lock `--export` writes, once it is known that `file` may be written."""
+    installs = [a for a in plan.actions() if isinstance(a, Install) and a.lock and a.into == ENV]
+    if len(installs) != 1:
+        raise BadInput(
+            "--export needs a plan that installs exactly one pip lock.", "Drop --export."
+        )
+    inputs = {getattr(value, "path", None) for value in options.values()}
+    if file.is_dir() or any(path and Path(path).resolve() == file.resolve() for path in inputs):
+        raise BadInput(f"--export would overwrite {file}.", "Name a new file.")
+    check_output(file, "--export")
+    return installs[0]

@@ -1,0 +1,136 @@
+"""Copying and patching source trees."""
+
+from __future__ import annotations
+
+import os
+import re
+import shutil
+import stat
+from collections.abc import Iterator
+from pathlib import Path
+
+from tfrecipes.model import BadInput, StepFailed
+from tfrecipes.model.bazel import BAZELRC
+from tfrecipes.system import process
+from tfrecipes.system.storage import key_of
+from tfrecipes.system.text import read_text
+from tfrecipes.system.work_context import WorkContext
+
+#: What version control, Python, `configure` and the user's own builds add to a tree.
+_NOT_SOURCE = frozenset({".git", "__pycache__", BAZELRC, ".bazelrc.user", "python_bin_path.sh"})
+_MAX_PATCH_KB = 16 * 1024
+
+
+def _entries(root: Path, inside: str = "") -> Iterator[tuple[str, os.stat_result]]:
+    """Each path in a tree, a folder before its content, without following links."""
+    with os.scandir(root / inside) as listing:
+        entries = sorted(listing, key=lambda entry: entry.name)
+    for entry in entries:
+        bazels = not inside and entry.name.startswith("bazel-") and entry.is_symlink()
+        if entry.name not in _NOT_SOURCE and not bazels:
+            name = os.path.join(inside, entry.name)
+            status = entry.stat(follow_symlinks=False)
+            yield name, status
+            if stat.S_ISDIR(status.st_mode):
+                yield from _entries(root, name)
+
+
+def fingerprint(root: Path) -> str:
+    """A name for the state of a tree's files, from their sizes and times."""
+    return key_of(
+        [
+            (name, status.st_mode, status.st_size, status.st_mtime_ns)
+            for name, status in _entries(root)
+            if not stat.S_ISDIR(status.st_mode)
+        ]
+    )
+
+
+def copy_tree(source: Path, into: Path) -> None:
+    """Copy a tree's source files. The copy is writable even if they are not."""
+    into.mkdir(parents=True)
+    for name, status in _entries(source):
+        if stat.S_ISDIR(status.st_mode):
+            (into / name).mkdir()
+        elif stat.S_ISLNK(status.st_mode):
+            (into / name).symlink_to(_link_target(source, name))
+        elif stat.S_ISREG(status.st_mode):
+            shutil.copyfile(source / name, into / name)
+            (into / name).chmod(stat.S_IMODE(status.st_mode) | stat.S_IWUSR)
+
+
+def _link_target(source: Path, name: str) -> str:
+    """Where a link's copy points: within the copy if the link stays within the tree."""
+    root = Path(os.path.realpath(source))
+    target = Path(os.path.realpath(source / name))
+    return os.path.relpath(target, (root / name).parent) if root in target.parents else str(target)
+
+
+def apply_patch(patch: Path, tree: Path, ctx: WorkContext) -> bool:
+    """Apply a diff whole or not at all. False if the tree already holds it."""
+    text = _read_patch(patch)
+    strip = f"-p{_strip_level(text, tree)}"
+    # Without a ceiling, git would take paths from a repository above and skip them in silence.
+    env = {
+        "GIT_CEILING_DIRECTORIES": str(tree.parent),
+        "GIT_DIR": None,
+        "GIT_WORK_TREE": None,
+        "LC_ALL": "C",
+    }
+
+    def git_apply(*words: str | Path) -> process.Completed:
+        argv = ["git", "apply", "--whitespace=nowarn", strip, *words]
+        return process.run(argv, env=env, cwd=tree, log=ctx.log, check=False)
+
+    # The bytes as they are come first: a patch may be about a file's line ends or encoding.
+    clean = tree.with_name("normalised.patch")
+    clean.write_text(text, encoding="utf-8")
+    try:
+        for file in (patch, clean):
+            # Reversal is tried first, since a patch that only adds lines may apply a second time.
+            if git_apply("--reverse", "--check", file).ok:
+                return False
+            done = git_apply(file)
+            if done.ok:
+                return True
+    finally:
+        clean.unlink()
+    files = re.findall(r"^error: (?!patch failed)(.+): [^:\n]+$", done.tail, re.MULTILINE)
+    where = ", ".join(dict.fromkeys(files)) or "this source"
+    raise StepFailed(
+        f"The patch {patch.name} does not apply to {where}.\n{done.last_lines(6)}",
+        "Build the release that the patch was written for, or bring the patch up to date.",
+        log=ctx.log,
+    )
+
+
+def append_patch(patch: Path, tree: Path, name: str) -> bool:
+    """Add a diff to the end of one of the tree's own. False if that already holds it."""
+    target = tree / name
+    if target.is_symlink() or not target.is_file():
+        raise StepFailed(
+            f"The patch {patch.name} extends {name}, which this source does not have.",
+            "Build the release that the patch was written for.",
+        )
+    text = _read_patch(patch)
+    start = re.search(r"^(diff |--- )", text, re.MULTILINE)
+    diff = text[start.start() if start else 0 :].encode()
+    own = target.read_bytes()
+    if diff in own:
+        return False
+    target.write_bytes(own + (b"" if own.endswith(b"\n") else b"\n") + diff)
+    return True
+
+
+def _read_patch(patch: Path) -> str:
+    text = read_text(patch, "patch", max_kb=_MAX_PATCH_KB)
+    if not re.search(r"^(diff --git |--- .*\n\+\+\+ )", text, re.MULTILINE):
+        raise BadInput(f"{patch} is not a unified diff.", "Make one with `git diff` or `diff -u`.")
+    return text if text.endswith("\n") else f"{text}\n"
+
+
+def _strip_level(text: str, tree: Path) -> int:
+    """0 if the patch's paths start at the tree's top, as an IDE writes them, and 1 for `a/`."""
+    paths = re.findall(r"^--- .*\n\+\+\+ ([^\t\n]+)", text, re.MULTILINE)
+    tops = {path.partition("/")[0] if "/" in path else "" for path in paths if path != "/dev/null"}
+    return 0 if any((tree / top).is_dir() for top in tops) else 1

@@ -1,0 +1,92 @@
+"""Keeps a later `pip install` from moving the packages that TensorFlow depends on."""
+
+from __future__ import annotations
+
+import importlib.metadata
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from urllib.parse import unquote, urlsplit
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+from tfrecipes.envs import pipconfig
+from tfrecipes.envs.prefixes import Prefix
+from tfrecipes.knowledge import releases
+from tfrecipes.knowledge.lockfiles import bounds_text
+from tfrecipes.model import BadInput, Bound
+from tfrecipes.system import surroundings
+from tfrecipes.system.storage import FORMAT, write_atomically
+from tfrecipes.system.text import read_text
+
+PINS = "tfrecipes-pins.txt"
+#: A copy of the constraints that the user's own pip configuration names.
+COPIED = "tfrecipes-copied-constraints.txt"
+UNEDITED_CONFIG = re.compile(r"\[install\]\nconstraint = .*\n")
+_OUR_FILES = re.compile(rf"file:\S*/{re.escape(PINS)}(\s+file:\S*/{re.escape(COPIED)})?")
+
+
+def protect_pins(prefix: Prefix, *, keep: bool = False) -> None:
+    """Write the environment's constraints, and a `pip.conf` that names them.
+
+    They are TensorFlow's exact version, the release table's bounds, and the ranges that TensorFlow
+    itself asks for, which pip would leave with only a warning. All else is free to move.
+    """
+    guards = releases.guards(prefix.packages())
+    if not guards:
+        return
+    pins = prefix.path / PINS
+    text = bounds_text((*guards, *_declared(prefix)), {"format": str(FORMAT)})
+    if not (keep and pins.exists()):  # The user may have loosened one.
+        write_atomically(pins, text.encode("ascii", "replace"))
+    config = prefix.path / "pip.conf"
+    before = config.read_text("utf-8", "surrogateescape") if config.exists() else None
+    if before is not None and PINS not in before:
+        return
+    files = pins.as_uri()  # A URL, because pip splits this value at spaces.
+    # Our setting hides the user's. To name their files would stop pip once one of them is gone.
+    named = pipconfig.pip_settings(files_only=True).get("constraint", "").split()
+    theirs = [line for place in named for line in _constraints(place, Path(), set())]
+    if theirs:
+        lines = ["# Copied from the constraints that your pip configuration names.", *theirs]
+        write_atomically(prefix.path / COPIED, "".join(f"{line}\n" for line in lines))
+        files += f" {(prefix.path / COPIED).as_uri()}"
+    if before is None or UNEDITED_CONFIG.fullmatch(before):
+        write_atomically(config, f"[install]\nconstraint = {files}\n")
+    else:
+        write_atomically(config, _OUR_FILES.sub(files, before).encode("utf-8", "surrogateescape"))
+
+
+def _constraints(place: str, folder: Path, seen: set[Path]) -> Iterator[str]:
+    """The lines of a local file, and of those it includes, that depend on no other place."""
+    if place.startswith("file:"):
+        place = unquote(urlsplit(place).path)
+    path = Path(surroundings.absolute(place, folder))
+    if path in seen or path.name == PINS:
+        return
+    seen.add(path)
+    try:
+        text = read_text(path, "constraints file")
+    except BadInput:
+        return
+    for line in text.replace("\\\n", " ").splitlines():
+        line = re.sub(r"(^|\s)(#|--hash).*", "", line).strip()
+        if included := re.fullmatch(r"(?:-[cr]|--constraint|--requirement)[\s=]*(.+)", line):
+            yield from _constraints(included[1], path.parent, seen)
+        elif re.fullmatch(r"\w[^@/]*", line):
+            yield line
+
+
+def _declared(prefix: Prefix) -> Iterator[Bound]:
+    installed = prefix.packages()
+    for info in sorted(prefix.site_packages.glob("*.dist-info")):
+        if canonicalize_name(info.name.partition("-")[0]) not in releases.DISTRIBUTIONS:
+            continue
+        for text in importlib.metadata.PathDistribution(info).requires or ():
+            need = Requirement(text)
+            version = installed.get(canonicalize_name(need.name))
+            # Markers need no evaluating: a range that excludes what is installed does not apply.
+            applies = version and need.specifier and need.specifier.contains(version, True)
+            if applies and "extra" not in str(need.marker):
+                yield Bound(f"{need.name}{need.specifier}", "TensorFlow's own metadata.")

@@ -1,0 +1,113 @@
+"""The packages in a prefix, as their installers recorded them."""
+
+from __future__ import annotations
+
+import base64
+import csv
+import hashlib
+import os
+import re
+import zipfile
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from tfrecipes.knowledge.releases import project_name
+from tfrecipes.system.storage import file_sha256
+
+#: Installers write these anew.
+_NOT_PACKED = ("RECORD", "INSTALLER", "REQUESTED")
+
+
+@dataclass(frozen=True)
+class Distribution:
+    """One installed package."""
+
+    name: str
+    version: str
+    #: Its `.dist-info` or `.egg-info`.
+    info: Path
+
+    @property
+    def pin(self) -> str:
+        return f"{self.name}=={self.version}"
+
+    @property
+    def is_local(self) -> bool:
+        """Whether it came from a file, a folder or a URL, so that no index may stand in for it."""
+        return (self.info / "direct_url.json").is_file()
+
+    @cached_property
+    def files(self) -> dict[str, tuple[str, str]]:
+        """The sha256 and the size of each file, by absolute path. Either may be empty."""
+        base, rows = self.info.parent, list(csv.reader(self._read("RECORD").splitlines()))
+        if not rows:
+            base, rows = self.info, [[x] for x in self._read("installed-files.txt").splitlines()]
+        return {
+            os.path.normpath(f"{base}/{name}"): (digest.partition("sha256=")[2].rstrip("="), size)
+            for name, digest, size, *_ in ([*row, "", ""] for row in rows if row)
+        }
+
+    @property
+    def tags(self) -> list[str]:
+        """Those of the wheel that it came from."""
+        return re.findall(r"(?m)^Tag: *(\S+)", self._read("WHEEL"))
+
+    def pack(self, folder: Path, prefix: Path) -> None:
+        """Make a wheel of its installed files, in `folder`."""
+        parts = zip(*(tag.split("-") for tag in self.tags))
+        tags = "-".join(".".join(sorted(set(part))) for part in parts)
+        own, record = f"{self.info.name}/RECORD", []
+        with zipfile.ZipFile(folder / f"{self.info.stem}-{tags}.whl", "w") as wheel:
+            for path in filter(Path.is_file, map(Path, self.files)):
+                if name := self._name_in_wheel(path, prefix):
+                    content = path.read_bytes()
+                    if path.parent == prefix / "bin":
+                        content = re.sub(rb"\A#!.*python.*", b"#!python", content)
+                    entry = zipfile.ZipInfo.from_file(path, name, strict_timestamps=False)
+                    wheel.writestr(entry, content)
+                    digest = _base64(hashlib.sha256(content).hexdigest())
+                    quoted = name.replace('"', '""')
+                    record.append(f'"{quoted}",sha256={digest},{len(content)}\n')
+            wheel.writestr(own, f"{''.join(record)}{own},,\n")
+
+    def _name_in_wheel(self, path: Path, prefix: Path) -> str:
+        """Empty for a file that an installer makes."""
+        data = f"{self.info.stem}.data"
+        if "__pycache__" in path.parts or (path.parent == self.info and path.name in _NOT_PACKED):
+            return ""
+        if path.is_relative_to(self.info.parent):
+            return str(path.relative_to(self.info.parent))
+        if path.parent == prefix / "bin":
+            made = re.findall(r"(?m)^\s*([^\s=]+)\s*=", self._read("entry_points.txt"))
+            return "" if path.name in made else f"{data}/scripts/{path.name}"
+        return f"{data}/data/{path.relative_to(prefix)}" if path.is_relative_to(prefix) else ""
+
+    def _read(self, name: str) -> str:
+        try:
+            return (self.info / name).read_text("utf-8", "replace").replace("\0", "")
+        except OSError:
+            return ""
+
+
+def distributions(site: Path) -> dict[str, Distribution]:
+    """Those in a `site-packages` folder, by normalised name."""
+    found = {}
+    for path in sorted(site.iterdir()):
+        if match := re.fullmatch(r"([^~].*?)-(\d[^-]*)(-.*)?\.(dist|egg)-info", path.name):
+            name = project_name(match[1])
+            found[name] = Distribution(name, match[2], path)
+    return found
+
+
+def has_hash(path: str, hashes: set[str]) -> bool:
+    """Wheels write a hash in base64, or against the standard in hexadecimal."""
+    try:
+        digest = file_sha256(Path(path))
+    except OSError:
+        return False
+    return not hashes.isdisjoint({digest, _base64(digest)})
+
+
+def _base64(digest: str) -> str:
+    return base64.urlsafe_b64encode(bytes.fromhex(digest)).decode().rstrip("=")

@@ -1,0 +1,148 @@
+"""Environments by name or by path.
+
+`envs/<name>` is a link to a folder in `store/`. A virtualenv cannot be renamed, so each is built
+at its permanent path, and swapping the link publishes it.
+"""
+
+from __future__ import annotations
+
+import os
+import re
+import shlex
+from collections.abc import Iterable
+from pathlib import Path
+
+from tfrecipes.envs.prefixes import Prefix
+from tfrecipes.envs.records import KEPT_LOCK, Record, kept_lock
+from tfrecipes.knowledge.releases import DISTRIBUTIONS
+from tfrecipes.model import BadInput
+from tfrecipes.system.home import home
+
+_MAX_NAME = 60
+
+
+def is_path(text: str) -> bool:
+    """Whether `--env` names a place: it has a slash, or an environment here has that name."""
+    if "/" in text or text.startswith((".", "~")):
+        return True
+    return bool(text) and not (home() / "envs" / text[:200]).is_symlink() and _is_prefix(text)
+
+
+def _is_prefix(path: str) -> bool:
+    return os.path.isfile(f"{path}/pyvenv.cfg") or os.path.isdir(f"{path}/conda-meta")
+
+
+def location(text: str) -> Path:
+    """Where the environment of this name or path is, or would be. A last link is not followed."""
+    if is_path(text):
+        path = Path(os.path.abspath(os.path.expanduser(text)))
+        if path.parent.name == "bin" and path.name.startswith("python"):
+            path = path.parent.parent
+        return Path(os.path.realpath(path.parent), path.name)
+    if not re.fullmatch(rf"\w[^\x00-\x1f:]{{0,{_MAX_NAME - 1}}}", text):
+        raise BadInput(
+            f"{text[:100]!r} cannot be an environment's name.",
+            f"Start with a letter or a digit, and use at most {_MAX_NAME} characters and no colon.",
+        )
+    return home() / "envs" / text
+
+
+def name_of(link: Path) -> str:
+    """What to pass as `--env` to mean this place."""
+    return link.name if link.parent == home() / "envs" else str(link)
+
+
+def stored() -> list[Path]:
+    """Every folder in the store: published, replaced and unfinished."""
+    return sorted(path for path in home().glob("store/*") if path.is_dir())
+
+
+def stored_at(link: Path) -> Path | None:
+    """The folder in the store that a link of ours stands for, even if the home has been moved."""
+    if not link.is_symlink():
+        return None
+    named = Path(os.readlink(link))
+    ours = home() / "store" / named.name
+    here = os.path.realpath(named.parent) == os.path.realpath(ours.parent)
+    return ours if here or (named.parent.name == "store" and ours.is_dir()) else None
+
+
+def links_to_store(link: Path) -> bool:
+    return stored_at(link) is not None
+
+
+def was_moved(link: Path) -> bool:
+    """Whether the path that its scripts hold no longer leads to it."""
+    path = stored_at(link)
+    return path is not None and os.path.realpath(link) != os.path.realpath(path)
+
+
+def link_of(path: Path) -> Path | None:
+    """The link that a stored environment was made for."""
+    link = Record.read(path).link
+    return location(link) if link else None
+
+
+def published() -> list[Prefix]:
+    """The environments in use, the most recently proven first."""
+    links = {*home().glob("envs/[!.]*"), *filter(None, map(link_of, stored()))}
+    found = (Prefix(path, name_of(link)) for link in links if (path := stored_at(link)))
+    return _newest_first(prefix for prefix in found if prefix.path.is_dir())
+
+
+def replaced() -> list[Prefix]:
+    """The proven environments that are no longer in use. Each goes by its folder's name."""
+    in_use = {prefix.path for prefix in published()}
+    paths = (path for path in stored() if path not in in_use and Record.read(path).proven)
+    return _newest_first(Prefix(path, path.name) for path in paths)
+
+
+def _newest_first(prefixes: Iterable[Prefix]) -> list[Prefix]:
+    return sorted(prefixes, key=lambda prefix: (-Record.read(prefix.path).proven, prefix.name))
+
+
+def by_folder_name(name: str) -> Path | None:
+    """The stored environment that a name such as `main-0a1b2c3d` means."""
+    if is_path(name) or os.path.lexists(location(name)):
+        return None
+    return next((path for path in stored() if path.name == name), None)
+
+
+def rebuild_command(prefix: Prefix) -> str:
+    """What makes an environment again as it is, with the user's packages and settings."""
+    record = Record.read(prefix.path)
+    words = [record.recipe or "setup", "--env", prefix.name]
+    if any(entry.name in DISTRIBUTIONS for entry in kept_lock(prefix.path)) and not record.wheels:
+        words = ["setup", "--env", prefix.name, "--lock", str(prefix.path / KEPT_LOCK)]
+    elif prefix.is_conda:
+        words += ["--tf", record.tensorflow]
+    return shlex.join(["tfrecipes", *words])
+
+
+def find(name_or_path: str) -> Prefix:
+    """An existing environment, ours or the user's. With no name, our most recently proven one."""
+    if name_or_path:
+        link = location(name_or_path)
+        path = stored_at(link) or by_folder_name(name_or_path) or link
+        prefix = Prefix(Path(os.path.realpath(path)), name_of(link))
+        if prefix.exists and not was_moved(link):
+            return prefix
+        if links_to_store(link) and prefix.has_packages:
+            fault = "is in a home that has moved" if was_moved(link) else "has lost its Python"
+            raise BadInput(
+                f"The environment {name_or_path} {fault}.",
+                f"Make it again, with your packages and settings: {rebuild_command(prefix)}",
+            )
+    ours = published()
+    if ours and not name_or_path:
+        return find(ours[0].name)
+    choices = f"Choose from: {', '.join(prefix.name for prefix in ours)}; or give" if ours else ""
+    fix = f"{choices or 'Make one with `setup`, or give'} the path of a virtualenv or conda prefix."
+    if not name_or_path:
+        raise BadInput("There is no environment yet.", fix)
+    if _is_prefix(str(prefix.path)):
+        raise BadInput(
+            f"The environment {name_or_path} has lost its Python.",
+            "Run the command that made it again.",
+        )
+    raise BadInput(f"There is no environment {name_or_path!r}.", fix)

@@ -1,0 +1,63 @@
+"""virtualenv makes environments, and uv installs into them."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from tfrecipes.envs import pipconfig
+from tfrecipes.system import process, surroundings
+from tfrecipes.system.home import cache
+from tfrecipes.system.work_context import QUIET, WorkContext
+
+
+def uv(
+    args: Sequence[str | Path],
+    *,
+    ctx: WorkContext = QUIET,
+    capture: bool = False,
+    check: bool = True,
+    env: Mapping[str, str | None] | None = None,
+) -> process.Completed:
+    """Run the uv that came with the tool, with the user's index, proxy and certificates."""
+    from uv import find_uv_bin
+
+    from tfrecipes.envs.uvconfig import for_uv
+
+    settings = pipconfig.pip_settings()
+    variables = {
+        **surroundings.for_pip(settings),  # The build of a source archive may start pip.
+        "RUST_LOG": None,
+        **pipconfig.uv_variables(settings),
+        # Beside the environments, so that an install is a matter of hard links.
+        "UV_CACHE_DIR": os.environ.get("UV_CACHE_DIR") or str(cache("uv")),
+        "UV_PYTHON_DOWNLOADS": "never",
+        "NO_COLOR": "1",
+        **(env or {}),
+    }
+    resolves = args[0] == "pip" and args[1] in ("install", "compile", "sync")
+    if resolves and pipconfig.no_index(settings) and "--no-index" not in args:
+        args = [*args, "--no-index"]
+    with for_uv() as allowed:
+        return process.run(
+            [find_uv_bin(), *args],
+            env={**allowed, **variables},
+            log=ctx.log,
+            on_line=ctx.reporter.status,
+            capture=capture,
+            check=check,
+        )
+
+
+def create_virtualenv(python: Path, path: Path, ctx: WorkContext) -> None:
+    """Make a virtualenv that holds pip alone. Locks bring setuptools where it is needed."""
+    argv: list[str | Path] = [sys.executable, "-I", "-m", "virtualenv", "--python", python]
+    argv += ["--no-setuptools", "--no-wheel", "--no-periodic-update", "--no-download", path]
+    argv += ["--app-data", cache("virtualenv")]
+    variables = surroundings.for_virtualenv()
+    quick = {"SETUPTOOLS_USE_DISTUTILS": "stdlib"}  # Or else virtualenv imports all of setuptools.
+    if not process.run(argv, env={**variables, **quick}, log=ctx.log, check=False).ok:
+        # Its cache may be damaged.
+        process.run([*argv, "--reset-app-data"], env=variables, log=ctx.log)

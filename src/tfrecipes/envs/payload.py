@@ -1,0 +1,116 @@
+"""Running one of our scripts inside a target environment, and reading its answer."""
+
+from __future__ import annotations
+
+import json
+import shutil
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from tfrecipes.envs import pipconfig
+from tfrecipes.model import BadInput, StepFailed
+from tfrecipes.system import process, surroundings
+from tfrecipes.system.home import PACKAGE
+from tfrecipes.system.text import redact
+from tfrecipes.system.work_context import QUIET, WorkContext
+
+#: The payloads run from a copy under this name, so that they shadow none of the user's modules
+#: and leave no bytecode in our own folder.
+_COPY = "tfrecipes_payloads"
+_STATUS = "[tfrecipes] "
+_RUN_PIP = ("pip_compile",)
+
+
+@dataclass(frozen=True)
+class Reply:
+    """What a payload answered, and how its process ended."""
+
+    #: What its `main` returned; None if it raised, crashed or hung.
+    data: dict[str, Any] | None
+    done: process.Completed
+    #: The exception that it raised, as Python would print it.
+    error: str = ""
+    #: It refused what the user gave it.
+    bad_input: bool = False
+
+    @property
+    def failure(self) -> str:
+        return self.error or f"Python {self.done.ending}.\n{self.done.last_lines(8)}".rstrip()
+
+    def require(self, what: str, *, log: Path | None = None) -> dict[str, Any]:
+        """The answer, or an error that starts with `what`."""
+        if self.data is not None:
+            return self.data
+        if self.bad_input:
+            cause, _, fix = self.error.partition("\n")
+            raise BadInput(cause, fix)
+        raise StepFailed(f"{what}: {self.failure}", log=log)
+
+
+@contextmanager
+def scratch_folder() -> Iterator[Path]:
+    with tempfile.TemporaryDirectory(prefix="tfrecipes-") as name:
+        yield Path(name)
+
+
+def run_payload(
+    python: Path,
+    payload: str | Path,
+    request: Mapping[str, Any],
+    *,
+    env: Mapping[str, str | None] | None = None,
+    cwd: Path | None = None,
+    launcher: Sequence[str] = (),
+    ctx: WorkContext = QUIET,
+    timeout: float | None = None,
+) -> Reply:
+    """Call `main(request)` of a payload in a fresh process of `python`.
+
+    A payload is a name in `payloads/`, or a file of a recipe's own, which can import those.
+
+    It runs in a throwaway folder, with Keras on its defaults and on TensorFlow, unless `cwd` and
+    `env` say otherwise. `launcher` goes before the interpreter: an emulator, for instance.
+    """
+
+    def show(line: str) -> None:
+        if line.startswith(_STATUS):
+            ctx.reporter.status(line[len(_STATUS) :])
+
+    with scratch_folder() as scratch:
+        (scratch / _COPY).mkdir()
+        for source in (PACKAGE / "payloads").glob("*.py"):
+            shutil.copyfile(source, scratch / _COPY / source.name)
+        name = payload if isinstance(payload, str) else "of_the_recipe"
+        if isinstance(payload, Path):
+            shutil.copyfile(payload, scratch / _COPY / f"{name}.py")
+        (scratch / "request.json").write_text(json.dumps(request))
+        variables = {
+            # PYTHONDONTWRITEBYTECODE goes too: an import of TensorFlow takes twice as long until
+            # its bytecode is written, and uv writes none.
+            **(pipconfig.pip_variables() if name in _RUN_PIP else surroundings.for_python()),
+            "PYTHONUNBUFFERED": "1",
+            "PYTHONIOENCODING": "utf-8:backslashreplace",
+            "KERAS_BACKEND": "tensorflow",
+            "KERAS_HOME": str(scratch / "keras-home"),
+            "TMPDIR": str(scratch),
+            **(env or {}),
+        }
+        done = process.run(
+            [*launcher, python.absolute(), scratch / _COPY / "launch.py", name],
+            env=variables,
+            cwd=cwd or scratch,
+            log=ctx.log,
+            on_line=show,
+            timeout=timeout,
+            check=False,
+        )
+        try:
+            answer = json.loads((scratch / "reply.json").read_bytes())
+        except (OSError, ValueError):
+            answer = {}
+    data = answer.get("data") if done.ok else None
+    return Reply(data, done, redact(answer.get("error", "")), answer.get("bad_input", False))

@@ -1,0 +1,63 @@
+"""The file in an environment that says what the tool put there."""
+
+from __future__ import annotations
+
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+
+from tfrecipes.envs.lock_entries import Entry, read_entries
+from tfrecipes.system.storage import read_json, write_json
+
+FILE = "tfrecipes.json"
+#: Marks a conda prefix as ours from the first moment, and lists its files once it is whole.
+CONDA_MARK = ".tfrecipes-conda.json"
+#: The copy of its lock that an environment keeps.
+KEPT_LOCK = "tfrecipes-lock.txt"
+
+
+@dataclass
+class Record:
+    """An environment's record. A missing or damaged file reads as an empty one."""
+
+    recipe: str = ""
+    #: The link that publishes it; empty for an environment that was filled in place.
+    link: str = ""
+    #: Stands for what an unfinished one is to hold, so that the same plan can resume it.
+    identity: str = ""
+    #: Whether virtualenv got to its end.
+    created: bool = False
+    #: True while an install is under way, and so after one was killed.
+    installing: bool = False
+    #: The versions that the tool installed, by project. Empty until an install ends.
+    packages: dict[str, str] = field(default_factory=dict)
+    #: The hashes of the wheel files that it installed, by project.
+    wheels: dict[str, str] = field(default_factory=dict)
+    #: When it last passed its smoke test, in seconds since the epoch.
+    proven: float = 0.0
+    tensorflow: str = ""
+    #: True while it holds nothing that the user needs: copies not yet published, or remains.
+    disposable: bool = False
+
+    @classmethod
+    def read(cls, prefix: Path) -> Record:
+        stored = read_json(prefix / FILE)
+        defaults = asdict(cls()).items()
+        return cls(**{k: stored[k] for k, value in defaults if type(stored.get(k)) is type(value)})
+
+    def write(self, prefix: Path) -> None:
+        write_json(prefix / FILE, asdict(self))
+
+    def installed(self, prefix: Path) -> dict[str, str]:
+        """What the tool installed. If this record was lost, the environment's lock says."""
+        return self.packages or {entry.name: entry.version for entry in kept_lock(prefix)}
+
+
+def kept_lock(prefix: Path) -> list[Entry]:
+    """The entries of the lock that was installed there last."""
+    return read_entries(prefix / KEPT_LOCK) if (prefix / KEPT_LOCK).is_file() else []
+
+
+def conda_files(prefix: Path) -> dict[str, str]:
+    """The `snapshot` that was taken of conda's files; empty for any other kind of prefix."""
+    files = read_json(prefix / CONDA_MARK).get("files")
+    return files if isinstance(files, dict) else {}

@@ -1,0 +1,52 @@
+"""Variables that an environment needs to work, unlike the tuned ones, which `tune` sets aside.
+
+They are written twice. Python skips a `.pth` file that has macOS's hidden flag, which files under
+a dot folder such as `.nox` can get; and Homebrew's own `sitecustomize` shadows an environment's.
+"""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+
+from tfrecipes.envs.prefixes import Prefix
+from tfrecipes.system.storage import FORMAT, write_atomically
+
+FILES = ("tfrecipes-required.pth", "sitecustomize.py")
+_MARK = "# Written by tfrecipes: "
+
+
+def required(prefix: Prefix) -> dict[str, str]:
+    """The variables that were set there."""
+    return _stored(prefix.site_packages / FILES[0]) or {}
+
+
+def set_required(prefix: Prefix, variables: Mapping[str, str]) -> None:
+    """Replace them. A `sitecustomize` that the tool did not write is left as it is."""
+    record = json.dumps({"format": FORMAT, "variables": dict(variables)})
+    lines = [f"{_MARK}{record}"] + [
+        f"import os; os.environ[{name!a}] = os.environ.get({name!a}) or {value!a}"
+        for name, value in variables.items()
+    ]
+    pth, module = (prefix.site_packages / name for name in FILES)
+    theirs = module.exists() and not is_ours(module)
+    for path in [pth] if theirs else [pth, module]:
+        if variables:
+            write_atomically(path, "\n".join(lines) + "\n")
+        else:
+            path.unlink(missing_ok=True)
+
+
+def is_ours(path: Path) -> bool:
+    return _stored(path) is not None
+
+
+def _stored(path: Path) -> dict[str, str] | None:
+    """None unless the file is ours, with no line added."""
+    try:
+        first, *code = path.read_text("ascii").splitlines()
+        variables = dict(json.loads(first.removeprefix(_MARK))["variables"])
+    except (OSError, ValueError, LookupError, TypeError):
+        return None
+    return variables if len(code) == len(variables) else None

@@ -1,0 +1,134 @@
+"""Where a plan builds its environment, and how a proven one replaces the one in use."""
+
+from __future__ import annotations
+
+import os
+import re
+import shlex
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+from tfrecipes.envs import environments
+from tfrecipes.envs.prefixes import Prefix
+from tfrecipes.envs.records import FILE, Record
+from tfrecipes.envs.user_changes import listed, user_changes
+from tfrecipes.model import BadInput
+from tfrecipes.system.home import folder, home
+from tfrecipes.system.storage import delete
+
+
+@dataclass(frozen=True)
+class Destination:
+    """The place that `--env` names, checked to hold nothing of the user's."""
+
+    path: Path
+    #: An existing virtualenv, such as Nox's, is filled as it stands. Any other place gets a link.
+    in_place: bool
+
+    @property
+    def name(self) -> str:
+        return environments.name_of(self.path)
+
+    @property
+    def current(self) -> Prefix | None:
+        """The environment that is in use there now, even if it no longer runs."""
+        if self.in_place:
+            return Prefix(self.path, self.name) if Record.read(self.path).proven else None
+        path = environments.stored_at(self.path)
+        return Prefix(path, path.name) if path and path.is_dir() else None
+
+
+def destination(name_or_path: str) -> Destination:
+    """Refuse a place that a recipe may not write to."""
+    path = environments.location(name_or_path)
+    elsewhere = "Give --env a new name or path."
+    if os.pathsep in str(home()):
+        raise BadInput(
+            f"A virtualenv cannot be made under {home()}, which has a colon in it.",
+            "Set TFRECIPES_HOME to another folder.",
+        )
+    prefix = Prefix(environments.by_folder_name(name_or_path) or Path(os.path.realpath(path)))
+    if environments.links_to_store(path):
+        return Destination(path, in_place=False)
+    if prefix.path.parent == home() / "store":
+        raise BadInput(f"{prefix.path} is a stored environment, which is never changed.", elsewhere)
+    if not os.path.lexists(path):
+        return Destination(path, in_place=False)
+    if not prefix.exists:
+        if path.is_dir() and path.samefile(os.curdir):
+            raise BadInput(
+                f"{path} is the current folder, and --env would turn it into a link.",
+                "Name a place inside it: --env .venv",
+            )
+        if path.is_dir() and not path.is_symlink() and not any(path.iterdir()):
+            return Destination(path, in_place=False)
+        raise BadInput(f"{path} exists, and is not an environment or an empty folder.", elsewhere)
+    if not (prefix.path / "pyvenv.cfg").is_file():
+        raise BadInput(f"{path} is a Python installation, not a virtualenv.", elsewhere)
+    if not Record.read(prefix.path).proven:
+        require_untouched(prefix)
+    return Destination(prefix.path, in_place=True)
+
+
+def require_untouched(prefix: Prefix) -> None:
+    """Refuse to fill a virtualenv in place over the user's packages, or their edits to ours."""
+    changes = user_changes(prefix)
+    packaged = {path for each in prefix.distributions().values() for path in each.files}
+    theirs = [f"{name}=={version}" for name, version in changes.packages.items()]
+    theirs += [name for name in changes.files if str(prefix.path / name) in packaged]
+    if theirs:
+        raise BadInput(
+            f"{prefix.path} holds what tfrecipes did not put there: {listed(theirs, 4)}.",
+            "Give --env a new name or path. To repair that one instead: "
+            f"doctor --env {shlex.quote(str(prefix.path))} --fix",
+        )
+
+
+def stage(place: Destination, recipe: str, identity: str) -> Path:
+    """The folder to build in: what an unfinished run of the same plan left, or a new one."""
+    if place.in_place:
+        return place.path
+    for path in environments.stored():
+        record, prefix = Record.read(path), Prefix(path)
+        if environments.link_of(path) != place.path or record.proven:
+            continue
+        if record.identity == identity and (prefix.exists or not record.created):
+            return path
+        if not is_precious(prefix):
+            discard(path)
+    label = re.sub(r"[^\w.-]+", "-", place.path.name).strip(".-")[:40]
+    path = folder("store", f"{label}-{os.urandom(4).hex()}")
+    Record(recipe, str(place.path), identity).write(path)
+    return path
+
+
+def is_precious(prefix: Prefix) -> bool:
+    """Whether it holds something of the user's, other than copies that were never published."""
+    return not Record.read(prefix.path).disposable and user_changes(prefix).holds_work
+
+
+def discard(path: Path) -> None:
+    """Delete a stored environment. Its record goes last, so a kill leaves known remains."""
+    Record(link=Record.read(path).link, disposable=True).write(path)
+    for entry in path.iterdir():
+        if entry.name != FILE:
+            delete(entry)
+    delete(path)
+
+
+def publish(place: Destination, path: Path, recipe: str, tensorflow: str) -> None:
+    """Put a proven environment into use, in one step."""
+    record = Record.read(path)
+    record.recipe, record.proven, record.tensorflow = recipe, time.time(), tensorflow
+    record.link, record.disposable = "" if place.in_place else str(place.path), False
+    record.write(path)
+    if os.path.realpath(place.path) == os.path.realpath(path):
+        return
+    place.path.parent.mkdir(parents=True, exist_ok=True)
+    link = place.path.with_name(f".{path.name}.link")
+    link.unlink(missing_ok=True)
+    link.symlink_to(path)
+    if place.path.is_dir() and not place.path.is_symlink():
+        place.path.rmdir()
+    link.replace(place.path)

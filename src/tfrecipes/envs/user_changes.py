@@ -1,0 +1,139 @@
+"""What is the user's in an environment: packages, versions, files and settings."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from tfrecipes.envs import variables
+from tfrecipes.envs.constraints import UNEDITED_CONFIG
+from tfrecipes.envs.distributions import Distribution, has_hash
+from tfrecipes.envs.prefixes import SEED_PACKAGES, Prefix
+from tfrecipes.envs.records import Record, conda_files
+from tfrecipes.envs.required_variables import is_ours
+from tfrecipes.system.snapshots import snapshot
+
+#: The files of the tool, virtualenv, uv and conda that no package's record lists.
+_OURS = re.compile(
+    r"\.*tfrecipes(\.json|-(conda\.json|(lock|pins|copied-constraints)\.txt))(\..*\.partial)?"
+    r"|pyvenv\.cfg|\.lock|lib64|conda-meta/.*|bin/(python|pip)[\d.-]*|.*/__pycache__/[^/]+\.pyc.*"
+    r"|lib/[^/]+/site-packages/(_virtualenv\.\w+|[^/]+\.virtualenv|\.?tfrecipes-[^/]+\.pth[^/]*"
+    r"|[^/]+\.(dist|egg)-info/.*)"
+)
+#: virtualenv writes these before `pyvenv.cfg`, so a later one has been edited.
+_FROM_VIRTUALENV = re.compile(r"bin/activate(\.\w+|_this\.py)?|\.gitignore|CACHEDIR\.TAG")
+#: An install that was cut short leaves files here that no record lists.
+_INSTALLED_INTO = ("bin/", "lib/", "include/", "share/", ".unpacking/")
+
+
+@dataclass(frozen=True)
+class UserChanges:
+    """How an environment differs from what the tool put there."""
+
+    added: dict[str, str] = field(default_factory=dict)
+    #: The locked version and the installed one.
+    changed: dict[str, tuple[str, str]] = field(default_factory=dict)
+    removed: tuple[str, ...] = ()
+    #: Added and edited files, by their paths from the environment.
+    files: tuple[str, ...] = ()
+    #: The variables that each task persisted.
+    settings: dict[str, dict[str, str]] = field(default_factory=dict)
+
+    @property
+    def packages(self) -> dict[str, str]:
+        """The installed version of each added or changed package."""
+        return {**self.added, **{name: now for name, (_, now) in self.changed.items()}}
+
+    @property
+    def assignments(self) -> list[str]:
+        """The settings, each as `NAME=value`."""
+        return [f"{k}={v}" for k, v in variables.combine(*self.settings.values()).items()]
+
+    @property
+    def holds_work(self) -> bool:
+        """Whether deleting the environment would lose anything."""
+        return bool(self.packages or self.files or self.settings)
+
+    def describe(self) -> str:
+        """Empty if nothing differs."""
+        parts = {
+            "added": [f"{name}=={version}" for name, version in self.added.items()],
+            "changed": [f"{name} {old} -> {new}" for name, (old, new) in self.changed.items()],
+            "removed": self.removed,
+            "files": self.files,
+            "settings": self.assignments,
+        }
+        return "; ".join(f"{kind} {listed(items)}" for kind, items in parts.items() if items)
+
+    def as_json(self) -> dict[str, Any]:
+        changed = {name: {"from": old, "to": new} for name, (old, new) in self.changed.items()}
+        return {**vars(self), "changed": changed}
+
+
+def listed(items: Sequence[str], most: int = 12) -> str:
+    more = f" and {len(items) - most} more" if len(items) > most else ""
+    return ", ".join(items[:most]) + more
+
+
+def user_changes(prefix: Prefix) -> UserChanges:
+    """It reads only files, so it works on an environment that has lost its Python."""
+    record, have = Record.read(prefix.path), prefix.distributions()
+    files = sorted(_their_files(prefix, list(have.values())))
+    ours = record.installed(prefix.path)
+    half_made = bool(record.link) and not (record.proven or record.created or ours)
+    if record.installing or half_made:
+        files = [name for name in files if not name.startswith(_INSTALLED_INTO)]
+    if half_made or not prefix.has_packages:
+        return UserChanges(files=tuple(files))
+    seeds = {"pip"} if record.created else SEED_PACKAGES
+    return UserChanges(
+        {name: each.version for name, each in have.items() if name not in (*ours, *seeds)},
+        {
+            name: (version, have[name].version)
+            for name, version in ours.items()
+            if version and name in have and have[name].version != version
+        },
+        tuple(name for name, version in ours.items() if version and name not in have),
+        tuple(files),
+        variables.persisted(prefix),
+    )
+
+
+def _their_files(prefix: Prefix, packages: Sequence[Distribution]) -> Iterator[str]:
+    # Each file's hash and size in each record that lists it, and when that record was written.
+    recorded: dict[str, list[tuple[str, str, int]]] = {}
+    for package in packages:
+        written = _modified(str(package.info / "RECORD"))
+        for path, (digest, size) in package.files.items():
+            recorded.setdefault(path, []).append((digest, size, written))
+    from_conda = conda_files(prefix.path)
+    created = _modified(str(prefix.path / "pyvenv.cfg"))
+
+    def is_theirs(path: str, name: str) -> bool:
+        if _OURS.fullmatch(name):
+            return False
+        if name in from_conda and from_conda[name] == snapshot(prefix.path, [name])[name]:
+            return False
+        if path in recorded:
+            size, modified = str(os.lstat(path).st_size), _modified(path)
+            untouched = any(not d or (s == size and modified <= t) for d, s, t in recorded[path])
+            return not (untouched or has_hash(path, {digest for digest, _, _ in recorded[path]}))
+        if _FROM_VIRTUALENV.fullmatch(name):
+            return _modified(path) > created
+        if name == "pip.conf":
+            return not UNEDITED_CONFIG.fullmatch((prefix.path / name).read_text("utf-8", "replace"))
+        return not (name.endswith("/sitecustomize.py") and is_ours(prefix.path / name))
+
+    for folder, folders, names in os.walk(prefix.path):
+        links = [name for name in folders if os.path.islink(f"{folder}/{name}")]
+        for path in (f"{folder}/{name}" for name in (*names, *links)):
+            name = path[len(str(prefix.path)) + 1 :]
+            if is_theirs(path, name):
+                yield name
+
+
+def _modified(path: str) -> int:
+    return os.lstat(path).st_mtime_ns if os.path.lexists(path) else 0

@@ -1,0 +1,140 @@
+"""The user's uv settings, cut down to those about the index, the proxy, certificates and the cache.
+
+uv cannot be told to read only a part of its files. So it reads none, and is given one of ours.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import tomli
+
+from tfrecipes.model import BadInput
+from tfrecipes.system import surroundings
+from tfrecipes.system.text import read_text
+
+#: How the names of the allowed variables start. `UV_INDEX` covers each index's credentials.
+_VARIABLES = (
+    *("UV_INDEX", "UV_DEFAULT_INDEX", "UV_EXTRA_INDEX_URL", "UV_FIND_LINKS", "UV_OFFLINE"),
+    *("UV_KEYRING_PROVIDER", "UV_CREDENTIALS_DIR", "UV_AUTH_TOKEN", "UV_API_KEY"),
+    *("UV_S3_ENDPOINT_URL", "UV_GCS_ENDPOINT_URL", "UV_AZURE_ENDPOINT_URL", "UV_PROXY_INDEX"),
+    *("UV_HTTP_", "UV_REQUEST_TIMEOUT", "UV_CONCURRENT_DOWNLOADS"),
+    *("UV_INSECURE_HOST", "UV_NATIVE_TLS", "UV_SYSTEM_CERTS", "UV_CACHE_DIR", "UV_LINK_MODE"),
+)
+_PLACES = ("index", "index-url", "extra-index-url", "find-links")
+_KEYS = (
+    *(*_PLACES, "no-index", "index-strategy", "keyring-provider", "offline"),
+    *("http-proxy", "https-proxy", "no-proxy", "concurrent-downloads"),
+    *("allow-insecure-host", "native-tls", "system-certs", "link-mode"),
+)
+
+
+@contextmanager
+def for_uv() -> Iterator[dict[str, str | None]]:
+    """Changes to the variables, which hold until the block ends."""
+    unwanted = (name for name in surroundings.without("UV_") if not name.startswith(_VARIABLES))
+    variables: dict[str, str | None] = dict.fromkeys(unwanted)
+    settings: dict[str, Any] = {}
+    for path, table in _tables():
+        _merge(settings, table, path.parent)
+    if not settings:
+        yield {**variables, "UV_NO_CONFIG": "1"}
+        return
+    # Only its owner can read such a file, which matters because an index may have a password.
+    with tempfile.NamedTemporaryFile("w", encoding="utf-8", suffix="-uv.toml") as file:
+        file.writelines(f"{key} = {_toml(value)}\n" for key, value in settings.items())
+        file.flush()
+        yield {**variables, "UV_CONFIG_FILE": file.name}
+
+
+def _tables() -> Iterator[tuple[Path, dict[str, Any]]]:
+    """The files that uv would read here, the strongest first."""
+    if named := os.environ.get("UV_CONFIG_FILE"):
+        if named != os.devnull:
+            yield Path(named), _read(Path(named)) or {}
+        return
+    if _is_on("UV_NO_CONFIG"):
+        return
+    here = Path.cwd()
+    names = ("uv.toml", "pyproject.toml")
+    config = os.path.expanduser(os.environ.get("XDG_CONFIG_HOME") or "~/.config")
+    levels = [[folder / name for folder in (here, *here.parents) for name in names]]
+    levels.append([Path(config, "uv", "uv.toml")])
+    if not _is_on("UV_NO_SYSTEM_CONFIG"):
+        shared = (os.environ.get("XDG_CONFIG_DIRS") or "/etc/xdg").split(os.pathsep)
+        levels.append([Path(folder, "uv", "uv.toml") for folder in (*shared, "/etc")])
+    for paths in levels:
+        for path in paths:
+            readable = os.path.isfile(path) and os.access(path, os.R_OK)
+            if readable and (table := _read(path)) is not None:
+                yield path, table
+                break
+
+
+def _is_on(variable: str) -> bool:
+    return os.environ.get(variable, "").lower() in ("1", "true", "yes", "on", "y", "t")
+
+
+def _read(path: Path) -> dict[str, Any] | None:
+    """uv's table in this file, or None for a project that has none."""
+    text = read_text(path, "uv configuration")
+    is_project = path.name == "pyproject.toml"
+    try:
+        table: Any = tomli.loads(text)
+    except tomli.TOMLDecodeError as error:
+        if is_project and "tool.uv" not in text:
+            return None
+        # To pass it over could fetch a private package's name from the public index.
+        raise BadInput(
+            f"The uv configuration {path} is not valid TOML: {error}.",
+            "Fix it, or set UV_NO_CONFIG=1 to do without it.",
+        ) from error
+    for key in ("tool", "uv") if is_project else ():
+        table = table.get(key) if isinstance(table, dict) else None
+    return table if isinstance(table, dict) else None
+
+
+def _merge(settings: dict[str, Any], table: dict[str, Any], folder: Path) -> None:
+    """Add a weaker file's allowed keys as uv would: lists are joined, and other values stay."""
+    for key in (key for key in table if key in _KEYS):
+        value = _located(table[key], folder) if key in _PLACES else table[key]
+        if key not in settings:
+            settings[key] = value
+        elif isinstance(value, list) and isinstance(settings[key], list):
+            settings[key] += [item for item in value if not _is_overridden(item, settings[key])]
+    if isinstance(table.get("pip"), dict):
+        _merge(settings.setdefault("pip", {}), table["pip"], folder)
+
+
+def _is_overridden(index: Any, stronger: list[Any]) -> bool:
+    """One file cannot have two indexes of one name, nor two defaults."""
+    return isinstance(index, dict) and any(
+        index.get(key) and index[key] == other.get(key)
+        for other in stronger
+        if isinstance(other, dict)
+        for key in ("name", "default")
+    )
+
+
+def _located(value: Any, folder: Path) -> Any:
+    """The same places, with each path made absolute, and no index limited to a date."""
+    if isinstance(value, list):
+        return [_located(item, folder) for item in value]
+    if isinstance(value, dict):
+        kept = (key for key in value if key != "exclude-newer")
+        return {key: _located(value[key], folder) if key == "url" else value[key] for key in kept}
+    return surroundings.absolute(value, folder) if isinstance(value, str) else value
+
+
+def _toml(value: Any) -> str:
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{_toml(key)} = {_toml(value[key])}" for key in value) + "}"
+    if isinstance(value, list):
+        return "[" + ", ".join(map(_toml, value)) + "]"
+    return json.dumps(value, ensure_ascii=False, default=str)

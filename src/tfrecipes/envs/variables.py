@@ -1,0 +1,92 @@
+"""Variables that hold in every Python of an environment, with no activation.
+
+They live in one `.pth` file, which Python runs at start-up. Its first line records who set what,
+so replacing that one file changes both the record and the effect, or neither.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Mapping
+
+from tfrecipes.envs.prefixes import Prefix
+from tfrecipes.model import BadInput
+from tfrecipes.system.storage import FORMAT, exclusive, write_atomically
+
+FILE = "tfrecipes-variables.pth"
+#: Set this to start a Python without the persisted variables.
+IGNORE = "TFRECIPES_NO_VARIABLES"
+XLA_FLAGS = "TF_XLA_FLAGS"
+
+#: The user's own values win, flag by flag. A TF_XLA_FLAGS that is not flags names a file of them.
+_STARTUP = """\
+import os
+if not os.environ.get({ignore!r}):
+    for name, value in {variables!a}.items():
+        own = os.environ.get(name, '').strip()
+        if not own:
+            os.environ[name] = value
+        elif name == {flags!r} and own.startswith('--'):
+            taken = [flag.split('=')[0] for flag in own.split()]
+            more = [flag for flag in value.split() if flag.split('=')[0] not in taken]
+            os.environ[name] = ' '.join([own] + more)
+"""
+
+
+def flag_name(flag: str) -> str:
+    return flag.partition("=")[0]
+
+
+def merge_flags(*values: str) -> str:
+    """The flags of all the values. Of two with one name, the later stays."""
+    return " ".join({flag_name(flag): flag for value in values for flag in value.split()}.values())
+
+
+def combine(*layers: Mapping[str, str]) -> dict[str, str]:
+    """Variables on top of each other, with XLA's flags merged."""
+    combined = {name: value for layer in layers for name, value in layer.items()}
+    if XLA_FLAGS in combined:
+        combined[XLA_FLAGS] = merge_flags(*(layer.get(XLA_FLAGS, "") for layer in layers))
+    return combined
+
+
+def persisted(prefix: Prefix) -> dict[str, dict[str, str]]:
+    """The variables of each task that set some, the latest task last."""
+    path = prefix.site_packages / FILE
+    try:
+        record = json.loads(path.read_bytes().splitlines()[0].partition(b"#")[2])
+        newer = record["format"] > FORMAT
+        owners = {} if newer else {owner: dict(v) for owner, v in record["owners"].items()}
+    except (FileNotFoundError, AttributeError, LookupError, TypeError, ValueError):
+        return {}
+    if newer:
+        raise BadInput(f"{path} was written by a newer tfrecipes.", "Upgrade tfrecipes.")
+    values = (value for variables in owners.values() for value in variables.values())
+    return owners if all(isinstance(value, str) for value in values) else {}
+
+
+def require_writable(prefix: Prefix) -> None:
+    if not os.access(prefix.site_packages, os.W_OK):
+        raise BadInput(f"{prefix.site_packages} is read-only.", "Name an environment of your own.")
+
+
+def persist(prefix: Prefix, owner: str, variables: Mapping[str, str]) -> dict[str, str]:
+    """Replace one task's variables, and return those it had. With none, the task is undone."""
+    path = prefix.site_packages / FILE
+    with exclusive(path):
+        for leftover in path.parent.glob(f".{FILE}.*.partial"):
+            leftover.unlink()
+        owners = persisted(prefix)
+        before = owners.pop(owner, {})
+        if variables:
+            owners[owner] = dict(variables)
+        if owners:
+            code = _STARTUP.format(
+                ignore=IGNORE, flags=XLA_FLAGS, variables=combine(*owners.values())
+            )
+            record = json.dumps({"format": FORMAT, "owners": owners})
+            write_atomically(path, f"# {record}\nimport os; exec({code!a}, {{}})\n")
+        else:
+            path.unlink(missing_ok=True)
+    return before

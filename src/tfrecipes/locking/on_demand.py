@@ -1,0 +1,132 @@
+"""Settling which hashed file an `Install` installs, when no shipped lock will do."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from tfrecipes.envs import pipconfig
+from tfrecipes.envs.lock_entries import Entry, read_entries
+from tfrecipes.knowledge import releases
+from tfrecipes.knowledge.lockfiles import Header
+from tfrecipes.knowledge.targets import Target
+from tfrecipes.locking.project import Project
+from tfrecipes.locking.requirements import is_unhashable
+from tfrecipes.locking.resolver import Resolver
+from tfrecipes.locking.sources import source_of
+from tfrecipes.machines.pythons import ensure_python
+from tfrecipes.model import BadInput, Install, Lock, Machine, Requirement, Requirements
+from tfrecipes.system.credentials import unset_variables, with_stand_ins
+from tfrecipes.system.home import cache, content_roots
+from tfrecipes.system.storage import key_of, write_atomically
+from tfrecipes.system.text import read_text
+from tfrecipes.system.work_context import WorkContext
+
+
+def resolve(install: Install, machine: Machine, ctx: WorkContext) -> tuple[Path, list[str]]:
+    """The user's own lock once it is checked, or a lock made now and kept by its inputs.
+
+    Returns what the user should know about it too.
+    """
+    if not isinstance(install.lock, Lock):
+        return _users_lock(Path(str(install.lock))), []
+    lock, extra = install.lock, install.extra or Requirements("", ())
+    wanted = tuple(source_of(lock).requirements())
+    target = _target(lock, machine)
+    shipped = _shipped_pins(lock)
+    project = Project(lock, wanted, extra, tuple(f"{x.name}=={x.version}" for x in shipped))
+    index = [pipconfig.pip_settings().get("index-url"), os.environ.get("UV_INDEX_URL")]
+    lines = [[line.text for line in part] for part in (extra.items, extra.constraints)]
+    key = key_of(wanted, lock.from_source, target, lines, extra.options, index, project.prefer)
+    path = cache("locks", key) / f"{lock.row}.txt"
+    if _is_whole(path) and not project.may_change:
+        return path, []
+    ctx.reporter.status(f"Resolving {lock.label} for Python {lock.python}")
+    python = ensure_python(lock.python, ctx)
+    resolver = Resolver(lock.python, target, python, ctx=ctx)
+    apart = [line for line in extra.items if is_unhashable(line)]
+    pins = _without(apart, with_stand_ins(project.resolve(resolver)))
+    write_atomically(path, Header(lock.python, target.platform, key_of(pins)).text() + pins)
+    notes = []
+    if hidden := dict.fromkeys(re.findall(r"\$\{(TFRECIPES_\w+)\}", pins)):
+        notes.append(
+            f"The lock holds no password. To install it elsewhere, set {', '.join(hidden)}."
+        )
+    if apart:
+        notes.append(
+            f"A folder or a repository has no hash, so the lock holds only the dependencies of"
+            f" {', '.join(line.origin for line in apart)}."
+        )
+    return path, notes
+
+
+def _without(lines: Sequence[Requirement], pins: str) -> str:
+    """A resolver's output without the entries of these lines."""
+    names = {line.name for line in lines}
+    places = {line.text.removeprefix("-e ").partition("[")[0] for line in lines}
+    return "".join(
+        entry
+        for entry in re.findall(r"(?m)^\S.*\n(?: .*\n)*", pins)
+        if entry.split()[0] not in names and places.isdisjoint(entry.split()[:3])
+    )
+
+
+def _target(lock: Lock, machine: Machine) -> Target:
+    """The lock's platform, at this machine's version of it: the user's packages may need that."""
+    target = Target.of(lock.python, lock.platform)
+    system = machine.os_version if machine.os == "macos" else machine.glibc
+    if (machine.os, machine.arch) != (target.os, target.arch) or not system:
+        return source_of(lock).target()
+    return replace(target, system=".".join(system.split(".")[:2]))
+
+
+def _is_whole(path: Path) -> bool:
+    """Whether a kept lock still has the pins that its header was written for."""
+    text = path.read_text("utf-8", "replace") if path.is_file() else ""
+    _, _, rest = text.partition("# inputs: ")
+    key, _, pins = rest.partition("\n")
+    return key == key_of(pins)
+
+
+def _shipped_pins(lock: Lock) -> list[Entry]:
+    """The pins of the nearest shipped lock: this one, or another of the same minor release."""
+    series = ".".join(lock.label.split("-")[0].split(".")[:2])
+    paths = (path for root in content_roots() for path in root.glob("constraints/*/*-py*.txt"))
+    near = [
+        path
+        for path in sorted(paths)
+        if path.name.startswith((f"{series}.", f"{series}-")) and ".conda." not in path.name
+    ]
+
+    def likeness(path: Path) -> tuple[bool, ...]:
+        parts = (f"{lock.label}-", f"-py{lock.python}-", lock.platform)
+        return (*(part in path.name for part in parts), path.parent.name == lock.recipe)
+
+    entries = read_entries(max(near, key=likeness)) if near else []
+    return [entry for entry in entries if entry.name not in releases.DISTRIBUTIONS]
+
+
+def _users_lock(path: Path) -> Path:
+    """A copy of the user's lock, in UTF-8, so that it cannot change while it is installed."""
+    text = with_stand_ins(read_text(path, "lock"))
+    loose = [
+        entry.line.split()[0]
+        for entry in read_entries(path)
+        if "://" not in entry.line and not (entry.version and entry.hashes)
+    ]
+    if loose:
+        raise BadInput(
+            f"{path} is not a lock: {', '.join(loose[:5])} has no exact version with a hash.",
+            "Pass it as --requirements, and add --export FILE to get a lock.",
+        )
+    if unset := [name for entry in read_entries(path) for name in unset_variables(entry.line)]:
+        raise BadInput(
+            f"{path} needs the variable {unset[0]}, which is not set.",
+            "Set it. A login is user:password, with any / @ # ? percent-encoded.",
+        )
+    copy = cache("locks", key_of(text)) / path.name
+    write_atomically(copy, text)
+    return copy

@@ -1,0 +1,306 @@
+"""Requirements files as people write them, and as `pip freeze` writes them on other systems."""
+
+from __future__ import annotations
+
+import os
+import re
+import shlex
+import unicodedata
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from urllib.parse import unquote, urlsplit
+
+from packaging.requirements import InvalidRequirement
+from packaging.requirements import Requirement as Parsed
+from packaging.utils import canonicalize_name
+
+from tfrecipes.knowledge.lockfiles import LockedRequirements, read_header
+from tfrecipes.model import BadInput, Problem, Requirement, Requirements
+from tfrecipes.system.credentials import (
+    encode_logins,
+    expand,
+    redact,
+    unset_variables,
+    with_stand_ins,
+)
+from tfrecipes.system.text import read_text
+
+MAX_REQUIREMENTS = 5000
+MAX_FILES = 100
+_MAX_LINE = 2000
+_MAX_PROBLEMS = 10
+_OPTION = re.compile(r"(--[\w-]+|-\w)\s*=?\s*(.*)", re.DOTALL)
+_SHORT = {
+    "-r": "--requirement",
+    "-c": "--constraint",
+    "-e": "--editable",
+    "-i": "--index-url",
+    "-f": "--find-links",
+}
+#: pip's options that uv has too, by uv's name.
+_WITH_VALUE = {
+    "--index-url": "--index-url",
+    "--extra-index-url": "--extra-index-url",
+    "--find-links": "--find-links",
+    "--trusted-host": "--allow-insecure-host",
+    "--no-binary": "--no-binary",
+    "--only-binary": "--only-binary",
+}
+_SWITCHES = {"--no-index": "--no-index", "--pre": "--prerelease=allow"}
+#: These change nothing: every lock is hashed, and wheels are preferred anyway.
+_IGNORED = ("--require-hashes", "--prefer-binary", "--use-feature", "--upgrade", "-U")
+_ARCHIVES = (".whl", ".zip", ".tar.gz", ".tgz", ".tar.bz2")
+#: The folders that conda builds in, which `pip freeze` reports in a conda environment.
+_CONDA_BUILD = re.compile(r"_\d{10,}/work(/|$)|/(conda-bld|feedstock_root|croot)/.*/work(/|$)")
+_FROM_INDEX = "Taken from the index, as the file names only the folder that conda built them in"
+
+
+def read_requirements(path: Path) -> Requirements:
+    """Read a file and those that it includes. Every line that is wrong is reported together."""
+    path = Path(os.path.abspath(path))
+    text = read_text(path, "requirements file")
+    reader = _Reader()
+    reader.read(path, text, constraints=False)
+    if reader.problems:
+        raise BadInput.of(reader.problems)
+    if not (reader.items or reader.constraints):
+        raise BadInput(
+            f"{path} names no package.", "Check the path, and the command that wrote the file."
+        )
+    parts = (str(path), tuple(reader.items), tuple(reader.constraints), _for_uv(reader.options))
+    header = read_header(text, str(path))
+    return LockedRequirements(*parts, header) if header else Requirements(*parts)
+
+
+def is_unhashable(line: Requirement) -> bool:
+    """Whether a line names a folder or a repository, which no hashed lock can hold."""
+    place = re.search(r"(\w+\+)?\w+://[^\s\[#?]*", line.text)
+    return bool(
+        place and (place[1] or re.match("file:", place[0])) and not place[0].endswith(_ARCHIVES)
+    )
+
+
+def unlocked(requirements: Requirements) -> list[str]:
+    """Installer arguments for those lines. Their dependencies are in the lock."""
+    texts = (expand(line.text) for line in requirements.items if is_unhashable(line))
+    return [f"--editable={text[3:]}" if text.startswith("-e ") else text for text in texts]
+
+
+def _for_uv(options: list[tuple[str, ...]]) -> tuple[str, ...]:
+    """uv refuses an option that is given twice. As in pip, the last index counts."""
+    index = [option for option in options if option[0] == "--index-url"][-1:]
+    rest = [option for option in dict.fromkeys(options) if option[0] != "--index-url"]
+    if any(option[0] == "--extra-index-url" for option in rest):
+        rest.append(("--index-strategy=unsafe-best-match",))  # As in pip: all indexes are equal.
+    return tuple(word for option in (*index, *rest) for word in option)
+
+
+def _logical_lines(text: str) -> Iterator[tuple[int, str]]:
+    """Lines with their continuations and without comments, each with its first line's number."""
+    pending: list[str] = []
+    text = re.sub(r"\x1b\[[\d;]*[mK]", "", text)  # The colours of `pip freeze | grep`.
+    for number, line in enumerate([*text.split("\n"), ""], 1):
+        line = re.split(r"(?:^|\s)#", line, maxsplit=1)[0].rstrip()
+        pending.append(line.removesuffix("\\"))
+        if not line.endswith("\\"):
+            whole = "".join(pending).strip()
+            if whole:
+                yield number - len(pending) + 1, whole
+            pending = []
+
+
+@dataclass
+class _Reader:
+    items: list[Requirement] = field(default_factory=list)
+    constraints: list[Requirement] = field(default_factory=list)
+    options: list[tuple[str, ...]] = field(default_factory=list)
+    problems: list[Problem] = field(default_factory=list)
+    seen: set[tuple[str, bool]] = field(default_factory=set)
+
+    def read(self, path: Path, text: str, *, constraints: bool) -> None:
+        self.seen.add((os.path.realpath(path), constraints))
+        for number, line in _logical_lines(text):
+            if len(self.problems) >= _MAX_PROBLEMS:
+                return
+            if len(self.items) + len(self.constraints) >= MAX_REQUIREMENTS:
+                raise BadInput(
+                    f"{path} is over the limit of {MAX_REQUIREMENTS} requirements.",
+                    "List only what the project imports.",
+                )
+            origin = f"{path.name}:{number}"
+            try:
+                self._line(line, path.parent, origin, constraints)
+            except _Wrong as error:
+                shown = redact(line)[:100].encode(errors="replace").decode()
+                self.problems.append(Problem(f"{path}:{number}: {shown!r} {error.why}.", error.fix))
+
+    def _line(self, line: str, folder: Path, origin: str, constraints: bool) -> None:
+        if "\0" in line:
+            raise _Wrong("is not text", "Name a pip requirements file.")
+        into = self.constraints if constraints else self.items
+        option = _OPTION.fullmatch(line)
+        if not option:
+            into.append(_requirement(line, folder, origin))
+            return
+        name, value = _SHORT.get(option[1], option[1]), option[2]
+        if name in ("--requirement", "--constraint"):
+            self._include(_unquoted(value), folder, constraints or name == "--constraint")
+        elif name == "--editable":
+            into.append(_editable(_unquoted(value), folder, origin))
+        else:
+            self._options(line, folder)
+
+    def _include(self, name: str, folder: Path, constraints: bool) -> None:
+        if "://" in name:
+            raise _Wrong("includes a URL", "Download that file, and name the copy.")
+        path = _local(_filled(name), folder)
+        if (os.path.realpath(path), constraints) in self.seen:
+            return
+        if len(self.seen) >= MAX_FILES:
+            raise _Wrong(f"is past the limit of {MAX_FILES} included files", "Merge some of them.")
+        if not os.path.isfile(path):
+            raise _Wrong(f"names {path}, which is not a file", "Mend the path.")
+        self.read(path, read_text(path, "requirements file"), constraints=constraints)
+
+    def _options(self, line: str, folder: Path) -> None:
+        try:
+            words = shlex.split(encode_logins(expand(line)).replace("\\", "/"))
+        except ValueError as error:
+            raise _Wrong("has an unclosed quote", "Close it.") from error
+        while words:
+            option = _OPTION.fullmatch(words.pop(0))
+            name, value = (_SHORT.get(option[1], option[1]), option[2]) if option else ("", "")
+            if name in (*_WITH_VALUE, "--use-feature") and not value:
+                if not words:
+                    raise _Wrong(f"gives {name} no value", "Add one.")
+                value = words.pop(0)
+            if name == "--find-links" and "://" not in value:
+                value = str(_local(value, folder))
+                if not os.path.exists(value):  # pip passes over it too.
+                    continue
+            if name in _WITH_VALUE:
+                values = value.split(",") if name.endswith("-binary") else [value]
+                self.options += [(_WITH_VALUE[name], each) for each in values]
+            elif name in _SWITCHES:
+                self.options.append((_SWITCHES[name],))
+            elif name not in _IGNORED:
+                raise _Wrong("is not an option of a requirements file", _advice(line))
+
+
+class _Wrong(Exception):
+    def __init__(self, why: str, fix: str) -> None:
+        self.why, self.fix = why, fix
+
+
+def _filled(text: str) -> str:
+    if unset := unset_variables(text):
+        raise _Wrong(f"needs the variable {unset[0]}, which is not set", "Set it.")
+    return expand(text)
+
+
+def _unquoted(text: str) -> str:
+    return text[1:-1] if len(text) > 1 and text[0] == text[-1] and text[0] in "'\"" else text
+
+
+def _local(name: str, folder: Path) -> Path:
+    """A path as a file gives it, perhaps with the backslashes of Windows."""
+    path = folder / os.path.expanduser(name)
+    return path if os.path.exists(path) else folder / name.replace("\\", "/")
+
+
+def _editable(value: str, folder: Path, origin: str) -> Requirement:
+    if not re.search("://|file:", expand(value)):  # Even a bare word is a folder here.
+        found = _from_path(_filled(value), folder, origin)
+    else:
+        found = _requirement(value, folder, origin)
+    # uv installs only a folder as editable; a repository is installed as it stands.
+    return replace(found, text=f"-e {found.text}") if found.text.startswith("file:") else found
+
+
+def _requirement(line: str, folder: Path, origin: str) -> Requirement:
+    text = re.split(r"\s--(?:hash|(?:global|install)-option|config-settings)\b", line)[0].strip()
+    if len(text) > _MAX_LINE:
+        raise _Wrong(f"is over the limit of {_MAX_LINE} characters", "Name a requirements file.")
+    filled = _filled(text) if ";" not in text else expand(text)  # Its marker may rule it out.
+    # A lock keeps a remote URL's variables, which may hold passwords.
+    text = with_stand_ins(text if re.search(r"(?<!file)://", text) else filled)
+    if re.match(r"[\w+]+://|file:", text):
+        egg = re.search(r"[#&]egg=([A-Za-z0-9][\w.-]*)", text)
+        if egg:
+            text = f"{egg[1]} @ {text}"
+        elif text.startswith("file:"):
+            return _from_path(text, folder, origin)
+        else:
+            return Requirement(_wheel_name(text), text, origin)
+    elif not re.match(r"\w[\w.-]*\s*(\[[^]]*\])?\s*@", text):
+        if re.match(r"[.~]|[^<>=;]*[/\\]", text) or text.endswith(_ARCHIVES):
+            return _from_path(text, folder, origin)
+        # Full-width signs and invisible marks, as pasted from a web page.
+        text = re.sub("[\u200b-\u200f\u2060]", "", unicodedata.normalize("NFKC", text))
+        text = text.translate(str.maketrans("‘’“”", "''\"\""))
+    local = re.fullmatch(r"([^@;]+)@\s*(?!\s|(?!file:)[\w+]+://)(.+?)(\s+;.*|;\s.*)?", text)
+    try:
+        parsed = Parsed(f"{local[1]} @ file:///x {local[3] or ''}" if local else text)
+    except (InvalidRequirement, RecursionError) as error:
+        raise _Wrong("is not a requirement", _advice(text)) from error
+    name = parsed.name = canonicalize_name(parsed.name)
+    if local:
+        parsed.url = _local_url(local[2], folder)
+        if not parsed.url and local[2].startswith("file:") and _CONDA_BUILD.search(local[2]):
+            # Only a wheel's name there holds a version.
+            version = re.search(r"/[^/-]+-(\d+(?:\.\w+)*)-[^/]+\.whl", local[2])
+            pin = f"=={version[1]}" if version else ""
+            marker = f"; {parsed.marker}" if parsed.marker else ""
+            return replace(_requirement(f"{name}{pin}{marker}", folder, origin), note=_FROM_INDEX)
+        if not parsed.url and not parsed.marker:
+            raise _missing()
+        parsed.url = parsed.url or local[2]  # It may be for another system. If not, uv names it.
+    return Requirement(name, str(parsed), origin)
+
+
+def _missing() -> _Wrong:
+    return _Wrong(
+        "names a file or folder that is not there",
+        "Correct the path. For a package from the index, write its name and version alone.",
+    )
+
+
+def _local_url(place: str, folder: Path) -> str | None:
+    """The full URL of a path or a `file:` URL; None if nothing is there."""
+    names, fragment = [place], ""
+    if place.startswith("file:"):
+        name = re.sub(r"(?i)^file:(//localhost(?=/)|//(?=[/.~]))?", "", place)
+        name, mark, rest = name.partition("#")
+        names, fragment = [unquote(name), name], mark + rest
+    # pip takes such a path from where it is run, which is usually where the file is.
+    paths = (_local(name, base) for name in names if name for base in (folder, Path.cwd()))
+    path = next((path for path in paths if "\0" not in str(path) and os.path.exists(path)), None)
+    return path.resolve().as_uri() + fragment if path else None
+
+
+def _from_path(text: str, folder: Path, origin: str) -> Requirement:
+    extras = re.search(r"\[[\w, .-]*\]$", text)
+    url = _local_url(text[: extras.start()] if extras else text, folder)
+    if url is None:
+        raise _missing()
+    return Requirement(
+        _wheel_name(url), url + (extras[0].replace(" ", "") if extras else ""), origin
+    )
+
+
+def _wheel_name(url: str) -> str:
+    try:
+        file = unquote(urlsplit(url).path.rpartition("/")[2])
+    except ValueError as error:
+        raise _Wrong("is not a valid URL", "Mend it.") from error
+    return canonicalize_name(file.partition("-")[0]) if file.endswith(".whl") else ""
+
+
+def _advice(line: str) -> str:
+    if re.match(r"(name|channels|dependencies):|- \w|\[[\w.-]+\]", line):
+        return "Name a pip requirements file, not conda's or TOML. `pip freeze` writes one."
+    pair = re.match(r"([A-Za-z][\w.-]*)(?:\s*[=:]\s*|\s+)v?(\d[\w.*]*)", line)
+    if pair:
+        return f"Write {pair[1]}=={pair[2]}."
+    return "Write one requirement a line, such as numpy==1.19.5 or numpy>=1.19,<2."

@@ -1,0 +1,1 @@
+"""Detecting this machine, reading the file of another, and finding Pythons."""

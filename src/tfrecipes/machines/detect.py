@@ -1,0 +1,73 @@
+"""Finding out what this machine is."""
+
+from __future__ import annotations
+
+import os
+import platform
+import shutil
+import sys
+import threading
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+
+from tfrecipes.machines.pythons import find_pythons
+from tfrecipes.model import Machine
+from tfrecipes.system import process
+from tfrecipes.system.home import home
+
+
+@cache
+def detect() -> Machine:
+    """All that planning needs, quickly. `detect_tools` adds what only `doctor` shows."""
+    search = threading.Thread(target=find_pythons, daemon=True)  # It keeps its answer.
+    search.start()
+    machine = _system()
+    search.join()
+    return replace(machine, pythons=find_pythons())
+
+
+def _system() -> Machine:
+    arch = {"aarch64": "arm64", "amd64": "x86_64"}.get(name := platform.machine().lower(), name)
+    machine = Machine(
+        os=platform.system().lower(),
+        os_version=platform.release(),
+        arch=arch,
+        process_arch=arch if sys.maxsize > 2**32 else "32-bit",
+        cpu=arch,
+        cpu_features=frozenset(),
+        cores=_usable_cores(),
+        memory_gb=0,
+        disk_free_gb=_free_gb(home()),
+    )
+    if machine.os == "darwin":
+        from tfrecipes.machines.detect_macos import describe_mac
+
+        return describe_mac(machine, process.ask)
+    if machine.os == "linux":
+        from tfrecipes.machines.detect_linux import describe_linux
+
+        return describe_linux(replace(machine, glibc=_glibc()), Path("/"), process.ask)
+    return machine
+
+
+def _usable_cores() -> int:
+    affinity = getattr(os, "sched_getaffinity", None)
+    return len(affinity(0)) if affinity else os.cpu_count() or 1
+
+
+def _free_gb(path: Path) -> float:
+    """The free space where `path` is, or will be."""
+    for place in (path, *path.parents):
+        try:
+            return round(shutil.disk_usage(place).free / 2**30, 1)
+        except OSError:
+            continue
+    return 0
+
+
+def _glibc() -> str:
+    try:
+        return (os.confstr("CS_GNU_LIBC_VERSION") or "").removeprefix("glibc ")
+    except (OSError, ValueError):  # musl
+        return ""

@@ -1,0 +1,55 @@
+"""The versions of this machine's compilers and build tools."""
+
+from __future__ import annotations
+
+import re
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from tfrecipes.system import process
+
+#: What each tool says before its version. Bazel is left out: a `bazel` that is really Bazelisk
+#: would start a download, and the build recipes bring their own.
+_LEAD_INS = {
+    "gcc": r"^\S*gcc\S* \(.*\) ",
+    "clang": "clang version ",
+    "nvcc": ", V",
+    "cmake": "cmake version ",
+    "git": "git version ",
+    "brew": "Homebrew >?=?",
+    "qemu-x86_64": "qemu-x86_64 version ",
+}
+#: Until the developer tools are installed, running one of these opens a dialog on a Mac.
+_APPLE_STUBS = ("/usr/bin/gcc", "/usr/bin/clang", "/usr/bin/git")
+_PATIENCE_SECONDS = 1.0
+
+
+def detect_tools(system: str) -> dict[str, str]:
+    """Each tool on the PATH, by name. One that is slow to answer has the version `unknown`."""
+    paths = {name: shutil.which(name) for name in _LEAD_INS}
+    if system == "macos":
+        developer = (process.ask(["/usr/bin/xcode-select", "--print-path"]) or "").strip()
+        if not (developer and Path(developer).is_dir()):
+            paths = {name: path for name, path in paths.items() if path not in _APPLE_STUBS}
+    with ThreadPoolExecutor(len(_LEAD_INS)) as pool:
+        answers = [pool.submit(_version, name, path) for name, path in paths.items() if path]
+    return dict(filter(None, (answer.result() for answer in answers)))
+
+
+def parse_version(name: str, output: str) -> tuple[str, str] | None:
+    """A tool's true name and version. On a Mac, `gcc` and `clang` are both Apple's clang."""
+    if apple := re.search(r"Apple (?:clang|LLVM) version ([0-9][0-9.]*)", output):
+        return "apple-clang", apple[1]
+    match = re.search(f"{_LEAD_INS[name]}([0-9][0-9.]*)", output, re.MULTILINE)
+    return (name, match[1]) if match else None
+
+
+def _version(name: str, path: str) -> tuple[str, str] | None:
+    try:
+        done = process.run(
+            [path, "--version"], env={"LANGUAGE": "C"}, timeout=_PATIENCE_SECONDS, check=False
+        )
+    except OSError:  # A program for another CPU.
+        return None
+    return (name, "unknown") if done.timed_out else parse_version(name, done.tail)

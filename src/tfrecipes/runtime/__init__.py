@@ -1,1 +1,0 @@
-"""Everything that touches the machine: processes, files, environments and the executor."""

@@ -1,0 +1,1 @@
+"""The smoke test, its data, and running it as another CPU."""

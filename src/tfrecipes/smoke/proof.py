@@ -1,0 +1,133 @@
+"""Proving an environment by training in it."""
+
+from __future__ import annotations
+
+import time
+from pathlib import Path
+from typing import Any
+
+from tfrecipes.envs.payload import run_payload, scratch_folder
+from tfrecipes.model import BadInput, Problem, Smoke, StepFailed
+from tfrecipes.smoke import datasets
+from tfrecipes.smoke.plugins import stray_plugin
+from tfrecipes.system.work_context import QUIET, WorkContext
+
+#: The held-out accuracy to beat on MNIST. Other data gets a floor from its own classes.
+MNIST_FLOOR = 0.8
+
+_SECONDS_FOR_BUNDLED = 1800
+#: What the ML Compute fork logs when it does not use the GPU that it was asked for.
+_MLCOMPUTE_FALLBACK = "Switching to the CPU"
+_NUMERIC = (
+    "matmul",
+    "convolution",
+    "relu",
+    "dense",
+    "random",
+    "lstm",
+    "predictions",
+    "loss",
+    "accuracy",
+)
+
+
+def smoke(
+    python: Path,
+    check: Smoke,
+    *,
+    ctx: WorkContext = QUIET,
+) -> dict[str, Any]:
+    """The result of a smoke test that passed. Otherwise `StepFailed` names each failed check."""
+    result = examine(python, check, ctx=ctx)
+    if not result["ok"]:
+        raise StepFailed.of(problems(result), log=ctx.log)
+    return result
+
+
+def examine(
+    python: Path,
+    check: Smoke,
+    *,
+    ctx: WorkContext = QUIET,
+) -> dict[str, Any]:
+    """Every check's verdict. This raises only if the test could not get to its end."""
+    _choose("model", check.model, (*Smoke.MODELS, "all"))
+    _choose("device", check.device, Smoke.DEVICES)
+    launcher: list[str] = []
+    if check.emulate:
+        from tfrecipes.smoke import emulation
+
+        launcher = emulation.emulator(check.emulate)
+        emulation.check_openblas(check.emulate)
+    if stray := stray_plugin(python):
+        ctx.reporter.note(f"{stray.cause}\n    {stray.fix}")
+    started = time.monotonic()
+    with scratch_folder() as scratch:
+        data = datasets.prepare(check.data, scratch, ctx=ctx)
+        request = {
+            "data": data,
+            "floor": MNIST_FLOOR if check.data.lower() in ("", "mnist") else None,
+            "device": check.device,
+            "models": Smoke.MODELS if check.model == "all" else [check.model],
+        }
+        reply = run_payload(
+            python,
+            "train",
+            request,
+            launcher=launcher,
+            ctx=ctx,
+            timeout=None if check.data or check.emulate else _SECONDS_FOR_BUNDLED,
+        )
+    where = f" on an emulated {check.emulate}" if check.emulate else ""
+    result = reply.require(f"The smoke test could not run{where}", log=ctx.log)
+    if check.device == "gpu" and _MLCOMPUTE_FALLBACK in reply.done.tail:
+        for item in result["checks"]:
+            if item["name"] == "device":
+                item.update(ok=False, detail="asked for gpu, but ML Compute switched to the CPU")
+    return {
+        "ok": all(item["ok"] for item in result["checks"]),
+        **result,
+        "data": data["name"],
+        "emulated": check.emulate,
+        "seconds": round(time.monotonic() - started, 2),
+    }
+
+
+def problems(result: dict[str, Any]) -> list[Problem]:
+    """The checks that failed, each with its remedy."""
+    return [
+        Problem(f"The check '{label(item)}' failed: {item['detail']}", _fix(item["name"], result))
+        for item in result["checks"]
+        if not item["ok"]
+    ]
+
+
+def label(item: dict[str, Any]) -> str:
+    return f"{item['model']} {item['name']}".strip()
+
+
+def summary(result: dict[str, Any]) -> str:
+    """One line about a run that passed."""
+    scores = ", ".join(f"{run['model']} to {run['accuracy']:.1%}" for run in result["models"])
+    device = f"an emulated {result['emulated']}" if result["emulated"] else result["device"]
+    return (
+        f"TensorFlow {result['tensorflow']} trained {scores} on {result['data']} ({device}), "
+        f"and passed all {len(result['checks'])} checks."
+    )
+
+
+def _choose(what: str, value: str, choices: tuple[str, ...]) -> None:
+    if value not in choices:
+        raise BadInput(f"There is no {what} {value!r}.", f"Choose from: {', '.join(choices)}.")
+
+
+def _fix(name: str, result: dict[str, Any]) -> str:
+    if name == "device":
+        return "`tfrecipes doctor` shows which GPU this machine has and which recipe can use it."
+    if name in _NUMERIC and result["device"] == "gpu":
+        fix = "Compare with `tfrecipes smoke --device cpu`. If that passes, do not trust this GPU"
+        metal = result["accelerator"] == "metal"
+        return fix + (": run install-metal with another --tf, or with --no-gpu." if metal else ".")
+    if name in ("loss", "accuracy") and "MNIST" not in result["data"]:
+        return "Run it again without --data, to tell a broken TensorFlow from hard data."
+    return "`tfrecipes doctor --env` checks the packages; `tfrecipes setup` installs a working set."

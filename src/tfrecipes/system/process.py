@@ -1,0 +1,244 @@
+"""Child processes: streamed to a log, and never left behind."""
+
+from __future__ import annotations
+
+import codecs
+import os
+import selectors
+import shlex
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from types import FrameType
+
+from tfrecipes.model import StepFailed
+from tfrecipes.system.credentials import for_child, redact, redact_output
+
+_BLOCK = 1 << 16
+_TAIL = 1 << 15
+_MAX_CAPTURE = 1 << 24
+_GRACE_SECONDS = 5
+#: Variables that would make a child Python load packages from outside its environment.
+_FOREIGN = ("PYTHONHOME", "PYTHONPATH", "VIRTUAL_ENV", "__PYVENV_LAUNCHER__")
+#: Without this, a Python built with an older SDK takes macOS 11 and later for 10.16.
+_ON_MACOS = {"SYSTEM_VERSION_COMPAT": "0"} if sys.platform == "darwin" else {}
+#: Waits on a pipe from us. If the pipe closes without a word we were killed, and so is the child.
+_WATCHDOG = 'read -r _ || kill -s KILL -- "-$1"'
+
+
+class Interrupted(KeyboardInterrupt):
+    """The tool got SIGTERM or SIGHUP. It unwinds as Ctrl-C does."""
+
+    def __init__(self, number: int) -> None:
+        super().__init__()
+        self.number = number
+
+
+@contextmanager
+def unwinding_on_signals() -> Iterator[None]:
+    """Let SIGTERM and SIGHUP run the same clean-up as Ctrl-C, unless `nohup` ignores them."""
+
+    def interrupt(number: int, frame: FrameType | None) -> None:
+        raise Interrupted(number)
+
+    with ExitStack() as stack:
+        for number in (signal.SIGTERM, signal.SIGHUP):
+            if signal.getsignal(number) is not signal.SIG_IGN:
+                stack.callback(signal.signal, number, signal.signal(number, interrupt))
+        yield
+
+
+@dataclass(frozen=True)
+class Completed:
+    """How a command ended."""
+
+    #: Negative for a signal.
+    status: int
+    #: Standard output, if it was asked for.
+    stdout: str
+    #: The end of all else that it printed.
+    tail: str
+    timed_out: bool = False
+
+    @property
+    def ok(self) -> bool:
+        return self.status == 0 and not self.timed_out
+
+    @property
+    def ending(self) -> str:
+        """How it ended, to follow the program's name."""
+        if self.timed_out:
+            return "did not finish in time"
+        if self.status < 0:
+            return f"was killed: {signal.strsignal(-self.status)}"
+        return f"exited with status {self.status}"
+
+    def last_lines(self, count: int = 12) -> str:
+        lines = [line[:300] for line in self.tail.splitlines() if line.strip()]
+        return "\n".join(lines[-count:])
+
+
+def run(
+    argv: Sequence[str | Path],
+    *,
+    env: Mapping[str, str | None] | None = None,
+    cwd: Path | None = None,
+    log: Path | None = None,
+    on_line: Callable[[str], None] | None = None,
+    capture: bool = False,
+    timeout: float | None = None,
+    check: bool = True,
+) -> Completed:
+    """Run a command to its end, with no input, in a process group that ends with it.
+
+    `env` changes the user's variables; None removes one. Output is appended to `log` without its
+    credentials. `on_line` gets the newest line of each burst of output, for a progress display.
+    `capture` keeps standard output apart and returns it. With `check`, failure is a `StepFailed`.
+    """
+    words = [str(word) for word in argv]
+    changes = {**dict.fromkeys(_FOREIGN), **_ON_MACOS, **(env or {})}
+    variables = for_child({k: v for k, v in {**os.environ, **changes}.items() if v is not None})
+    with ExitStack() as stack:
+        sink = stack.enter_context((log or Path(os.devnull)).open("ab", buffering=0))
+        output = _Output(sink.write, on_line)
+        sink.write(f"$ {shlex.join(map(redact, words))}\n".encode(errors="replace"))
+        try:
+            child = stack.enter_context(_supervised(words, variables, cwd, capture))
+        except (FileNotFoundError, PermissionError, NotADirectoryError) as error:
+            done = Completed(127, "", f"{error.filename}: {error.strerror}")
+        else:
+            done = _follow(child, output, timeout)
+        if not done.ok:
+            sink.write(f"{words[0]} {done.ending}\n".encode(errors="replace"))
+    if check and not done.ok:
+        summary = f"{Path(words[0]).name} {done.ending}."
+        raise StepFailed(f"{summary}\n{done.last_lines()}".rstrip(), log=log)
+    return done
+
+
+def ask(argv: Sequence[str | Path], *, env: Mapping[str, str] | None = None) -> str | None:
+    """The output of a quick query that starts no children, or None if it fails or hangs."""
+    variables = {**os.environ, **(env or {})}
+    if not shutil.which(argv[0], path=variables.get("PATH")):  # Quicker than a fork that fails.
+        return None
+    try:
+        done = subprocess.run(
+            [str(word) for word in argv],
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            env=variables,
+            timeout=10,
+        )
+    except (OSError, subprocess.TimeoutExpired):
+        return None
+    return (done.stdout or done.stderr).decode(errors="replace") if done.returncode == 0 else None
+
+
+class _Output:
+    """Passes output on in whole lines, so that no credential is split, and keeps its end."""
+
+    def __init__(
+        self, write: Callable[[bytes], object], on_line: Callable[[str], None] | None
+    ) -> None:
+        self._write = write
+        self._on_line = on_line
+        self._pending = b""
+        self._decode = codecs.getincrementaldecoder("utf-8")("replace").decode
+        self.tail = ""
+
+    def add(self, block: bytes) -> None:
+        data = self._pending + block
+        end = max(data.rfind(b"\n"), data.rfind(b"\r")) + 1
+        if len(data) - end > _BLOCK:
+            end = data.rfind(b" ", len(data) - 4096) + 1 or len(data)
+        self._pending = data[end:]
+        self._emit(data[:end])
+
+    def close(self) -> None:
+        self._emit(self._pending + b"\n" if self._pending else b"")
+
+    def _emit(self, data: bytes) -> None:
+        text = redact_output(self._decode(data))
+        self._write(text.encode())
+        self.tail = (self.tail + text)[-_TAIL:]
+        if self._on_line and text.strip():
+            self._on_line(text.rstrip()[-1000:].splitlines()[-1])
+
+
+def _follow(child: subprocess.Popen[bytes], output: _Output, timeout: float | None) -> Completed:
+    deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
+    captured = bytearray()
+    timed_out = False
+    with selectors.DefaultSelector() as selector:
+        for stream in filter(None, (child.stdout, child.stderr)):
+            selector.register(stream, selectors.EVENT_READ)
+        while not timed_out:
+            exited = child.poll() is not None
+            if selector.get_map():
+                ready = selector.select(0 if exited else 0.2)
+            else:
+                ready = []
+                with suppress(subprocess.TimeoutExpired):
+                    child.wait(0.2)
+            if exited and not ready:  # A daemon that it started may hold the pipe open for ever.
+                break
+            for key, _ in ready:
+                block = os.read(key.fd, _BLOCK)
+                if not block:
+                    selector.unregister(key.fileobj)
+                elif key.fileobj is child.stdout and child.stderr:
+                    captured += block[: _MAX_CAPTURE - len(captured)]
+                else:
+                    output.add(block)
+            timed_out = time.monotonic() > deadline
+    output.close()
+    status = -signal.SIGTERM if child.returncode is None else child.returncode
+    return Completed(status, captured.decode(errors="replace"), output.tail, timed_out)
+
+
+@contextmanager
+def _supervised(
+    words: list[str], variables: Mapping[str, str], cwd: Path | None, capture: bool
+) -> Iterator[subprocess.Popen[bytes]]:
+    child = subprocess.Popen(
+        words,
+        env=variables,
+        cwd=cwd,
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE if capture else subprocess.STDOUT,
+        start_new_session=True,
+    )
+    watchdog = None
+    try:
+        watchdog = subprocess.Popen(
+            ["/bin/sh", "-c", _WATCHDOG, "watchdog", str(child.pid)],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            start_new_session=True,
+        )
+        yield child
+    finally:
+        try:
+            if child.poll() is None:
+                _signal_group(child, signal.SIGTERM)
+                with suppress(subprocess.TimeoutExpired):
+                    child.wait(_GRACE_SECONDS)
+        finally:
+            _signal_group(child, signal.SIGKILL)
+            with child:  # Closes its pipes and reaps it.
+                pass
+            if watchdog:
+                watchdog.communicate(b"\n")
+
+
+def _signal_group(child: subprocess.Popen[bytes], number: int) -> None:
+    with suppress(ProcessLookupError, PermissionError):  # macOS refuses a group of zombies.
+        os.killpg(child.pid, number)

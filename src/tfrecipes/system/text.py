@@ -1,0 +1,44 @@
+"""Text as people really save it."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from tfrecipes.model import BadInput
+from tfrecipes.system.credentials import redact as redact
+
+#: With more candidates, a file of a few lines is misread. Latin-1 takes any bytes.
+_NARROW = ["utf_8", "utf_16", "utf_32", "cp1252", "gb2312", "latin_1"]
+#: For a file that is full of zero bytes. These would take almost any other for Chinese.
+_WIDE = ["utf_16", "utf_32", "utf_16_le", "utf_16_be", "latin_1"]
+
+
+def encoding_of(data: bytes) -> str:
+    from charset_normalizer import from_bytes
+
+    candidates = _WIDE if data.count(0) > len(data) / 8 else _NARROW
+    # Hashes and version signs look like noise to it, so no amount of noise rules a candidate out.
+    matches = from_bytes(data, cp_isolation=candidates, threshold=100, preemptive_behaviour=False)
+    return min(matches, key=lambda match: match.encoding != "utf_8").encoding
+
+
+def read_text(path: Path, what: str, *, max_kb: int = 2048) -> str:
+    """Read a user's file, whatever its encoding and line ends. `what` names it in errors."""
+    try:
+        with path.open("rb") as stream:
+            data = stream.read(max_kb * 1024 + 1)
+    except OSError as error:
+        raise BadInput(
+            f"Cannot read the {what} {path}: {error.strerror}.", "Check the path."
+        ) from error
+    if len(data) > max_kb * 1024:
+        raise BadInput(f"The {what} {path} is over the limit of {max_kb} KB.", "Check the path.")
+    text = data.decode(encoding_of(data), errors="replace").replace("\ufeff", "")
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def log_tail(log: Path, start: int = 0) -> str:
+    """What one of our logs gained since it had `start` bytes, up to the last 4 MiB."""
+    with log.open("rb") as stream:
+        stream.seek(max(start, log.stat().st_size - (1 << 22)))
+        return stream.read().decode(errors="replace")
