@@ -77,7 +77,7 @@ class Lab:
             installer.uv(["pip", "install", *python, "--no-deps", "-r", lock])
         installer.uv(["pip", "install", *python, "--no-deps", "protobuf==4.21.12"])
         if self._computes(self._users.python, _COMPUTES):
-            raise RuntimeError("the environment that doctor is to mend is not broken")
+            raise RuntimeError("the environment that doctor is to repair is not broken")
 
     def start(
         self, words: Sequence[str], env: Mapping[str, str | None] | None = None

@@ -8,6 +8,7 @@ from pathlib import Path
 import filelock
 import pytest
 
+from support import offline
 from support.engine import serving, write_recipe
 from support.program import run_cli
 from tfrecipes.envs import installer
@@ -24,6 +25,7 @@ for _number in (signal.SIGHUP, signal.SIGTERM):
 
 def pytest_itemcollected(item):
     if item.get_closest_marker("tensorflow") or "tensorflow_env" in item.fixturenames:
+        item.add_marker(pytest.mark.tensorflow)
         item.add_marker(pytest.mark.needs("linux"))  # The tests' releases are Linux wheels.
 
 
@@ -56,6 +58,22 @@ def home(tmp_path_factory, monkeypatch):
 
 
 @pytest.fixture(scope="session")
+def proxy():
+    with offline.refusing_proxy() as server:
+        yield server
+
+
+@pytest.fixture(autouse=True)
+def _no_stray_download(request, proxy, monkeypatch):
+    """Fail a test that reaches beyond loopback, in any process, without a marker that says so."""
+    proxy.asked.clear()
+    if not any(map(request.node.get_closest_marker, offline.ONLINE)):
+        offline.set_variables(monkeypatch, proxy.variables)
+    yield
+    assert not proxy.asked, f"Mark this test `registry`: it asked for {proxy.asked[0]}"
+
+
+@pytest.fixture(scope="session")
 def cli():
     """Run the real program: `cli("setup", "--plan")` has returncode, stdout, stderr and json."""
     return run_cli
@@ -70,6 +88,7 @@ def shared_python(shared):
         with filelock.FileLock(shared / f"{link.name}.lock"), pytest.MonkeyPatch.context() as patch:
             if not link.exists():
                 patch.setenv("TFRECIPES_HOME", str(shared / "shared-home"))
+                offline.set_variables(patch, offline.USUAL)
                 link.parent.mkdir(exist_ok=True)
                 link.symlink_to(pythons.ensure_python(version, QUIET))
         pythons.find_pythons.cache_clear()

@@ -47,6 +47,27 @@ def test_every_failed_check_is_reported_before_any_step_runs(cli, recipe, tmp_pa
     assert not (tmp_path / "ran").exists()
 
 
+@pytest.mark.parametrize(
+    ("action", "fault"),
+    [("Odd()", "Odd is not a kind of action"), ("Job('nothing')", "there is no job 'nothing'")],
+)
+def test_an_unknown_action_is_refused_before_any_step(cli, recipe, tmp_path, action, fault):
+    head = "class Odd(Action):\n    def describe(self, values): return ['odd']"
+    touch = f"Run(('touch', {str(tmp_path / 'ran')!r}))"
+    recipe("odd", f"Step('a', 'x', ({touch},)), Step('b', 'x', ({action},))", head=head)
+    done = cli("odd")
+    assert (done.returncode, fault in done.stderr) == (1, True), done.stderr
+    assert not (tmp_path / "ran").exists()
+
+
+def test_a_recipe_brings_a_function_of_its_own(cli, recipe):
+    folder = recipe("own", "Step('a', 'x', (Job('shout', {'word': 'hello'}),))")
+    (folder / "jobs.py").write_text("JOBS = {'shout': lambda run, word: word.upper()}")
+    recipe("borrower", "Step('a', 'x', (Job('shout', {'word': 'again'}),))")
+    assert cli("own", "--json").json["shout"] == "HELLO"
+    assert cli("borrower", "--json").json["shout"] == "AGAIN"
+
+
 def test_yes_installs_the_missing_system_package(cli, recipe, tmp_path):
     header = str(tmp_path / "header.h")
     recipe(

@@ -8,6 +8,8 @@ from tfrecipes.envs import installer
 from tfrecipes.knowledge.targets import Target
 from tfrecipes.system.home import constraint_file
 
+pytestmark = pytest.mark.registry
+
 #: Apple's own, and those that Homebrew and python.org have given out as `python3` since.
 PYTHONS = ("3.9", "3.10", "3.11", "3.12", "3.13", "3.14", "3.15")
 
