@@ -1,12 +1,13 @@
 """`enable-xla` on TensorFlow 2.4.1, where the article's message appears."""
 
 import pytest
-from tfrecipes.bench.jobs import DEVICES_FLAG
 
 from support.speed import OLD
 from tfrecipes.bench.settings import AUTO_JIT
 from tfrecipes.envs import variables
 from tfrecipes.envs.prefixes import Prefix
+
+DEVICES_FLAG = "--tf_xla_enable_xla_devices"
 
 
 @pytest.fixture
