@@ -15,7 +15,7 @@ from tfrecipes.bench import compare
 from tfrecipes.bench.results import Row, figure
 from tfrecipes.bench.runner import Runner
 from tfrecipes.bench.settings import DEFAULTS, Settings
-from tfrecipes.bench.tune import winners
+from tfrecipes.bench.tune import task
 from tfrecipes.bench.tune.knobs import has_bfloat16
 from tfrecipes.bench.workloads import Workload
 from tfrecipes.cli.commands.bench import Options
@@ -57,7 +57,7 @@ def runner_for(release: str, model: str) -> Runner:
 
 def tuned(runner: Runner, machine: Machine, scale: float, *, mixed: bool) -> tuple[Row, Row]:
     """The confirming runs of the defaults and of the winner, which may be the same row."""
-    report = winners.tune(
+    report = task.tune(
         [runner.prefix],
         runner.workload,
         machine,

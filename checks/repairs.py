@@ -1,4 +1,4 @@
-"""Makes the plain installs that are broken today, and counts those that `doctor --fix` mends.
+"""Makes the plain installs that are broken today, and counts those that `doctor --fix` repairs.
 
 Each is the first CPU release of a minor, on the newest of Python 3.7 to 3.9 that it supports,
 with no bounds. The environment's own pip picks every dependency's version, in a dry run. uv then
@@ -63,9 +63,9 @@ def check(release: str, folder: Path) -> tuple[bool, str]:
     result = json.loads(done.stdout)
     if done.returncode or not (result["fixed"] and result["smoke"]["ok"] and imports(prefix, log)):
         print(done.stderr, done.stdout, sep="\n", file=sys.stderr)
-        return False, f"{what} | NOT MENDED | |"
+        return False, f"{what} | NOT REPAIRED | |"
     moves = (f"{m['name']} {m['from']} → {m['to']}" for m in result["change"]["packages"])
-    return True, f"{what} | mended | {', '.join(moves)} | {seconds:.0f}"
+    return True, f"{what} | repaired | {', '.join(moves)} | {seconds:.0f}"
 
 
 def main() -> int:
@@ -73,7 +73,7 @@ def main() -> int:
     parser.add_argument("minors", nargs="*", default=BROKEN)
     minors = parser.parse_args().minors
     print("| TensorFlow | Python | Result | Change | Seconds |\n|---|---|---|---|---|")
-    mended = 0
+    repaired = 0
     for release in minors:
         with tempfile.TemporaryDirectory(prefix="tfrecipes-repairs-") as folder:
             try:
@@ -81,10 +81,10 @@ def main() -> int:
             except RecipesError as error:
                 print(error, file=sys.stderr)
                 ok, row = False, f"{release} | | NOT INSTALLED | |"
-        mended += ok
+        repaired += ok
         print(f"| {row} |", flush=True)
-    print(f"\ndoctor --fix mended {mended} of {len(minors)}.")
-    return 0 if mended == len(minors) else 1
+    print(f"\ndoctor --fix repaired {repaired} of {len(minors)}.")
+    return 0 if repaired == len(minors) else 1
 
 
 if __name__ == "__main__":

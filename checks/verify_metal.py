@@ -20,7 +20,7 @@ from typing import Any
 from metal_fusion import fusion_is_on
 
 from tfrecipes.audit import metal
-from tfrecipes.audit.trees import Installed
+from tfrecipes.audit.trees import InstalledTree
 from tfrecipes.engine.actions import (
     packages,  # noqa: F401
     perform,
@@ -91,7 +91,7 @@ def install_for_mac(lock: Lock, entries: Sequence[Entry], env: Path, log: Path) 
 
 def audit_installed(lock: Lock, entries: Sequence[Entry], env: Path) -> str:
     """Audit TensorFlow and the plugin, on the oldest macOS that the lock claims."""
-    target, tree = Target.of(lock.python, lock.platform), Installed(Prefix(env))
+    target, tree = Target.of(lock.python, lock.platform), InstalledTree(Prefix(env))
     has_plugin = any(entry.name == releases.METAL for entry in entries)
     report = metal.audit(tree, tree if has_plugin else None, target.system)
     if not report.ok:

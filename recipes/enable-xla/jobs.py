@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from tfrecipes.bench import compare, workloads
-from tfrecipes.bench.results import Report, Row, figure
+from tfrecipes.bench.results import Row, SpeedReport, figure
 from tfrecipes.bench.runner import Runner
 from tfrecipes.bench.settings import AUTO_JIT, Settings
 from tfrecipes.engine.execution import Execution
@@ -74,7 +74,7 @@ def xla_persist(run: Execution, env: str, flags: str) -> dict[str, Any]:
             "This build of TensorFlow may lack XLA. `tfrecipes tune` tries its other settings.",
         )
     variables.persist(prefix, OWNER, {XLA_FLAGS: wanted})
-    _say(run, f"{XLA_FLAGS}={wanted} now holds in {prefix.name}; --undo removes it.")
+    _note(run, f"{XLA_FLAGS}={wanted} is now set in {prefix.name}; --undo removes it.")
     return {"flags": wanted, "file": str(prefix.site_packages / variables.FILE)}
 
 
@@ -91,15 +91,17 @@ def xla_verify(run: Execution, env: str) -> dict[str, Any]:
         )
     devices = f"XLA devices: {', '.join(found['xla_devices']) or 'none'}."
     if found["compiled"]:
-        _say(run, f"XLA compiled {found['compiled']} module(s) of a test function. {devices}")
+        _note(run, f"XLA compiled {found['compiled']} module(s) of a test function. {devices}")
     elif set(AUTO_JIT.split()) <= set(wanted.split()):
-        _say(run, f"XLA compiled nothing of a small test function with these flags. {devices}")
+        _note(run, f"XLA compiled nothing of a small test function with these flags. {devices}")
     else:
-        _say(run, f"XLA compiled nothing: these flags do not ask it to; --auto-jit does. {devices}")
+        _note(
+            run, f"XLA compiled nothing: these flags do not ask it to; --auto-jit does. {devices}"
+        )
     own = {flag_name(flag): flag for flag in _shell_flags().split()}
     for flag in wanted.split():
         if own.get(flag_name(flag), flag) != flag:
-            _say(run, f"Your shell's {own[flag_name(flag)]} overrides {flag}.")
+            _note(run, f"Your shell's {own[flag_name(flag)]} overrides {flag}.")
     return {**found, "message": _MESSAGE in reply.done.tail}
 
 
@@ -114,7 +116,7 @@ def xla_bench(run: Execution, env: str, flags: str, model: str, repeats: str) ->
         return Settings(tuple({**base, IGNORE: "1", XLA_FLAGS: value}.items()), device=device)
 
     first = compare.survey(runner, settings("", ""))
-    report = Report("enable-xla", runner.workload)
+    report = SpeedReport("enable-xla", runner.workload)
     for device in first.devices:
         survey = first if device == first.device else compare.survey(runner, settings(device, ""))
         for label, value in (("off", ""), ("on", _wanted(run, prefix, flags))):
@@ -125,16 +127,16 @@ def xla_bench(run: Execution, env: str, flags: str, model: str, repeats: str) ->
     compare.measure([(runner, row) for row in report.rows], int(repeats), run.ctx)
     for off, on in zip(report.rows[0::2], report.rows[1::2]):
         times = f"{figure(on.time.value)} ms/step on, {figure(off.time.value)} off"
-        _say(run, f"{runner.workload.name} on the {on.device}: {times}: {on.comparison}.")
+        _note(run, f"{runner.workload.name} on the {on.device}: {times}: {on.comparison}.")
     if any(row.verdict == "slower" for row in report.rows):
-        _say(run, "XLA slows this model down here. `tfrecipes enable-xla --undo` removes it.")
+        _note(run, "XLA slows this model down here. `tfrecipes enable-xla --undo` removes it.")
     return report.as_json()
 
 
 def xla_undo(run: Execution, env: str) -> dict[str, Any]:
     prefix = _prefix(run, env)
     removed = variables.persist(prefix, OWNER, {}).get(XLA_FLAGS, "")
-    _say(run, f"Removed {removed or 'nothing: enable-xla had set no flags'}.")
+    _note(run, f"Removed {removed or 'nothing: enable-xla had set no flags'}.")
     packages = prefix.packages()
     found = (packages[name] for name in DISTRIBUTIONS if name in packages)
     run.receipt.tensorflow = next(found, None)
@@ -145,7 +147,7 @@ def _prefix(run: Execution, env: str) -> Prefix:
     return Prefix(run.path(env), run.receipt.env or env)
 
 
-def _say(run: Execution, text: str) -> None:
+def _note(run: Execution, text: str) -> None:
     run.receipt.notes.append(text)
 
 

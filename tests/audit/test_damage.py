@@ -13,7 +13,7 @@ from support.audit import MODULE, MODULE_ID, PLUGIN, dylib, elf, wheel
 from tfrecipes.audit import binaries, cpu, metal
 from tfrecipes.audit.binaries import Binary, Malformed
 from tfrecipes.audit.macho import FLAT, Image, Import, find_export
-from tfrecipes.audit.trees import Tree, Wheel
+from tfrecipes.audit.trees import Tree, WheelTree
 from tfrecipes.model import BadInput
 
 seeded = settings(derandomize=True, deadline=None, database=None, max_examples=150)
@@ -197,7 +197,9 @@ def test_reads_in_any_order_match_the_file(stored, tmp_path, monkeypatch):
     monkeypatch.setattr(binaries, "_INPUT", 700)
     rng = random.Random(0)
     data = b"".join(rng.randbytes(900) + bytes(rng.randrange(30_000)) for _ in range(20))
-    member = Wheel(wheel(tmp_path, "w", {"w-1.0.data/platlib/f": data}, stored=stored)).find("f")
+    member = WheelTree(wheel(tmp_path, "w", {"w-1.0.data/platlib/f": data}, stored=stored)).find(
+        "f"
+    )
     for _ in range(300):
         offset = rng.randrange(len(data))
         size = rng.randrange(min(50_000, len(data) - offset + 1))
@@ -234,4 +236,4 @@ def test_files_that_are_no_wheel_say_what_they_are(real, tmp_path):
             cpu.audit_wheel(tmp_path / "x.whl", "haswell")
     for said, path in {"is a folder": tmp_path, "There is no wheel": tmp_path / "gone"}.items():
         with pytest.raises(BadInput, match=said):
-            Wheel(path)
+            WheelTree(path)

@@ -216,7 +216,7 @@ def test_wheels_that_are_not_a_mac_pair_say_what_they_are(base, plugin, tmp_path
         "only depends on tensorflow ==2.16.2": (meta, metal_wheel),
         "it is an empty wheel": (wheel(tmp_path, "empty", {}), metal_wheel),
         "it is a plugin": (metal_wheel, good),
-        "holds no Metal plugin": (good, good),
+        "contains no Metal plugin": (good, good),
         "not a 64-bit Mach-O file": (good, wheel(tmp_path, "junk", {PLUGIN: b""})),
         "points past its own end": (cut, metal_wheel),
     }

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from support.speed import survey
 from tfrecipes.bench import page
-from tfrecipes.bench.results import Report, Row, Table, fastest
+from tfrecipes.bench.results import Row, SpeedReport, Table, fastest
 from tfrecipes.bench.workloads import Workload
 from tfrecipes.machines.lookup import machine_for
 
@@ -35,7 +35,7 @@ def pair(name="a", second=(9, 10, 10, 10, 10, 11)):
 
 
 def test_a_real_lead_is_shown_everywhere():
-    report = Report("bench", Workload("cnn"), pair())
+    report = SpeedReport("bench", Workload("cnn"), pair())
     cells = dict(zip(report.table().headings, report.table().rows[1]))
     assert (cells["ms/step"], cells["Interval"]) == ("10.0", "9.00–11.0 (97%)")
     assert (cells["GFLOP/s"], cells["Of ceiling"]) == ("100", "50% of 200")
@@ -50,14 +50,16 @@ def test_a_real_lead_is_shown_everywhere():
 
 
 def test_a_lead_within_the_noise_is_not_picked_out():
-    report = Report("bench", Workload("matmul"), pair(second=(15, 18, 19, 19, 22, 26)))
+    report = SpeedReport("bench", Workload("matmul"), pair(second=(15, 18, 19, 19, 22, 26)))
     assert fastest(report.rows)[1].endswith("no measurable difference.")
     assert not Page(report).styles("bar best")
 
 
 def test_names_and_paths_stay_text_and_nothing_is_fetched():
     name = '"><img src=x onerror=alert(1)>&amp;模型'
-    report = Report("tune", Workload("", Path(f"{name}.py")), pair(name), [name], {name: [name]})
+    report = SpeedReport(
+        "tune", Workload("", Path(f"{name}.py")), pair(name), [name], {name: [name]}
+    )
     report.details = [Table(name, (name,), [(name,)])]
     shown = Page(report, replace(MACHINE, cpu_brand=name))
     assert shown.text.count(name) == 11

@@ -102,7 +102,7 @@ def test_losers_get_one_run():
 def test_a_quick_candidate_that_learns_otherwise_never_wins(losses):
     found, _ = search(fault=lambda s: Sample(0.1, 7, losses) if ONEDNN in str(s) else None)
     assert ONEDNN not in str(found.leader.settings)
-    assert any("loss" in trial.rejected for trial in found.trials.values())
+    assert any("loss" in trial.rejected for trial in found.candidates.values())
 
 
 def test_rounding_and_dropout_are_not_a_departure():
@@ -122,7 +122,7 @@ def test_a_crash_costs_only_its_candidate_unless_it_is_the_baseline():
 
     found, _ = search(fault=crashing(ONEDNN))
     assert cost(found.leader.settings) == pytest.approx(3 * 0.7 * 0.6)
-    assert "killed" in [trial.rejected for trial in found.trials.values()]
+    assert "killed" in [trial.rejected for trial in found.candidates.values()]
     with pytest.raises(RunFailed):
         Search(knobs(), Sample(3, 7), lambda s, _: crashing("defaults")(s) or Sample(1, 7)).run()
 

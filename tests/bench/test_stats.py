@@ -7,7 +7,7 @@ import pytest
 
 from tfrecipes.bench import stats
 from tfrecipes.bench.results import interleaved
-from tfrecipes.bench.tune.candidates import LEVEL
+from tfrecipes.bench.tune.per_environment import LEVEL
 
 
 def timing(noise, median=1.0):

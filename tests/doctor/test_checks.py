@@ -1,12 +1,13 @@
 """What `doctor --env` makes of an environment's metadata, and the change that it works out."""
 
+import subprocess
+import sys
+
 import pytest
 
 from support.diagnose import contents, empty_environment, install, pretend
 from support.engine import make_wheel, serving
-from tfrecipes.diagnose import diagnose_text
-from tfrecipes.doctor.examination import Clinic
-from tfrecipes.doctor.repair import attend
+from tfrecipes.doctor.repair import check_and_repair
 from tfrecipes.envs.required_variables import set_required
 from tfrecipes.knowledge.macs import NO_FUSION
 from tfrecipes.knowledge.profiles import PROFILES
@@ -32,13 +33,9 @@ def advice(prefix, tmp_path, publish):
     """For another machine, so with no smoke test; and with no binaries for an audit to read."""
 
     def advise(profile="linux-cpu"):
-        def unreadable(prefix):
-            return None
-
-        tools = (unreadable, unreadable, diagnose_text)
-        clinic = Clinic(PROFILES[profile], WorkContext(log=tmp_path / "log"), *tools, is_here=False)
+        ctx = WorkContext(log=tmp_path / "log")
         before = contents(prefix.path)
-        outcome = attend(prefix, clinic, fix=False)
+        outcome = check_and_repair(prefix, PROFILES[profile], ctx, fix=False, is_here=False)
         assert contents(prefix.path).items() >= before.items()
         return outcome
 
@@ -167,6 +164,40 @@ def test_a_cpu_without_avx(prefix, advice):
     pretend(prefix, "tensorflow", "2.13.0")
     (finding,) = advice("xeon-x5670").before.findings
     assert finding.kind == "cpu-lacks-instructions" and "install-no-avx" in finding.fix
+
+
+@pytest.mark.parametrize(
+    ("profile", "remaining"),
+    [("xeon-x5670", "cpu-lacks-instructions"), ("m1", "x86-python-on-arm"), ("linux-cpu", "")],
+)
+def test_no_repair_is_promised_while_an_error_would_remain(
+    cli, prefix, publish, advice, profile, remaining
+):
+    publish("protobuf", "3.20.3")
+    pretend(prefix, "protobuf", "4.24.4")
+    pretend(prefix, "tensorflow", "2.8.0", "protobuf>=3.9.2")
+    obstacle = advice(profile).change.obstacle
+    assert obstacle == (f"The error {remaining} would remain." if remaining else "")
+    text = cli("doctor", "--env", prefix.path, "--machine", profile).stdout
+    assert ("should fix it" in text, "--fix" in text) == (not remaining, not remaining)
+    assert (f"No change of packages can fix {remaining}." in text) == bool(remaining)
+
+
+@pytest.mark.parametrize(
+    "code", ["raise ImportError('a.so: failed to map segment from shared object')", "bytes(2**32)"]
+)
+def test_a_memory_limit_is_named_and_no_package_is_blamed(prefix, tmp_path, code):
+    pretend(prefix, "six", "1.17.0")
+    pretend(prefix, "tensorflow", "2.13.0", "six~=1.15.0")
+    for module in ("tensorflow", "numpy"):
+        (prefix.site_packages / f"{module}.py").write_text(code)
+    argv = ["sh", "-c", 'ulimit -v 500000; exec "$@"', "sh", sys.executable, "-m", "tfrecipes"]
+    argv += ["doctor", "--env", prefix.path]
+    done = subprocess.run(argv, capture_output=True, text=True)
+    assert done.returncode == 1
+    assert done.stdout.startswith("error: memory-limit"), done.stdout + done.stderr
+    assert "`ulimit -v 500000`" in done.stdout and "warning: requirement-unmet" in done.stdout
+    assert "new environment" not in done.stdout and "smallest change" not in done.stdout
 
 
 def test_two_tensorflows_are_noticed_but_a_wrapper_is_not(prefix, advice):

@@ -24,7 +24,7 @@ def kinds(findings):
     return [finding["kind"] for finding in findings if finding["severity"] == "error"]
 
 
-def test_it_changes_nothing_and_the_command_that_it_prints_mends(cli, broken):
+def test_it_changes_nothing_and_the_command_that_it_prints_repairs(cli, broken):
     before = contents(broken)
     done = cli("doctor", "--env", broken, "--json")
     assert (done.returncode, kinds(done.json["findings"])[0]) == (1, "protobuf-too-new")
@@ -32,10 +32,10 @@ def test_it_changes_nothing_and_the_command_that_it_prints_mends(cli, broken):
     assert contents(broken) == before
 
     subprocess.run(done.json["change"]["command"], shell=True, check=True)
-    mended = contents(broken)
+    repaired = contents(broken)
     done = cli("doctor", "--env", broken, "--fix")
-    assert (done.returncode, "needs mending" in done.stdout) == (0, True)
-    assert contents(broken) == mended
+    assert (done.returncode, "needs repair" in done.stdout) == (0, True)
+    assert contents(broken) == repaired
 
 
 def test_a_killed_repair_is_undone_and_then_made_by_the_next_run(cli, broken):

@@ -12,7 +12,7 @@ from tfrecipes.doctor.changes import Move
 from tfrecipes.doctor.inventory import take_inventory
 from tfrecipes.doctor.swap import FOLDER, Swap
 from tfrecipes.model import StepFailed
-from tfrecipes.system.reporter import Reporter
+from tfrecipes.system.work_context import QUIET
 
 MOVES = (Move("gone", "1.0", ""), Move("moved", "2.0", "1.0"), Move("added", "", "1.0"))
 
@@ -35,7 +35,7 @@ def prefix(tmp_path, monkeypatch):
 
 def apply(prefix, moves=MOVES, inventory=None):
     swap = Swap(prefix)
-    swap.apply(inventory or take_inventory(prefix), moves, prefix.path.parent / "log", Reporter())
+    swap.apply(inventory or take_inventory(prefix), moves, QUIET)
     return swap
 
 

@@ -1,4 +1,4 @@
-"""Logs with their right answers, the ways that people save them, and environments to mend."""
+"""Logs with their right answers, the ways that people save them, and environments to repair."""
 
 import csv
 import gzip

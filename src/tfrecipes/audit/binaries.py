@@ -30,13 +30,13 @@ class Malformed(Exception):
 
 
 class Binary(ABC):
-    """A file that may hold machine code."""
+    """A file that may contain machine code."""
 
     def __init__(self, name: str, size: int, origin: Path) -> None:
         #: Its path from the top of its wheel, or from `site-packages`.
         self.name = name
         self.size = size
-        #: The wheel or the environment that holds it.
+        #: The wheel or the environment that contains it.
         self.origin = origin
 
     def read(self, offset: int, size: int) -> bytes:

@@ -11,8 +11,8 @@ from pathlib import Path
 from tfrecipes.audit.binaries import Binary
 from tfrecipes.audit.elf import Elf, architecture
 from tfrecipes.audit.macho import is_macho
-from tfrecipes.audit.report import Fault, Report
-from tfrecipes.audit.trees import Installed, Tree, Wheel
+from tfrecipes.audit.report import AuditReport, Incompatibility
+from tfrecipes.audit.trees import InstalledTree, Tree, WheelTree
 from tfrecipes.envs.prefixes import Prefix
 from tfrecipes.knowledge.cpus import find_cpu
 from tfrecipes.model import BadInput, Unsupported
@@ -36,9 +36,9 @@ def audit_wheel(
     features: Iterable[str] | None = None,
     *,
     ctx: WorkContext = QUIET,
-) -> Report:
+) -> AuditReport:
     """Audit a wheel for the CPU of this name, or for one that has exactly `features`."""
-    return audit(Wheel(path), cpu, features, ctx=ctx)
+    return audit(WheelTree(path), cpu, features, ctx=ctx)
 
 
 def audit_environment(
@@ -47,9 +47,9 @@ def audit_environment(
     features: Iterable[str] | None = None,
     *,
     ctx: WorkContext = QUIET,
-) -> Report:
+) -> AuditReport:
     """Audit every package of a virtualenv, and in a conda prefix all of `lib`."""
-    return audit(Installed(prefix), cpu, features, ctx=ctx)
+    return audit(InstalledTree(prefix), cpu, features, ctx=ctx)
 
 
 def audit(
@@ -58,7 +58,7 @@ def audit(
     features: Iterable[str] | None = None,
     *,
     ctx: WorkContext = QUIET,
-) -> Report:
+) -> AuditReport:
     if features is None:
         known = find_cpu(cpu)
         if known.arch != "x86_64":
@@ -92,7 +92,7 @@ def audit(
     elif binaries:
         summary = f"Found nothing that {cpu} lacks in {_count(read)} of {tree.label}."
     else:
-        summary = f"{tree.label} holds no machine code, so any CPU can run it."
+        summary = f"{tree.label} contains no machine code, so any CPU can run it."
     notes = []
     if needs:
         notes.append(f"Needs: {', '.join(needs)}.")
@@ -101,7 +101,9 @@ def audit(
     if unread:
         notes.append(f"Could not read {_count(len(unread))} with no map of its code: {unread[0]}.")
     facts = {"needs": needs, "binaries": read, "variants": variants, "unread": unread}
-    return Report(summary, tuple(problems), tuple(notes), {"audit": "cpu", "cpu": cpu, **facts})
+    return AuditReport(
+        summary, tuple(problems), tuple(notes), {"audit": "cpu", "cpu": cpu, **facts}
+    )
 
 
 def _read(
@@ -163,7 +165,7 @@ def _binaries(tree: Tree) -> list[Binary]:
                 f"{binary.name} in {tree.label} is empty or truncated.",
                 "Download or install it again.",
             )
-    if not ours and isinstance(tree, Wheel):
+    if not ours and isinstance(tree, WheelTree):
         if not tree.metadata("WHEEL", "Wheel-Version"):
             raise BadInput(f"{tree.path} is a zip file, but not a wheel.", "Name a .whl file.")
         platforms = {tag.split("-")[-1] for tag in tree.metadata("WHEEL", "Tag")}
@@ -189,7 +191,7 @@ def _variants(names: Sequence[str]) -> list[str]:
     return list(filter(is_variant, names))
 
 
-def _lacking(feature: str, files: dict[str, str], cpu: str) -> Fault:
+def _lacking(feature: str, files: dict[str, str], cpu: str) -> Incompatibility:
     from tfrecipes.audit.instructions import AT_LOAD
 
     file = min(files, key=lambda name: files[name] != AT_LOAD)  # The surest sign, if it was seen.
@@ -201,7 +203,7 @@ def _lacking(feature: str, files: dict[str, str], cpu: str) -> Fault:
             "Use `tfrecipes install-no-avx`, which needs no build, "
             f"or `tfrecipes build-old-cpu --cpu {cpu}`."
         )
-    return Fault("cpu", feature, file, cause, fix)
+    return Incompatibility("cpu", feature, file, cause, fix)
 
 
 def _count(binaries: int) -> str:

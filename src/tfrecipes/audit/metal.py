@@ -9,8 +9,8 @@ from pathlib import Path, PurePosixPath
 from tfrecipes.audit.binaries import Binary
 from tfrecipes.audit.dyld import Process
 from tfrecipes.audit.macho import Image, is_macho, slices
-from tfrecipes.audit.report import Fault, Report
-from tfrecipes.audit.trees import Installed, Tree, Wheel
+from tfrecipes.audit.report import AuditReport, Incompatibility
+from tfrecipes.audit.trees import InstalledTree, Tree, WheelTree
 from tfrecipes.envs.prefixes import Prefix
 from tfrecipes.model import BadInput, version_tuple
 
@@ -23,21 +23,21 @@ _MODULES = [
 _PAIR = "Install a pair that loads with `tfrecipes install-metal`, or uninstall tensorflow-metal."
 
 
-def audit_wheels(tensorflow: Path, plugin: Path, macos: str = "") -> Report:
+def audit_wheels(tensorflow: Path, plugin: Path, macos: str = "") -> AuditReport:
     """Audit two wheels. With `macos`, a need for a newer macOS than that is a problem too."""
-    return audit(Wheel(tensorflow), Wheel(plugin), macos)
+    return audit(WheelTree(tensorflow), WheelTree(plugin), macos)
 
 
-def audit_environment(prefix: Prefix, macos: str = "") -> Report:
-    """Audit the TensorFlow and the plugin that an environment holds."""
-    return audit(Installed(prefix), Installed(prefix), macos)
+def audit_environment(prefix: Prefix, macos: str = "") -> AuditReport:
+    """Audit the TensorFlow and the plugin in an environment."""
+    return audit(InstalledTree(prefix), InstalledTree(prefix), macos)
 
 
 def has_plugin(prefix: Prefix) -> bool:
-    return bool(_plugins(Installed(prefix)))
+    return bool(_plugins(InstalledTree(prefix)))
 
 
-def holds_mac_tensorflow(tree: Tree) -> bool:
+def has_mac_tensorflow(tree: Tree) -> bool:
     module = next(filter(None, map(tree.find, _MODULES)), None)
     if module is None:
         return False
@@ -45,13 +45,13 @@ def holds_mac_tensorflow(tree: Tree) -> bool:
         return is_macho(module.head())
 
 
-def audit(tensorflow: Tree, plugin: Tree | None, macos: str = "") -> Report:
+def audit(tensorflow: Tree, plugin: Tree | None, macos: str = "") -> AuditReport:
     """Load a TensorFlow as dyld would, and then each plugin of another tree, if one is given."""
     module, plugins = _module(tensorflow), _plugins(plugin) if plugin else []
     ours = _architectures(module, tensorflow)
     if plugin and not plugins:
         raise BadInput(
-            f"{plugin.label} holds no Metal plugin: there is no .dylib in {_PLUGINS}.",
+            f"{plugin.label} contains no Metal plugin: there is no .dylib in {_PLUGINS}.",
             "Name a tensorflow-metal wheel with --plugin.",
         )
     trees = [tensorflow, plugin] if plugin else [tensorflow]
@@ -84,32 +84,32 @@ def audit(tensorflow: Tree, plugin: Tree | None, macos: str = "") -> Report:
     notes = [f"macOS {needed} is the minimum that {_base(newest)} declares."] * bool(needed)
     notes += _python_notes(tensorflow, plugin) if plugin else ["There is no Metal plugin to check."]
     facts = {"audit": "metal", "macos": needed, "declared": declared, "architectures": shared}
-    return Report(summary, tuple(dict.fromkeys(problems)), tuple(notes), facts)
+    return AuditReport(summary, tuple(dict.fromkeys(problems)), tuple(notes), facts)
 
 
-def _missing_libraries(process: Process) -> list[Fault]:
-    faults = []
+def _missing_libraries(process: Process) -> list[Incompatibility]:
+    missing = []
     for image, library in process.missing_libraries:
         file = image.binary.name
         cause = f"{_base(file)} needs the library {library}, which TensorFlow does not provide."
         fix = _PAIR if file.startswith(_PLUGINS) else "Install TensorFlow again."
-        faults.append(Fault("library", library, file, cause, fix))
-    return faults
+        missing.append(Incompatibility("library", library, file, cause, fix))
+    return missing
 
 
-def _missing_symbols(process: Process, image: Image) -> list[Fault]:
+def _missing_symbols(process: Process, image: Image) -> list[Incompatibility]:
     with image.binary.parsing():
         imports = image.imports()
         image.binary.finish()
-    faults, file = [], image.binary.name
+    missing, file = [], image.binary.name
     for wanted in imports:
         if process.lacks(image, wanted):
             where = "no library in TensorFlow's global namespace exports"
             if wanted.ordinal > 0:
                 where = f"{_base(image.dependencies[wanted.ordinal - 1].name)} does not export"
             cause = f"{_base(file)} needs the symbol {wanted.symbol}, which {where}."
-            faults.append(Fault("symbol", wanted.symbol, file, cause, _PAIR))
-    return faults
+            missing.append(Incompatibility("symbol", wanted.symbol, file, cause, _PAIR))
+    return missing
 
 
 def _plugins(tree: Tree) -> list[Binary]:
@@ -122,8 +122,8 @@ def _module(tree: Tree) -> Binary:
     module = next(filter(None, map(tree.find, _MODULES)), None)
     if module:
         return module
-    cause = f"{tree.label} holds no TensorFlow binaries"
-    if not isinstance(tree, Wheel):
+    cause = f"{tree.label} contains no TensorFlow binaries"
+    if not isinstance(tree, WheelTree):
         raise BadInput(f"{cause}.", "Install TensorFlow with `tfrecipes install-metal`.")
     if _plugins(tree):
         raise BadInput(
@@ -162,27 +162,27 @@ def _architectures(binary: Binary, tree: Tree) -> set[str]:
     )
 
 
-def _wrong_architecture(binary: Binary, ours: set[str], theirs: set[str]) -> Fault:
+def _wrong_architecture(binary: Binary, ours: set[str], theirs: set[str]) -> Incompatibility:
     wanted, built = " and ".join(sorted(ours)), " and ".join(sorted(theirs))
     cause = f"{_base(binary.name)} is built for {built}, and TensorFlow for {wanted}."
     fix = "Take both wheels for the same architecture. On Apple silicon, that is arm64."
-    return Fault("architecture", f"a TensorFlow for {built}", binary.name, cause, fix)
+    return Incompatibility("architecture", f"a TensorFlow for {built}", binary.name, cause, fix)
 
 
-def _old_macos(file: str, needed: str, macos: str) -> Fault:
+def _old_macos(file: str, needed: str, macos: str) -> Incompatibility:
     cause = f"{_base(file)} was built for macOS {needed} or later, and the machine has {macos}."
     fix = "Update macOS, or run `tfrecipes doctor` to see what fits this one."
-    return Fault("macos", needed, file, cause, fix)
+    return Incompatibility("macos", needed, file, cause, fix)
 
 
 def _tags(tree: Tree) -> Sequence[str]:
-    return tree.metadata("WHEEL", "Tag") if isinstance(tree, Wheel) else ()
+    return tree.metadata("WHEEL", "Tag") if isinstance(tree, WheelTree) else ()
 
 
 def _tagged_macos(tree: Tree) -> dict[str, str]:
     """The oldest macOS on which pip accepts the wheel's file name."""
     versions = [".".join(pair) for pair in re.findall(r"macosx_(\d+)_(\d+)_", tree.label)]
-    if not versions or not isinstance(tree, Wheel):
+    if not versions or not isinstance(tree, WheelTree):
         return {}
     return {tree.label: min(versions, key=version_tuple)}
 

@@ -8,7 +8,7 @@ from typing import Any
 
 
 @dataclass(frozen=True)
-class Fault:
+class Incompatibility:
     """One reason why the binaries will not run."""
 
     #: `cpu`, `symbol`, `library`, `architecture` or `macos`.
@@ -22,13 +22,13 @@ class Fault:
 
 
 @dataclass(frozen=True)
-class Report:
+class AuditReport:
     """A verdict, and the facts behind it."""
 
     #: The verdict in one sentence.
     summary: str
     #: The one that a user would meet first comes first.
-    problems: tuple[Fault, ...] = ()
+    problems: tuple[Incompatibility, ...] = ()
     #: Sentences that qualify the verdict.
     notes: tuple[str, ...] = ()
     #: More keys for the JSON.

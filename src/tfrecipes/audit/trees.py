@@ -41,7 +41,7 @@ class Tree(ABC):
         return filter(None, map(self.find, names))
 
 
-class Wheel(Tree):
+class WheelTree(Tree):
     """A wheel, read where it is."""
 
     def __init__(self, path: Path) -> None:
@@ -86,7 +86,7 @@ class Wheel(Tree):
         return re.findall(rf"^{field}: *(.*\S)", text, re.MULTILINE)
 
 
-class Installed(Tree):
+class InstalledTree(Tree):
     """A virtualenv's or a conda prefix's packages, with the libraries that conda keeps in `lib`."""
 
     def __init__(self, prefix: Prefix) -> None:

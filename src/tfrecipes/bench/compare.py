@@ -6,7 +6,7 @@ import os
 from collections.abc import Sequence
 from dataclasses import replace
 
-from tfrecipes.bench.results import Report, Row, distinct, fastest, interleaved
+from tfrecipes.bench.results import Row, SpeedReport, distinct, fastest, interleaved
 from tfrecipes.bench.runner import Runner, Survey
 from tfrecipes.bench.settings import INTER_OP, INTRA_OP, Settings
 from tfrecipes.bench.workloads import Workload
@@ -32,9 +32,9 @@ def bench(
     device: str = "",
     repeats: int,
     ctx: WorkContext,
-) -> Report:
+) -> SpeedReport:
     """Measure the environments as they are, with whatever variables they and the shell set."""
-    report = Report("bench", workload)
+    report = SpeedReport("bench", workload)
     arms: list[Arm] = []
     try:
         with ctx.reporter.step("survey", "Find the devices and their ceilings, and warm up"):

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from html import escape
 
 from tfrecipes import __version__
-from tfrecipes.bench.results import Report, Row, Table, figure
+from tfrecipes.bench.results import Row, SpeedReport, Table, figure
 from tfrecipes.model import Machine
 from tfrecipes.system.storage import FORMAT
 from tfrecipes.system.text import redact
@@ -53,7 +53,7 @@ pre { background: var(--panel); padding: .7rem 1rem; overflow-x: auto }
 """
 
 
-def render(report: Report, machine: Machine) -> str:
+def render(report: SpeedReport, machine: Machine) -> str:
     title = _text(f"tfrecipes {report.task}: {report.workload.name}")
     stamp = f"{time.strftime('%Y-%m-%d %H:%M %Z')}, tfrecipes {__version__}"
     parts = [f"<h1>{title}</h1>", f'<p class="dim">{_text(stamp)}</p>']

@@ -97,7 +97,7 @@ class Table:
 
 
 @dataclass
-class Report:
+class SpeedReport:
     """All that a task found."""
 
     task: str

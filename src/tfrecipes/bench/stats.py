@@ -24,7 +24,7 @@ class Estimate:
 
 
 def median(samples: Sequence[float], level: float = 0.95) -> Estimate:
-    """The narrowest pair of order statistics that holds the true median at this level."""
+    """The narrowest pair of order statistics that contains the true median at this level."""
     ordered, count = sorted(samples), len(samples)
     chances = [math.comb(count, below) / 2**count for below in range(count + 1)]
     return _interval(ordered, chances, level)

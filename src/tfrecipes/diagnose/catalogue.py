@@ -37,7 +37,9 @@ _KEYS: dict[str, dict[str, type]] = {
 
 
 @dataclass(frozen=True)
-class Fault:
+class KnownFault:
+    """One entry of the catalogue: the finding that it gives, and how that ranks."""
+
     #: What the catalogue calls it: its kind, unless two entries share that.
     name: str
     finding: Finding
@@ -49,7 +51,7 @@ class Fault:
 
 @dataclass(frozen=True)
 class Case:
-    """The faults that a symptom can mean, likeliest first, when all of these clues hold."""
+    """The faults that a symptom can mean, likeliest first, when all of these clues are present."""
 
     when: tuple[str, ...]
     kinds: tuple[str, ...]
@@ -63,25 +65,25 @@ class Symptom:
     near: tuple[Phrase, ...]
     unless: tuple[Phrase, ...]
     needs: tuple[str, ...]
-    #: The first that holds decides.
+    #: The first case whose clues are present decides.
     cases: tuple[Case, ...]
 
 
 @dataclass(frozen=True)
-class Catalogue:
-    faults: Mapping[str, Fault]
+class FaultCatalogue:
+    faults: Mapping[str, KnownFault]
     symptoms: tuple[Symptom, ...]
     clues: Mapping[str, tuple[Phrase, ...]]
 
 
-def load_catalogue() -> Catalogue:
+def load_catalogue() -> FaultCatalogue:
     folders = [SHIPPED, *(root / "faults" for root in content_roots())]
     paths = [path for folder in folders for path in sorted(folder.glob("[!.]*.toml"))]
     return _parse(tuple((path, read_text(path, "fault catalogue")) for path in paths))
 
 
 @lru_cache(maxsize=1)
-def _parse(texts: tuple[tuple[Path, str], ...]) -> Catalogue:
+def _parse(texts: tuple[tuple[Path, str], ...]) -> FaultCatalogue:
     files = {}
     for path, text in texts:
         with _reading(path):
@@ -91,7 +93,7 @@ def _parse(texts: tuple[tuple[Path, str], ...]) -> Catalogue:
             _strings(list(files[path].get("patterns", {}).values()))
 
     patterns = {k: v for file in files.values() for k, v in file.get("patterns", {}).items()}
-    faults: dict[str, Fault] = {}
+    faults: dict[str, KnownFault] = {}
     clues: dict[str, tuple[Phrase, ...]] = {}
     symptoms: dict[Path, list[Symptom]] = {}
     for path, file in files.items():
@@ -106,7 +108,7 @@ def _parse(texts: tuple[tuple[Path, str], ...]) -> Catalogue:
                     entries.append({**entry, "kinds": [fault.name]})
             symptoms[path] = [_symptom(entry, patterns, path) for entry in entries]
 
-    catalogue = Catalogue(faults, tuple(s for own in symptoms.values() for s in own), clues)
+    catalogue = FaultCatalogue(faults, tuple(s for own in symptoms.values() for s in own), clues)
     for path, own in symptoms.items():
         with _reading(path):
             for symptom in own:
@@ -121,7 +123,7 @@ def _reading(path: Path) -> Iterator[None]:
     except (KeyError, ValueError, re.error) as error:
         why = f"an entry has no {error}" if isinstance(error, KeyError) else error
         raise BadInput(
-            f"The fault catalogue {path} is wrong: {why}.", "Mend it; see docs/diagnose.md."
+            f"The fault catalogue {path} is not valid: {why}.", "Correct that file."
         ) from error
 
 
@@ -150,7 +152,7 @@ def _phrases(texts: object, patterns: Mapping[str, str], path: Path) -> tuple[Ph
     return phrases
 
 
-def _fault(entry: Mapping[str, Any]) -> Fault:
+def _fault(entry: Mapping[str, Any]) -> KnownFault:
     severity = entry.get("severity", "error")
     if severity not in ("error", "harmless"):
         raise ValueError("`severity` must be error or harmless")
@@ -168,7 +170,7 @@ def _fault(entry: Mapping[str, Any]) -> Fault:
         report=entry.get("report", ""),
     )
     explains = _strings(entry.get("explains", []))
-    return Fault(entry.get("name", finding.kind), finding, entry.get("minor", False), explains)
+    return KnownFault(entry.get("name", finding.kind), finding, entry.get("minor", False), explains)
 
 
 def _symptom(entry: Mapping[str, Any], patterns: Mapping[str, str], path: Path) -> Symptom:
@@ -183,7 +185,7 @@ def _symptom(entry: Mapping[str, Any], patterns: Mapping[str, str], path: Path) 
     )
 
 
-def _check_names(symptom: Symptom, catalogue: Catalogue) -> None:
+def _check_names(symptom: Symptom, catalogue: FaultCatalogue) -> None:
     for case in symptom.cases:
         for clue in (*symptom.needs, *case.when):
             if clue.removeprefix("not ") not in catalogue.clues:

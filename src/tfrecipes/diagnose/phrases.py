@@ -27,7 +27,7 @@ class Phrase:
 
     @cached_property
     def literals(self) -> tuple[bytes, ...]:
-        """What every match holds, longest first."""
+        """The words that every match contains, longest first."""
         words = (squeeze(part.encode()) for part in self.parts[::2])
         return tuple(sorted(filter(None, words), key=len, reverse=True))
 

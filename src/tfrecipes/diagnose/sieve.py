@@ -1,4 +1,4 @@
-"""Tells cheaply which of many phrases a piece of a log may hold. Most pieces hold none."""
+"""Tells cheaply which of many phrases a piece of a log may contain. Most contain none."""
 
 from __future__ import annotations
 
@@ -40,12 +40,12 @@ class Sieve:
         found = {phrase for key in self._keys_in(text) for phrase in self._by_key[key]}
         if not piece.isascii():
             found.update(*(self._by_foreign_key[key] for key in self._foreign_keys_in(piece)))
-        held = cache(lambda literal: skeleton(literal) in text)
-        return self._always | {phrase for phrase in found if all(map(held, phrase.literals))}
+        present = cache(lambda literal: skeleton(literal) in text)
+        return self._always | {phrase for phrase in found if all(map(present, phrase.literals))}
 
 
 def _searcher(keys: list[bytes]) -> Callable[[bytes], set[bytes]]:
-    """A function that tells which of the keys a text holds."""
+    """A function that tells which of the keys a text contains."""
     try:
         from ahocorasick_rs import BytesAhoCorasick, Implementation
     except ImportError:  # It has no wheel for the very newest Python. This is many times slower.

@@ -1,20 +1,20 @@
-"""From the messages that a log holds to findings, likeliest first."""
+"""Turns the messages found in a log into findings, likeliest first."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import replace
 
-from tfrecipes.diagnose.catalogue import Catalogue, Fault
+from tfrecipes.diagnose.catalogue import FaultCatalogue, KnownFault
 from tfrecipes.diagnose.scanning import Scan, Sighting
 from tfrecipes.model import Machine
 from tfrecipes.model.findings import Finding
 
 
-def conclude(scan: Scan, catalogue: Catalogue, machine: Machine | None) -> list[Finding]:
+def conclude(scan: Scan, catalogue: FaultCatalogue, machine: Machine | None) -> list[Finding]:
     """Errors come first: what is certain before what is possible, then in the log's order."""
     known = _machine_clues(machine) if machine else {}
-    ranked: list[tuple[tuple[int, ...], Fault, Finding]] = []
+    ranked: list[tuple[tuple[int, ...], KnownFault, Finding]] = []
     for sighting in scan.sightings:
         kinds = _candidates(sighting, scan, catalogue, known)
         for place, kind in enumerate(kinds):
@@ -35,7 +35,7 @@ def conclude(scan: Scan, catalogue: Catalogue, machine: Machine | None) -> list[
 
 
 def _candidates(
-    sighting: Sighting, scan: Scan, catalogue: Catalogue, known: dict[str, bool]
+    sighting: Sighting, scan: Scan, catalogue: FaultCatalogue, known: dict[str, bool]
 ) -> tuple[str, ...]:
     texts = {scan.head, sighting.surroundings, scan.tail}
 
@@ -44,12 +44,12 @@ def _candidates(
             return known[clue]
         return any(phrase.is_in(text) for phrase in catalogue.clues[clue] for text in texts)
 
-    def hold(conditions: Iterable[str]) -> bool:
+    def all_true(conditions: Iterable[str]) -> bool:
         return all(shown(c.removeprefix("not ")) != c.startswith("not ") for c in conditions)
 
-    if not hold(sighting.symptom.needs):
+    if not all_true(sighting.symptom.needs):
         return ()
-    return next((case.kinds for case in sighting.symptom.cases if hold(case.when)), ())
+    return next((case.kinds for case in sighting.symptom.cases if all_true(case.when)), ())
 
 
 def _machine_clues(machine: Machine) -> dict[str, bool]:

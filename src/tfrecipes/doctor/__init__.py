@@ -1,1 +1,1 @@
-"""Checks a machine or an environment, and mends the environment."""
+"""Checks a machine or an environment, and repairs the environment."""

@@ -1,4 +1,4 @@
-"""From what must become true to the fewest packages that must change."""
+"""Works out the fewest packages that must change to meet the needs that the checks found."""
 
 from __future__ import annotations
 
@@ -75,9 +75,9 @@ def _of_packages(inventory: Inventory, needs: Sequence[Need], ctx: WorkContext) 
     removed = [Move(n.name, packages[n.name].version, "") for n in needs if n.action == "remove"]
     moves: list[Move] = []
     if len(removed) < len(needs):
-        done = _resolve(inventory, needs, ctx, hold_others=True)
+        done = _resolve(inventory, needs, ctx, pin_others=True)
         if not done.ok:
-            done = _resolve(inventory, needs, ctx, hold_others=False)
+            done = _resolve(inventory, needs, ctx, pin_others=False)
         if not done.ok:
             if any(package.origin == "conda" for package in packages.values()):
                 return _for_conda(inventory, needs)
@@ -95,13 +95,13 @@ def _of_packages(inventory: Inventory, needs: Sequence[Need], ctx: WorkContext) 
         old = packages.get(move.name)
         if old and old.origin == "outside" and not move.after:
             obstacle = f"{old.name} is in {old.info.parent}, outside this environment."
-        elif old and old.origin != "outside" and not old.files():
+        elif old and old.origin != "outside" and not old.files:
             obstacle = f"{old.name} has no record of its files, so it could not be put back."
     return Change((*removed, *moves), _commands(inventory, removed, moves), obstacle)
 
 
 def _resolve(
-    inventory: Inventory, needs: Sequence[Need], ctx: WorkContext, *, hold_others: bool
+    inventory: Inventory, needs: Sequence[Need], ctx: WorkContext, *, pin_others: bool
 ) -> Completed:
     """Ask uv what it would do. It keeps an installed version unless it has to give it up."""
     packages, closure, tensorflow = inventory.packages, inventory.closure(), inventory.tensorflow
@@ -115,16 +115,16 @@ def _resolve(
         unmet = inventory.unmet(package)
         wraps_tensorflow = package.name in releases.DISTRIBUTIONS and package is not tensorflow
         if package.origin in ("outside", "conda") or (unmet and package.name not in closure):
-            # Not ours to move, or at odds with the rest already. What holds for it must go on.
+            # It cannot be moved, or conflicts already. Its met requirements must stay met.
             excludes.add(package.name)
             broken = [each.requirement for each in unmet if package is not tensorflow]
-            holding = (r for r in package.requires if r not in broken and not r.url)
-            constraints += [f"{r.name}{r.specifier}" for r in holding]
+            still_met = (r for r in package.requires if r not in broken and not r.url)
+            constraints += [f"{r.name}{r.specifier}" for r in still_met]
         else:
             fixed = package.origin == "local" or package is tensorflow or wraps_tensorflow
-            pin = f"=={package.version}" if hold_others or fixed else ""
+            pin = f"=={package.version}" if pin_others or fixed else ""
             requirements.append(package.name + pin)
-        if package.name in closure:  # Leave alone what is amiss and is not to be mended now.
+        if package.name in closure:  # Leave alone the conflicts that are not being fixed now.
             for name in {each.name for each in unmet} - needed:
                 if name in packages:
                     overrides.append(f"{name}=={packages[name].version}")
@@ -135,9 +135,11 @@ def _resolve(
     args: list[str | Path] = ["pip", "install", "--dry-run", "--output-format", "json"]
     args += ["--no-config", "--python", inventory.prefix.python, "--only-binary", ":all:"]
     for name in releases.from_source(tensorflow.version, python):
-        args += ["--no-binary", name] * (name in needed or name not in packages)
+        if name in needed or name not in packages:
+            args += ["--no-binary", name]
     for need in needs:
-        args += ["--reinstall-package", need.name] * (need.action == "reinstall")
+        if need.action == "reinstall":
+            args += ["--reinstall-package", need.name]
     lists = {"-r": requirements, "-c": constraints, "--overrides": overrides}
     with scratch_folder() as scratch:
         for flag, lines in {**lists, "--excludes": list(excludes)}.items():
@@ -155,11 +157,12 @@ def _for_conda(inventory: Inventory, needs: Sequence[Need]) -> Change:
         for need in needs
         if need.action != "remove"
     ]
-    force = ["--force-reinstall"] * any(need.action == "reinstall" for need in needs)
+    force = ["--force-reinstall"] if any(need.action == "reinstall" for need in needs) else []
     where = ["--prefix", str(inventory.prefix.path)]
     gone = [need.name for need in needs if need.action == "remove"]
-    commands = [["conda", "remove", *where, *gone]] * bool(gone)
-    commands += [["conda", "install", *where, *force, *specs]] * bool(specs)
+    commands = [["conda", "remove", *where, *gone]] if gone else []
+    if specs:
+        commands.append(["conda", "install", *where, *force, *specs])
     obstacle = (
         "conda manages the packages that must change, and another installer would corrupt its "
         "records. `conda install --revision` undoes the command."
@@ -168,10 +171,11 @@ def _for_conda(inventory: Inventory, needs: Sequence[Need]) -> Change:
 
 
 def _commands(inventory: Inventory, removed: Sequence[Move], moves: Sequence[Move]) -> str:
-    again = ["--force-reinstall"] * any(move.before == move.after for move in moves)
+    again = ["--force-reinstall"] if any(move.before == move.after for move in moves) else []
     pins = [f"{move.name}=={move.after}" for move in moves]
-    commands = [_pip(inventory, "uninstall", (move.name for move in removed))] * bool(removed)
-    commands += [_pip(inventory, "install", ["--no-deps", *again, *pins])] * bool(moves)
+    commands = [_pip(inventory, "uninstall", (move.name for move in removed))] if removed else []
+    if moves:
+        commands.append(_pip(inventory, "install", ["--no-deps", *again, *pins]))
     return " && ".join(commands)
 
 

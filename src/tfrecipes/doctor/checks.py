@@ -4,18 +4,22 @@ from __future__ import annotations
 
 import os
 import re
+import resource
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from packaging.requirements import Requirement
 
-from tfrecipes.doctor.inventory import Inventory, Package, Unmet
+from tfrecipes.doctor.inventory import InstalledPackage, Inventory, Unmet
 from tfrecipes.knowledge import macs, releases
 from tfrecipes.model import Machine, minor
-from tfrecipes.model.findings import Finding, Severity
+from tfrecipes.model.findings import Finding
 
 #: Other packages routinely break TensorFlow's narrow pins, to no harm. With these it matters.
 _DECISIVE = frozenset({"numpy", "protobuf", "keras", "h5py", "ml-dtypes"})
+#: Below this, a limit on the address space is the likeliest cause of an unexplained failure.
+_LOW_LIMIT_BYTES = 4 * 2**30
 _SYSTEMS = {"linux": "linux", "darwin": "macosx"}
 
 
@@ -33,8 +37,8 @@ class Need:
 
 
 @dataclass(frozen=True)
-class Flaw:
-    """A finding, and the packages that would mend it."""
+class CheckResult:
+    """A finding, and the changes of packages that would fix it."""
 
     finding: Finding
     needs: tuple[Need, ...] = ()
@@ -42,18 +46,18 @@ class Flaw:
     suspect: bool = False
 
 
-def flaw(kind: str, cause: str, fix: str, *needs: Need, severity: Severity = "error") -> Flaw:
-    return Flaw(Finding(kind, severity, cause, fix), needs)
+def error(kind: str, cause: str, fix: str, *needs: Need) -> CheckResult:
+    return CheckResult(Finding(kind, "error", cause, fix), needs)
 
 
-def suspect(kind: str, cause: str, fix: str, *needs: Need) -> Flaw:
-    return Flaw(Finding(kind, "warning", cause, fix), needs, suspect=True)
+def suspect(kind: str, cause: str, fix: str, *needs: Need) -> CheckResult:
+    return CheckResult(Finding(kind, "warning", cause, fix), needs, suspect=True)
 
 
-def bounds(inventory: Inventory) -> Iterator[Flaw]:
+def bounds(inventory: Inventory) -> Iterator[CheckResult]:
     """The limits in the release table. conda patches its builds, so there they are only a hint."""
     tensorflow = inventory.tensorflow
-    report = suspect if tensorflow.origin == "conda" else flaw
+    report = suspect if tensorflow.origin == "conda" else error
     for limit in releases.bounds(tensorflow.version):
         wanted = Requirement(limit.requirement)
         package = inventory.packages.get(wanted.name)
@@ -63,7 +67,7 @@ def bounds(inventory: Inventory) -> Iterator[Flaw]:
             yield report(limit.kind, cause + limit.reason, f"Install {need}.", need)
 
 
-def requirements(inventory: Inventory) -> Iterator[Flaw]:
+def requirements(inventory: Inventory) -> Iterator[CheckResult]:
     """What TensorFlow and the packages under it declare."""
     for package in inventory.closure().values():
         for unmet in inventory.unmet(package):
@@ -74,21 +78,21 @@ def requirements(inventory: Inventory) -> Iterator[Flaw]:
             yield suspect(_kind_of(unmet, have), cause, f"Install {need}.", need)
 
 
-def likeliest(flaws: Sequence[Flaw], inventory: Inventory) -> list[Flaw]:
+def likeliest(checked: Sequence[CheckResult], inventory: Inventory) -> list[CheckResult]:
     """The suspects to blame first when the smoke test fails."""
-    explained = any(flaw.needs and not flaw.suspect for flaw in flaws)
-    suspects = [flaw for flaw in flaws if flaw.suspect]
+    explained = any(each.needs and not each.suspect for each in checked)
+    suspects = [each for each in checked if each.suspect]
 
     def likely(need: Need) -> bool:
         if need.action == "install" and need.name in _DECISIVE:
             return True
         return not explained and (need.action != "install" or need.name not in inventory.packages)
 
-    found = [flaw for flaw in suspects if any(map(likely, flaw.needs))]
+    found = [each for each in suspects if any(map(likely, each.needs))]
     return found if found or explained else suspects
 
 
-def companions(inventory: Inventory) -> Iterator[Flaw]:
+def companions(inventory: Inventory) -> Iterator[CheckResult]:
     """A separate Keras, which TensorFlow before 2.6 does not declare and may still load."""
     keras = inventory.packages.get("keras")
     if not keras or "keras" in inventory.closure():
@@ -101,7 +105,7 @@ def companions(inventory: Inventory) -> Iterator[Flaw]:
             yield suspect("keras-version-mismatch", cause, f"Install {need}.", need)
 
 
-def one_tensorflow(inventory: Inventory) -> Iterator[Flaw]:
+def one_tensorflow(inventory: Inventory) -> Iterator[CheckResult]:
     newest, *others = inventory.tensorflows
     if others:
         names = " and ".join(map(_named, (newest, *others)))
@@ -110,39 +114,43 @@ def one_tensorflow(inventory: Inventory) -> Iterator[Flaw]:
             f"{names} overwrite each other's files.",
             f"Uninstall them all, then install {newest.name}=={newest.version} alone.",
             *(Need(other.name, action="remove") for other in others),
-            _again(newest),
+            _reinstall(newest),
         )
 
 
-def intact_files(inventory: Inventory) -> Iterator[Flaw]:
+def intact_files(inventory: Inventory) -> Iterator[CheckResult]:
     """It looks at every file, so it is for when the smoke test has failed."""
     for package in inventory.closure().values():
-        code = (path for path in package.files() if path.suffix == ".py" or ".so" in path.suffixes)
+        code = (
+            path
+            for path in map(Path, package.files)
+            if path.suffix == ".py" or ".so" in path.suffixes
+        )
         inside = (path for path in code if path.is_relative_to(package.info.parent))
         if missing := next((path for path in inside if not os.path.lexists(path)), None):
             name = missing.relative_to(package.info.parent)
             cause = f"{_named(package)} has lost files, such as {name}."
-            yield suspect("files-missing", cause, "Install it again.", _again(package))
+            yield suspect("files-missing", cause, "Install it again.", _reinstall(package))
 
 
-def architecture(inventory: Inventory, machine: Machine) -> Iterator[Flaw]:
+def architecture(inventory: Inventory, machine: Machine) -> Iterator[CheckResult]:
     """The interpreter against the hardware, and each wheel against the interpreter."""
     markers = inventory.markers
     python = _arch(markers["platform_machine"])
     if machine.arch == "arm64" and python == "x86_64":
-        yield flaw(
+        yield error(
             "x86-python-on-arm" if machine.os == "macos" else "docker-qemu-on-arm",
             "This environment's Python is x86_64 code, and the machine's CPU is arm64.",
-            "No package can mend that. `tfrecipes setup` makes one with an arm64 Python.",
+            "No package can fix that. `tfrecipes setup` makes one with an arm64 Python.",
         )
     here = f"Python {markers['python_version']} on {markers['platform_system']} {python}"
     for package in inventory.closure().values():
         if package.tags and not any(_fits(tag, inventory) for tag in package.tags):
             cause = f"{_named(package)} was built for {package.tags[0]}, and this is {here}."
-            yield flaw("wrong-architecture", cause, "Install it again here.", _again(package))
+            yield error("wrong-architecture", cause, "Install it again here.", _reinstall(package))
 
 
-def plugin_pair(inventory: Inventory, machine: Machine) -> Flaw | None:
+def plugin_pair(inventory: Inventory, machine: Machine) -> CheckResult | None:
     """What the table says of tensorflow-metal. The audit of its binary has the last word."""
     plugin, version = inventory.packages.get(releases.METAL), inventory.tensorflow.version
     wanted = releases.metal_plugin(version, machine.arch if machine.os == "macos" else "arm64")
@@ -151,15 +159,15 @@ def plugin_pair(inventory: Inventory, machine: Machine) -> Flaw | None:
     cause = f"{_named(plugin)} was not made for TensorFlow {minor(version)}."
     if wanted and inventory.markers["python_version"] in wanted.pythons:
         need = Need(releases.METAL, f"=={wanted.version}")
-        return flaw("metal-plugin-mismatch", cause, f"Install {need}.", need)
+        return error("metal-plugin-mismatch", cause, f"Install {need}.", need)
     fix = (
         f"No plugin fits, so uninstall {releases.METAL} and train on the CPU. "
         "`tfrecipes install-metal` makes an environment that uses the GPU."
     )
-    return flaw("metal-plugin-mismatch", cause, fix, Need(releases.METAL, action="remove"))
+    return error("metal-plugin-mismatch", cause, fix, Need(releases.METAL, action="remove"))
 
 
-def plugin_fusion(inventory: Inventory) -> Iterator[Flaw]:
+def plugin_fusion(inventory: Inventory) -> Iterator[CheckResult]:
     """The faulty fusion, in the installed plugin or in the one that a repair would install."""
     plugin = inventory.packages.get(releases.METAL)
     if not plugin or macs.NO_FUSION.items() <= inventory.variables.items():
@@ -167,7 +175,7 @@ def plugin_fusion(inventory: Inventory) -> Iterator[Flaw]:
     wanted = releases.metal_plugin(inventory.tensorflow.version) or plugin
     if macs.fuses(plugin.version) or macs.fuses(wanted.version):
         needs = [Need(name, f"={value}", "set") for name, value in macs.NO_FUSION.items()]
-        yield flaw(
+        yield error(
             "metal-fusion-on",
             f"{releases.METAL} 1.0 and later drop the ReLU of a compiled dense layer, with no "
             "error, and this environment does not switch that fusion off.",
@@ -176,7 +184,7 @@ def plugin_fusion(inventory: Inventory) -> Iterator[Flaw]:
         )
 
 
-def cpu_remedy(inventory: Inventory, machine: Machine, cause: str) -> Flaw:
+def cpu_remedy(inventory: Inventory, machine: Machine, cause: str) -> CheckResult:
     """A patch release that needs less of the CPU, if there is one; else a build without AVX."""
     tensorflow = inventory.tensorflow
     if not releases.cpu_features(tensorflow.version) <= machine.cpu_features:
@@ -184,20 +192,38 @@ def cpu_remedy(inventory: Inventory, machine: Machine, cause: str) -> Flaw:
         for version in patches:
             if releases.cpu_features(version) <= machine.cpu_features:
                 need = Need(tensorflow.name, f"=={version}")
-                return flaw("cpu-lacks-instructions", cause, f"Install {need}.", need)
+                return error("cpu-lacks-instructions", cause, f"Install {need}.", need)
     fix = "`tfrecipes install-no-avx` makes an environment that runs on this CPU."
-    return flaw("cpu-lacks-instructions", cause, fix)
+    return error("cpu-lacks-instructions", cause, fix)
 
 
-def _named(package: Package) -> str:
+def memory_limit(diagnosed: Sequence[Finding]) -> CheckResult | None:
+    """Blame a failed smoke test on this shell's memory limit, if the diagnosed errors allow it."""
+    out_of_memory = any(finding.kind == "memory-limit" for finding in diagnosed)
+    for flag, which in (("-v", resource.RLIMIT_AS), ("-d", resource.RLIMIT_DATA)):
+        limit = resource.getrlimit(which)[0]
+        if limit == resource.RLIM_INFINITY:
+            continue
+        if out_of_memory or (limit < _LOW_LIMIT_BYTES and not diagnosed):
+            return error(
+                "memory-limit",
+                f"The smoke test failed under a memory limit of {limit // 2**20} MB "
+                f"(`ulimit {flag} {limit // 1024}`), which is probably too little for TensorFlow.",
+                f"Raise the limit with `ulimit {flag} unlimited`, or in the settings of your job "
+                "or account, and check the environment again.",
+            )
+    return None
+
+
+def _named(package: InstalledPackage) -> str:
     return f"{package.name} {package.version}"
 
 
-def _again(package: Package) -> Need:
+def _reinstall(package: InstalledPackage) -> Need:
     return Need(package.name, f"=={package.version}", "reinstall")
 
 
-def _kind_of(unmet: Unmet, have: Package | None) -> str:
+def _kind_of(unmet: Unmet, have: InstalledPackage | None) -> str:
     if not have:
         return "package-missing"
     keras = unmet.name in ("keras", "tensorflow-estimator")

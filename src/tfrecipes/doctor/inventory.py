@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import csv
 import json
 import os
 from collections.abc import Iterator, Mapping
@@ -18,6 +17,7 @@ from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
+from tfrecipes.envs.distributions import Distribution
 from tfrecipes.envs.payload import run_payload
 from tfrecipes.envs.prefixes import Prefix
 from tfrecipes.knowledge import releases
@@ -28,16 +28,11 @@ _NIGHTLIES = ("tf-nightly", "tf-nightly-cpu", "tf-nightly-gpu", "tf-nightly-maco
 
 
 @dataclass(frozen=True)
-class Package:
-    """One installed project."""
+class InstalledPackage(Distribution):
+    """A distribution, with what it requires and where it came from."""
 
-    name: str
-    version: str
-    #: Its `.dist-info` or `.egg-info`.
-    info: Path
-    #: Those that apply to this interpreter, without extras.
+    #: The requirements that apply to this interpreter, without extras.
     requires: tuple[Requirement, ...]
-    tags: tuple[str, ...]
     #: `index`; `local` (a file, a folder or a repository); `conda`; or `outside` the environment.
     origin: str
 
@@ -47,23 +42,12 @@ class Package:
         except InvalidVersion:
             return True
 
-    def files(self) -> list[Path]:
-        """What its installer wrote. Empty if that was not recorded."""
-        if record := _text(self.info / "RECORD"):
-            base, names = (
-                self.info.parent,
-                [row[0] for row in csv.reader(record.split("\n")) if row],
-            )
-        else:
-            base, names = self.info, _text(self.info / "installed-files.txt").splitlines()
-        return [Path(os.path.normpath(base / name)) for name in names]
-
 
 @dataclass(frozen=True)
 class Unmet:
-    """A requirement of an installed package that does not hold."""
+    """A requirement of an installed package that is not met."""
 
-    by: Package
+    by: InstalledPackage
     requirement: Requirement
 
     @property
@@ -76,12 +60,12 @@ class Inventory:
     prefix: Prefix
     #: The interpreter's values for environment markers.
     markers: Mapping[str, str]
-    packages: Mapping[str, Package]
+    packages: Mapping[str, InstalledPackage]
     #: The variables that the checks ask about, as the interpreter sets them with no shell's help.
     variables: Mapping[str, str] = field(default_factory=dict)
 
     @property
-    def tensorflows(self) -> list[Package]:
+    def tensorflows(self) -> list[InstalledPackage]:
         """Each project that brings TensorFlow's own files, the last installed first."""
         names = (*releases.DISTRIBUTIONS, *_NIGHTLIES)
         found = [self.packages[name] for name in names if name in self.packages]
@@ -89,12 +73,12 @@ class Inventory:
         return sorted(real or found, key=lambda package: -package.info.stat().st_mtime)
 
     @property
-    def tensorflow(self) -> Package:
+    def tensorflow(self) -> InstalledPackage:
         return self.tensorflows[0]
 
-    def closure(self) -> dict[str, Package]:
+    def closure(self) -> dict[str, InstalledPackage]:
         """TensorFlow, and every installed package that it needs."""
-        found: dict[str, Package] = {}
+        found: dict[str, InstalledPackage] = {}
         waiting = [self.tensorflow.name]
         while waiting:
             name = waiting.pop()
@@ -103,7 +87,7 @@ class Inventory:
                 waiting += required_names(found[name])
         return found
 
-    def unmet(self, package: Package) -> list[Unmet]:
+    def unmet(self, package: InstalledPackage) -> list[Unmet]:
         wanted = (Unmet(package, requirement) for requirement in package.requires)
         return [
             each
@@ -113,7 +97,7 @@ class Inventory:
         ]
 
 
-def required_names(package: Package) -> list[str]:
+def required_names(package: InstalledPackage) -> list[str]:
     return [canonicalize_name(requirement.name) for requirement in package.requires]
 
 
@@ -123,7 +107,7 @@ def take_inventory(prefix: Prefix, ctx: WorkContext = QUIET) -> Inventory:
     reply = run_payload(prefix.python, "interpreter", request, env=unset, ctx=ctx, timeout=120)
     answer = reply.require(f"{prefix.python} does not run", log=ctx.log)
     owned_by_conda = _conda_infos(prefix)
-    packages: dict[str, Package] = {}
+    packages: dict[str, InstalledPackage] = {}
     for folder in map(Path, map(os.path.realpath, answer["path"])):
         for info in infos_in(folder):
             if folder != prefix.site_packages.resolve():
@@ -138,7 +122,7 @@ def take_inventory(prefix: Prefix, ctx: WorkContext = QUIET) -> Inventory:
 
 
 def infos_in(folder: Path) -> list[Path]:
-    """The newest first, since a botched upgrade leaves the older one's behind."""
+    """The newest first, since a failed upgrade leaves the older one's behind."""
     with suppress(OSError):
         found = (path for path in folder.iterdir() if path.suffix in (".dist-info", ".egg-info"))
         return sorted(found, key=lambda path: -path.lstat().st_mtime)
@@ -151,7 +135,7 @@ def metadata_file(info: Path) -> Path:
     return info / ("METADATA" if info.suffix == ".dist-info" else "PKG-INFO")
 
 
-def read_package(info: Path, markers: Mapping[str, str], origin: str) -> Package | None:
+def read_package(info: Path, markers: Mapping[str, str], origin: str) -> InstalledPackage | None:
     """None for the remains of a package, which no installer counts either."""
     headers = HeaderParser().parsestr(_text(metadata_file(info)))
     if not (headers["Name"] and headers["Version"]) or info.name.startswith("~"):
@@ -160,9 +144,8 @@ def read_package(info: Path, markers: Mapping[str, str], origin: str) -> Package
     if not lines and (info / "requires.txt").is_file():
         with suppress(ValueError):
             lines = PathDistribution(info).requires or []
-    tags = HeaderParser().parsestr(_text(info / "WHEEL")).get_all("Tag", [])
     name, version = canonicalize_name(headers["Name"].strip()), headers["Version"].strip()
-    return Package(name, version, info, tuple(_applying(lines, markers)), tuple(tags), origin)
+    return InstalledPackage(name, version, info, tuple(_applying(lines, markers)), origin)
 
 
 def _applying(lines: list[str], markers: Mapping[str, str]) -> Iterator[Requirement]:

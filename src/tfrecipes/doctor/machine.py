@@ -9,7 +9,7 @@ from tfrecipes.model import Gpu, Machine, version_tuple
 from tfrecipes.model.findings import Finding
 
 #: The instruction sets that decide which builds run, and how fast.
-_TELLING = (
+_NOTABLE_FEATURES = (
     *("sse4_1", "sse4_2", "avx", "avx2", "fma", "avx512f", "avx512_bf16", "amx_bf16"),
     *("asimd", "sve", "bf16", "i8mm", "sme"),
 )
@@ -20,10 +20,10 @@ _LITTLE_DISK_GB = 5
 def describe(machine: Machine) -> list[tuple[str, str]]:
     """The report's rows, each a label and a value. Further rows of one label have none."""
     system = f"macOS {machine.os_version}" if machine.os == "macos" else machine.os_version
-    features = " ".join(name for name in _TELLING if name in machine.cpu_features)
+    features = " ".join(name for name in _NOTABLE_FEATURES if name in machine.cpu_features)
     pythons = sorted(machine.pythons, key=lambda python: version_tuple(python.version))
     sections = {
-        "System": [system + f", glibc {machine.glibc}" * bool(machine.glibc)],
+        "System": [f"{system}, glibc {machine.glibc}" if machine.glibc else system],
         "Architecture": [f"{machine.arch} hardware, {machine.process_arch} process"],
         "CPU": [f"{machine.cpu_brand} ({machine.cpu}), {machine.cores} cores".strip()],
         "CPU features": [features] if features else [],
@@ -47,12 +47,14 @@ def check_machine(machine: Machine) -> list[Finding]:
 
 
 def _describe_gpu(gpu: Gpu) -> str:
-    details = [
-        f"{gpu.memory_mb / 1024:.3g} GB" * bool(gpu.memory_mb),
-        f"driver {gpu.driver}" * bool(gpu.driver),
-        f"compute capability {gpu.compute_capability}" * bool(gpu.compute_capability),
-    ]
-    return ", ".join([gpu.name, *filter(None, details)])
+    details = [gpu.name]
+    if gpu.memory_mb:
+        details.append(f"{gpu.memory_mb / 1024:.3g} GB")
+    if gpu.driver:
+        details.append(f"driver {gpu.driver}")
+    if gpu.compute_capability:
+        details.append(f"compute capability {gpu.compute_capability}")
+    return ", ".join(details)
 
 
 def _platform(machine: Machine) -> Iterator[Finding]:

@@ -5,19 +5,23 @@ from __future__ import annotations
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from tfrecipes.doctor.changes import Change, smallest_change
 from tfrecipes.doctor.checks import Need
-from tfrecipes.doctor.examination import Clinic, Examination, examine
+from tfrecipes.doctor.examination import Examination, examine, known_errors
 from tfrecipes.doctor.inventory import Inventory
 from tfrecipes.doctor.swap import Swap
 from tfrecipes.envs.prefixes import Prefix
 from tfrecipes.envs.required_variables import required, set_required
-from tfrecipes.model import StepFailed
+from tfrecipes.model import Machine, StepFailed
+from tfrecipes.system.work_context import WorkContext
 
 
 @dataclass(frozen=True)
-class Outcome:
+class Repair:
+    """What was found, and what was proposed or done about it."""
+
     before: Examination
     #: The change to make, or the last that was tried.
     change: Change | None = None
@@ -30,53 +34,80 @@ class Outcome:
     def fixed(self) -> bool:
         return bool(self.after and self.after.ok)
 
+    @property
+    def current(self) -> Examination:
+        """The examination that describes the environment as it is now."""
+        return self.after if self.after and self.fixed else self.before
 
-def attend(prefix: Prefix, clinic: Clinic, *, fix: bool) -> Outcome:
+    def as_json(self) -> dict[str, Any]:
+        now, inventory = self.current, self.current.inventory
+        undone = None if self.fixed else self.after
+        version = inventory.tensorflow.version if inventory and inventory.tensorflows else None
+        return {
+            "findings": [finding.as_json() for finding in now.findings],
+            "tensorflow": version,
+            "smoke": now.smoke,
+            "change": self.change.as_json() if self.change else None,
+            "fixed": self.fixed,
+            "mended": [f.as_json() for f in self.before.findings if f not in now.findings],
+            "restored": bool(undone),
+            "after_change": [finding.as_json() for finding in undone.findings] if undone else None,
+            "kept": str(self.kept) if self.kept else None,
+        }
+
+
+def check_and_repair(
+    prefix: Prefix, machine: Machine, ctx: WorkContext, *, fix: bool, is_here: bool
+) -> Repair:
     """Any run first undoes a repair that was killed, since that one was never proven."""
     swap = Swap(prefix)
     with ExitStack() as stack:
         if fix or swap.unfinished:
-            stack.enter_context(swap.held(clinic.ctx.reporter))
+            stack.enter_context(swap.locked(ctx))
             if swap.unfinished and swap.undo():
-                clinic.ctx.reporter.note(
-                    "An earlier repair was cut short. Its change is now undone."
-                )
-        before = examine(prefix, clinic)
-        outcome = Outcome(before)
+                ctx.reporter.note("An earlier repair was cut short. Its change is now undone.")
+        before = examine(prefix, machine, ctx, is_here=is_here)
+        repair = Repair(before)
         for needs in before.remedies():
             assert before.inventory
-            change = _plan(before.inventory, needs, clinic)
+            change = _plan(before.inventory, needs, machine, ctx)
+            if not fix and before.unfixable and not change.obstacle:
+                obstacle = f"The error {' and '.join(before.unfixable)} would remain."
+                change = replace(change, obstacle=obstacle)
             if not fix or change.obstacle:
-                return outcome if outcome.after else replace(outcome, change=change)
-            if change != outcome.change:
-                outcome = _try(swap, before, change, clinic)
-            if outcome.fixed:
+                return repair if repair.after else replace(repair, change=change)
+            if change != repair.change:
+                repair = _try(swap, before, change, machine, ctx)
+            if repair.fixed:
                 break
-        return outcome
+        return repair
 
 
-def _plan(inventory: Inventory, needs: tuple[Need, ...], clinic: Clinic) -> Change:
-    with clinic.ctx.reporter.step("resolve", "Find the smallest change"):
-        change = smallest_change(inventory, needs, clinic.ctx)
-    known = (f for f in clinic.diagnose(change.obstacle) if f.severity == "error")
-    if found := next(known, None):
-        return replace(
-            change, obstacle=f"{change.obstacle} [{found.kind}] {found.cause} {found.fix}"
-        )
-    return change
+def _plan(
+    inventory: Inventory, needs: tuple[Need, ...], machine: Machine, ctx: WorkContext
+) -> Change:
+    with ctx.reporter.step("resolve", "Find the smallest change"):
+        change = smallest_change(inventory, needs, ctx)
+    causes = [
+        f"{'Possibly ' if found.check else ''}[{found.kind}] {found.cause} {found.fix}"
+        for found in known_errors(change.obstacle, machine)
+    ]
+    return replace(change, obstacle=" ".join([change.obstacle, *causes]))
 
 
-def _try(swap: Swap, before: Examination, change: Change, clinic: Clinic) -> Outcome:
+def _try(
+    swap: Swap, before: Examination, change: Change, machine: Machine, ctx: WorkContext
+) -> Repair:
     inventory = before.inventory
     assert inventory
     prefix, after = inventory.prefix, None
     variables = required(prefix)
     try:
-        with clinic.ctx.reporter.step("change", ", ".join(change.parts)):
-            swap.apply(inventory, change.moves, clinic.ctx.log, clinic.ctx.reporter)
+        with ctx.reporter.step("change", ", ".join(change.parts)):
+            swap.apply(inventory, change.moves, ctx)
             set_required(prefix, {**variables, **change.variables})
-        after = examine(prefix, clinic)
-        return Outcome(before, change, after, swap.keep() if after.ok else None)
+        after = examine(prefix, machine, ctx, is_here=True)
+        return Repair(before, change, after, swap.keep() if after.ok else None)
     except OSError as error:
         raise StepFailed(
             f"Cannot change {error.filename or prefix.path}: {error.strerror}.",
@@ -86,4 +117,4 @@ def _try(swap: Swap, before: Examination, change: Change, clinic: Clinic) -> Out
         if not (after and after.ok) and required(prefix) != variables:
             set_required(prefix, variables)
         if swap.unfinished and swap.undo():
-            clinic.ctx.reporter.note("The change was not proven, so the earlier packages are back.")
+            ctx.reporter.note("The change was not proven, so the earlier packages are back.")

@@ -17,12 +17,17 @@ from pathlib import Path
 from typing import Any
 
 from tfrecipes.doctor.changes import Move
-from tfrecipes.doctor.inventory import Inventory, Package, infos_in, metadata_file, read_package
+from tfrecipes.doctor.inventory import (
+    InstalledPackage,
+    Inventory,
+    infos_in,
+    metadata_file,
+    read_package,
+)
 from tfrecipes.envs import installer
 from tfrecipes.envs.prefixes import Prefix
 from tfrecipes.model import StepFailed
 from tfrecipes.system.home import run_name
-from tfrecipes.system.reporter import Reporter
 from tfrecipes.system.storage import exclusive, read_json, write_json
 from tfrecipes.system.work_context import WorkContext
 
@@ -46,23 +51,21 @@ class Swap:
         return self._folder.exists()
 
     @contextmanager
-    def held(self, reporter: Reporter) -> Iterator[None]:
-        """Keep other runs out, also those with another home. A killed run holds nothing."""
-        with _opened(self._root) as descriptor, exclusive(self._root, reporter.note):
+    def locked(self, ctx: WorkContext) -> Iterator[None]:
+        """Keep other runs out, also those with another home. A killed run leaves no lock."""
+        with _opened(self._root) as descriptor, exclusive(self._root, ctx.reporter.note):
             with suppress(OSError):  # NFS cannot lock a folder.
                 fcntl.flock(descriptor, fcntl.LOCK_EX)
             yield
 
-    def apply(
-        self, inventory: Inventory, moves: Sequence[Move], log: Path, reporter: Reporter
-    ) -> None:
+    def apply(self, inventory: Inventory, moves: Sequence[Move], ctx: WorkContext) -> None:
         """Fetch everything first, then swap. Whatever happens, `keep` or `undo` must follow."""
         (self._new / "lib").mkdir(parents=True)
         (self._new / "lib64").symlink_to("lib")  # As in a virtualenv: Fedora's Python uses both.
         if pins := [f"{move.name}=={move.after}" for move in moves if move.after]:
             args: list[str | Path] = ["pip", "install", "--no-config", "--no-deps"]
             args += ["--python", self._prefix.python, "--prefix", self._new]
-            installer.uv([*args, *pins], ctx=WorkContext(log=log, reporter=reporter))
+            installer.uv([*args, *pins], ctx=ctx)
         projects = self._projects(inventory, moves)
         write_json(self._journal, {"projects": projects})
         for path in (self._journal, self._folder):  # On the disk before any file moves.
@@ -189,8 +192,8 @@ def _is_file(path: Path) -> bool:
     return path.is_symlink() or path.is_file()
 
 
-def _names(package: Package, root: Path) -> list[str]:
+def _names(package: InstalledPackage, root: Path) -> list[str]:
     """Its files under `root`. A record that points elsewhere is not followed."""
-    paths = [*package.files(), *package.info.rglob("*")]
+    paths = [*package.files, *package.info.rglob("*")]
     start = f"{root}{os.sep}"
     return list(dict.fromkeys(str(p)[len(start) :] for p in paths if str(p).startswith(start)))

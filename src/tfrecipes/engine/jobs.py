@@ -10,7 +10,7 @@ from typing import Any
 from tfrecipes.audit.cpu import audit_environment as audit_cpu_environment
 from tfrecipes.audit.cpu import audit_wheel
 from tfrecipes.audit.metal import audit_environment as audit_metal_environment
-from tfrecipes.audit.report import Report
+from tfrecipes.audit.report import AuditReport
 from tfrecipes.engine.execution import Execution
 from tfrecipes.envs.prefixes import Prefix
 from tfrecipes.model import BadInput, Problem, StepFailed
@@ -35,7 +35,7 @@ def metal(run: Execution, env: str) -> dict[str, Any]:
     return _passed(run, audit_metal_environment(Prefix(Path(env)), macos))
 
 
-def _passed(run: Execution, report: Report) -> dict[str, Any]:
+def _passed(run: Execution, report: AuditReport) -> dict[str, Any]:
     with run.ctx.log.open("a", encoding="utf-8", errors="replace") as log:
         lines = (report.summary, *(problem.cause for problem in report.problems), *report.notes)
         log.writelines(f"{line}\n" for line in lines)

@@ -25,7 +25,7 @@ class OutOfTime(Exception):
 
 
 @dataclass(eq=False)
-class Trial:
+class Candidate:
     """One candidate, and its runs so far."""
 
     #: The knobs that are not at their default.
@@ -77,14 +77,14 @@ class Search:
         self, knobs: Knobs, baseline: Sample, measure: Callable[[Settings, float], Sample]
     ) -> None:
         self._knobs, self._measure = knobs, measure
-        self.baseline = Trial({}, [baseline])
-        self.trials = {DEFAULTS: self.baseline}
+        self.baseline = Candidate({}, [baseline])
+        self.candidates = {DEFAULTS: self.baseline}
         #: Values that failed or lost by far. They cost the most time, so none is tried twice.
         self._dropped: set[Settings] = set()
 
     @property
-    def leader(self) -> Trial:
-        return min(self.trials.values(), key=lambda trial: trial.score)
+    def leader(self) -> Candidate:
+        return min(self.candidates.values(), key=lambda candidate: candidate.score)
 
     def run(self) -> bool:
         """Search until done, or False if the time ran out first."""
@@ -105,37 +105,41 @@ class Search:
             for value in (*values, DEFAULTS):
                 if value in self._dropped:
                     continue
-                trial = self._challenge({**self.leader.choice, name: value})
-                if value != DEFAULTS and trial.score > self.leader.score * HOPELESS:
+                candidate = self._challenge({**self.leader.choice, name: value})
+                if value != DEFAULTS and candidate.score > self.leader.score * HOPELESS:
                     self._dropped.add(value)
 
-    def _challenge(self, choice: dict[str, Settings]) -> Trial:
-        trial = Trial({name: value for name, value in choice.items() if value != DEFAULTS})
-        if trial.settings in self.trials:
-            return self.trials[trial.settings]
+    def _challenge(self, choice: dict[str, Settings]) -> Candidate:
+        candidate = Candidate({name: value for name, value in choice.items() if value != DEFAULTS})
+        if candidate.settings in self.candidates:
+            return self.candidates[candidate.settings]
         rival = self.leader
-        self._sample(trial)
-        if trial.score < rival.score * PROMISING:
-            self._sample(trial)
-        return trial
+        self._sample(candidate)
+        if candidate.score < rival.score * PROMISING:
+            self._sample(candidate)
+        return candidate
 
     def _race(self, places: int, runs: int) -> None:
         for turn in range(runs):
-            ranked = sorted(self.trials.values(), key=lambda trial: trial.score)[:places]
-            close = [trial for trial in ranked if trial.score < ranked[0].score * CONTENDING]
-            for trial in interleaved(close if len(close) > 1 else [], turn):
-                if len(trial.samples) < runs:
-                    self._sample(trial)
+            ranked = sorted(self.candidates.values(), key=lambda candidate: candidate.score)[
+                :places
+            ]
+            close = [
+                candidate for candidate in ranked if candidate.score < ranked[0].score * CONTENDING
+            ]
+            for candidate in interleaved(close if len(close) > 1 else [], turn):
+                if len(candidate.samples) < runs:
+                    self._sample(candidate)
 
-    def _sample(self, trial: Trial) -> None:
+    def _sample(self, candidate: Candidate) -> None:
         try:
-            sample = self._measure(trial.settings, self.leader.ms * HOPELESS)
+            sample = self._measure(candidate.settings, self.leader.ms * HOPELESS)
         except RunFailed as error:
-            if trial is self.baseline:
+            if candidate is self.baseline:
                 raise
-            trial.rejected = error.reason
+            candidate.rejected = error.reason
         else:
-            if trial is not self.baseline:
-                trial.rejected = departure(sample, self.baseline.samples)
-            trial.samples.append(sample)
-        self.trials[trial.settings] = trial
+            if candidate is not self.baseline:
+                candidate.rejected = departure(sample, self.baseline.samples)
+            candidate.samples.append(sample)
+        self.candidates[candidate.settings] = candidate

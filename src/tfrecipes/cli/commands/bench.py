@@ -36,20 +36,20 @@ class Options(WorkOptions):
 @command("bench", Options, uses_home=True)
 def bench(options: Options, reporter: Reporter) -> Result:
     """Time a model or a script on each device of one or more environments."""
-    from tfrecipes.bench import compare, workloads
+    from tfrecipes.bench import compare, saving, workloads
     from tfrecipes.cli import speed
     from tfrecipes.machines.lookup import machine_for
-    from tfrecipes.system.home import new_log
 
     workload = workloads.choose(options.model, options.script, options.args)
-    speed.check_report_path(options.report)
+    saving.check_report_path(options.report)
     compare.check_repeats(options.repeats)
-    prefixes, machine, log = speed.find_all(options.env), machine_for(""), new_log("bench")
+    prefixes, machine = speed.find_all(options.env), machine_for("")
+    ctx = WorkContext.for_task("bench", reporter)
     report = compare.bench(
         prefixes,
         workload,
         device=options.device,
         repeats=options.repeats,
-        ctx=WorkContext(log=log, reporter=reporter),
+        ctx=ctx,
     )
-    return speed.present(report, machine, options.report, log, reporter)
+    return speed.present(report, machine, options.report, ctx)

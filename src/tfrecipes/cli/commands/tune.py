@@ -24,31 +24,31 @@ class Options(WorkOptions):
 @command("tune", Options, uses_home=True)
 def tune(options: Options, reporter: Reporter) -> Result:
     """Find the fastest settings for a model or a script, and confirm them on fresh runs."""
-    from tfrecipes.bench import workloads
-    from tfrecipes.bench.tune import winners
+    from tfrecipes.bench import saving, workloads
+    from tfrecipes.bench.tune import task
     from tfrecipes.cli import speed
     from tfrecipes.machines.lookup import machine_for
-    from tfrecipes.system.home import new_log
 
     if options.undo:
         if options.apply:
             raise BadInput("--apply and --undo cannot be used together.", "Give one of them.")
-        removed = {prefix.name: winners.undo(prefix) for prefix in speed.find_all(options.env)}
+        removed = {prefix.name: task.undo(prefix) for prefix in speed.find_all(options.env)}
         lines = [
             f"Removed from {env}: {', '.join(had) or 'nothing'}." for env, had in removed.items()
         ]
         return Result({"removed": removed}, lines)
     workload = workloads.choose(options.model, options.script, options.args)
-    speed.check_report_path(options.report)
-    winners.check_budget(options.budget)
-    prefixes, machine, log = speed.find_all(options.env), machine_for(""), new_log("tune")
-    report = winners.tune(
+    saving.check_report_path(options.report)
+    task.check_budget(options.budget)
+    prefixes, machine = speed.find_all(options.env), machine_for("")
+    ctx = WorkContext.for_task("tune", reporter)
+    report = task.tune(
         prefixes,
         workload,
         machine,
         budget=options.budget,
         mixed_precision=options.mixed_precision,
         apply=options.apply,
-        ctx=WorkContext(log=log, reporter=reporter),
+        ctx=ctx,
     )
-    return speed.present(report, machine, options.report, log, reporter)
+    return speed.present(report, machine, options.report, ctx)

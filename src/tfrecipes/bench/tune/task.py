@@ -1,4 +1,4 @@
-"""`tune`: sharing a budget between environments, reporting, and applying the result."""
+"""The `tune` task: it shares the budget between environments, reports, and applies the result."""
 
 from __future__ import annotations
 
@@ -8,9 +8,9 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 
-from tfrecipes.bench.results import Report, distinct, fastest, interleaved
+from tfrecipes.bench.results import SpeedReport, distinct, fastest, interleaved
 from tfrecipes.bench.runner import TUNED_VARIABLES, Runner
-from tfrecipes.bench.tune.candidates import MAX_PAIRS, MIN_PAIRS, Tuning
+from tfrecipes.bench.tune.per_environment import MAX_PAIRS, MIN_PAIRS, Tuning
 from tfrecipes.bench.tune.search import OutOfTime
 from tfrecipes.bench.workloads import Workload
 from tfrecipes.envs import variables
@@ -37,12 +37,13 @@ def tune(
     mixed_precision: bool = False,
     apply: bool = False,
     ctx: WorkContext,
-) -> Report:
+) -> SpeedReport:
     """Search each environment in turn, then confirm them all in the same rounds."""
-    for prefix in prefixes if apply else ():
-        variables.require_writable(prefix)
+    if apply:
+        for prefix in prefixes:
+            variables.require_writable(prefix)
     deadline = time.monotonic() + budget
-    report = Report("tune", workload)
+    report = SpeedReport("tune", workload)
     tunings = [
         Tuning(Runner(prefix, workload, ctx, pristine=True), name, ctx)
         for prefix, name in zip(prefixes, distinct([prefix.name for prefix in prefixes]))
@@ -93,9 +94,9 @@ def _confirm(tunings: list[Tuning], deadline: float, ctx: WorkContext) -> None:
         tuning.measure_ceiling(deadline - time.monotonic())
 
 
-def _describe(report: Report, tunings: list[Tuning]) -> None:
+def _describe(report: SpeedReport, tunings: list[Tuning]) -> None:
     report.rows = [row for tuning in tunings for row in tuning.rows]
-    report.details = [tuning.candidates() for tuning in tunings if tuning.trials]
+    report.details = [tuning.search_table() for tuning in tunings if tuning.candidates]
     for tuning in tunings:
         report.summary += [tuning.conclusion(), *tuning.notes]
         exports = [f"export {name}={shlex.quote(value)}" for name, value in tuning.settings.env]
@@ -122,20 +123,21 @@ def _apply(tuning: Tuning) -> list[str]:
     others = [v for owner, v in variables.persisted(prefix).items() if owner != OWNER]
     if XLA_FLAGS not in wanted and any("auto_jit" in v.get(XLA_FLAGS, "") for v in others):
         wanted[XLA_FLAGS] = "--tf_xla_auto_jit=0"
-        lines.append("enable-xla's auto-compilation did not win, so this switches it off.")
+        lines.append("XLA's auto-compilation was not faster, so this switches it off.")
     before = variables.persist(prefix, OWNER, wanted)
     if wanted:
         lines.append(
-            f"The variables now hold for every program in {tuning.name}, and may not suit "
+            f"The variables now apply to every program in {tuning.name}, and may not suit "
             "another model; `tune --undo` removes them."
         )
         if tuning.keras_lines:
             lines.append("They were measured together with the Keras lines: add those yourself.")
     else:
-        earlier = ", so the earlier ones are removed" * bool(before)
+        earlier = ", so the earlier ones are removed" if before else ""
         lines.append(f"There are no variables to persist in {tuning.name}{earlier}.")
     shell = [name for name in TUNED_VARIABLES if os.environ.get(name)]
-    shell += [XLA_FLAGS] * ("auto_jit" in os.environ.get(XLA_FLAGS, ""))
+    if "auto_jit" in os.environ.get(XLA_FLAGS, ""):
+        shell.append(XLA_FLAGS)
     if shell:
         lines.append(f"Your shell sets {', '.join(shell)}, which overrides this result.")
     return lines

@@ -11,7 +11,7 @@ from tfrecipes.bench.results import Row, Table, figure
 from tfrecipes.bench.runner import RunFailed, Runner, Sample, Survey
 from tfrecipes.bench.settings import DEFAULTS, INTER_OP, INTRA_OP, Settings
 from tfrecipes.bench.tune.knobs import knobs_for
-from tfrecipes.bench.tune.search import OutOfTime, Search, Trial, departure
+from tfrecipes.bench.tune.search import Candidate, OutOfTime, Search, departure
 from tfrecipes.model import BadInput, Machine, StepFailed
 from tfrecipes.system.work_context import WorkContext
 
@@ -24,7 +24,7 @@ _CONFIRMING_SHARE = 0.35
 
 @dataclass
 class Tuning:
-    """One environment's progress. It is fit to report at any moment."""
+    """One environment's progress. It can be reported at any moment."""
 
     runner: Runner
     name: str
@@ -51,7 +51,7 @@ class Tuning:
         if not all(map(math.isfinite, first.losses)):
             raise StepFailed(
                 f"On default settings the loss is {first.losses[-1]}, so no result can be checked.",
-                "Mend the model first.",
+                "Fix the model first.",
                 log=self.ctx.log,
             )
         knobs = knobs_for(
@@ -71,7 +71,7 @@ class Tuning:
             left = deadline - time.monotonic()
             if left > MIN_PAIRS * pair + first.seconds:  # Otherwise nothing can be confirmed.
                 left -= pairs * pair
-            elif len(search.trials) > 1 and left > MIN_PAIRS * pair * 0.8:
+            elif len(search.candidates) > 1 and left > MIN_PAIRS * pair * 0.8:
                 left = 0
             if left < first.seconds:
                 raise OutOfTime
@@ -80,7 +80,7 @@ class Tuning:
             return self._sample(settings, left + first.seconds / 2, cutoff_ms)
 
         search = self.search = Search(knobs, first, measure)
-        if not search.run() and len(search.trials) <= sum(map(len, knobs.values.values())):
+        if not search.run() and len(search.candidates) <= sum(map(len, knobs.values.values())):
             self.notes.append("The budget ended the search early. A larger one may find more.")
 
     def _is_keras(self, sample: Sample) -> bool:
@@ -102,8 +102,8 @@ class Tuning:
     def pair_seconds(self) -> float:
         """How long a run of the baseline and one of the leader take."""
         assert self.search
-        trials = (self.search.baseline, self.search.leader)
-        return sum(trial.samples[-1].seconds for trial in trials)
+        candidates = (self.search.baseline, self.search.leader)
+        return sum(candidate.samples[-1].seconds for candidate in candidates)
 
     def nominate(self) -> None:
         """Make the rows that the fresh runs will fill."""
@@ -130,7 +130,7 @@ class Tuning:
                 raise
             fault = error.reason
         if fault:
-            self.search.trials[row.settings].rejected = fault
+            self.search.candidates[row.settings].rejected = fault
             self.notes.append(f"The winner was dropped in a fresh run: {fault}.")
             self.rows.remove(row)
         else:
@@ -172,14 +172,14 @@ class Tuning:
         )
 
     @property
-    def trials(self) -> list[Trial]:
-        return sorted(self.search.trials.values(), key=lambda t: t.score) if self.search else []
+    def candidates(self) -> list[Candidate]:
+        return sorted(self.search.candidates.values(), key=lambda t: t.score) if self.search else []
 
     @property
     def settled(self) -> bool:
         """Whether there was time to try something, and to judge the best of it."""
         enough = all(len(row.samples) >= MIN_PAIRS for row in self.rows)
-        return bool(self.rows) and enough and len(self.trials) > 1
+        return bool(self.rows) and enough and len(self.candidates) > 1
 
     def conclusion(self) -> str:
         if self.winner:
@@ -187,17 +187,18 @@ class Tuning:
         if self.settled:
             return f"{self.name}: keep the defaults; nothing was measurably faster."
         leader = self.search.leader.settings if self.search else DEFAULTS
-        hint = f" In the lead, unconfirmed: {leader}." * (leader != DEFAULTS)
+        hint = f" In the lead, unconfirmed: {leader}." if leader != DEFAULTS else ""
         return f"{self.name}: there was not enough time to confirm any setting.{hint}"
 
-    def candidates(self) -> Table:
+    def search_table(self) -> Table:
         rows: list[tuple[str, ...]] = [
             (
-                figure(trial.ms) if trial.samples else "",
-                str(len(trial.samples)),
-                str(trial.settings) + f" (rejected: {trial.rejected})" * bool(trial.rejected),
+                figure(candidate.ms) if candidate.samples else "",
+                str(len(candidate.samples)),
+                str(candidate.settings)
+                + (f" (rejected: {candidate.rejected})" if candidate.rejected else ""),
             )
-            for trial in self.trials
+            for candidate in self.candidates
         ]
         headings = (self.runner.workload.unit, "Runs", "Settings")
         return Table(f"Search in {self.name} (rough figures, unconfirmed)", headings, rows)
@@ -219,10 +220,10 @@ class Tuning:
             "keras_lines": self.keras_lines,
             "candidates": [
                 {
-                    "settings": trial.settings.as_json(),
-                    "samples": [sample.ms for sample in trial.samples],
-                    "rejected": trial.rejected or None,
+                    "settings": candidate.settings.as_json(),
+                    "samples": [sample.ms for sample in candidate.samples],
+                    "rejected": candidate.rejected or None,
                 }
-                for trial in self.trials
+                for candidate in self.candidates
             ],
         }

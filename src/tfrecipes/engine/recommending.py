@@ -1,0 +1,57 @@
+"""Which recipe suits a machine, why the others do not, and what stands in TensorFlow's way."""
+
+from __future__ import annotations
+
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from tfrecipes.doctor.machine import check_machine
+from tfrecipes.engine.catalogue import catalogue
+from tfrecipes.machines.detect_tools import detect_tools
+from tfrecipes.machines.lookup import machine_for, machine_json
+from tfrecipes.model import Machine, Problem
+from tfrecipes.model.findings import Finding
+from tfrecipes.smoke.plugins import stray_plugin
+
+
+@dataclass(frozen=True)
+class Recommendation:
+    machine: Machine
+    #: None if no recipe can make an environment there.
+    recipe: str | None
+    findings: list[Finding]
+    #: Why each recipe refuses the machine. The list is empty for one that fits.
+    refusals: dict[str, list[Problem]]
+
+    def as_json(self) -> dict[str, Any]:
+        return {
+            "machine": machine_json(self.machine),
+            "recommended": self.recipe,
+            "findings": [finding.as_json() for finding in self.findings],
+            "recipes": [
+                {"name": name, "fits": not problems, "problems": list(map(asdict, problems))}
+                for name, problems in self.refusals.items()
+            ],
+        }
+
+
+def recommend(name_or_file: str) -> Recommendation:
+    """Advise for a profile or a machine file, or for this machine if the name is empty."""
+    machine = machine_for(name_or_file)
+    findings = check_machine(machine)
+    if not name_or_file:
+        machine = replace(machine, tools=detect_tools(machine.os))
+        strays = (stray_plugin(Path(python.path)) for python in machine.pythons)
+        findings += dict.fromkeys(filter(None, strays))
+    recipes = catalogue()
+    refusals = {name: recipes.refusals(name, machine) for name in recipes.recipes}
+    # `setup` never starts a build, but one is worth recommending when no install fits.
+    fitting = (name for name, problems in refusals.items() if not problems)
+    builds = (name for name in fitting if recipes.plan(name, machine).makes_environment)
+    recipe = recipes.best(machine) or next(builds, None)
+    if not recipe and not any(finding.severity == "error" for finding in findings):
+        cause = "No recipe can make an environment on this machine as it is."
+        fix = "Each recipe's refusal says what would make it fit."
+        findings.insert(0, Finding("no-recipe", "error", cause, fix))
+    return Recommendation(machine, recipe, findings, refusals)
