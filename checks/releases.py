@@ -1,4 +1,4 @@
-"""Proves the release table, and prints the tables of docs/releases.md.
+"""Proves the release table, and prints the tables of docs/figures.md.
 
 By default every TensorFlow minor is trained through the real `setup`. Each environment is deleted
 as soon as it is proven, but the wheels stay in uv's cache: about 25 GB.

@@ -91,7 +91,7 @@ def test_the_catalogue_explains_only_what_it_has():
 
 
 def test_the_docs_list_every_kind():
-    page = (DATA.parents[2] / "docs" / "diagnose.md").read_text("utf-8")
+    page = (DATA.parents[2] / "docs" / "reference" / "diagnose.md").read_text("utf-8")
     kinds = {fault.finding.kind for fault in load_catalogue().faults.values()}
     assert {kind for kind in kinds if f"`{kind}`" not in page} == set()
 
