@@ -32,7 +32,8 @@ from tfrecipes.model.bazel import (
     Workspace,
 )
 from tfrecipes.system import process
-from tfrecipes.system.storage import file_sha256, key_of, read_json, write_atomically, write_json
+from tfrecipes.system.stamps import Stamp
+from tfrecipes.system.storage import file_sha256, key_of, write_atomically
 
 #: `configure` asks a bare `bazel` for its version, which would unpack it in the user's home.
 _LAUNCHER = """\
@@ -74,7 +75,7 @@ def _configure(action: Configure, run: Execution) -> None:
     answers = {name: run.text(value) for name, value in action.answers.items()}
     env = {**bazel.variables(workspace, run), **answers}
     outputs = (tree / BAZELRC, tree / "tools" / "python_bin_path.sh")
-    stamp = tree.with_name("configured.json")
+    stamp = Stamp(tree.with_name("configured.json"))
 
     def state() -> str:
         files = (tree / "configure.py", *outputs)
@@ -82,7 +83,7 @@ def _configure(action: Configure, run: Execution) -> None:
             workspace, answers, script, [file.is_file() and file_sha256(file) for file in files]
         )
 
-    if read_json(stamp).get("state") == state():
+    if stamp.matches(state=state()):
         return
     outputs[0].unlink(missing_ok=True)
     done = _run([run.text(word) for word in action.argv], env, workspace, run)
@@ -98,7 +99,7 @@ def _configure(action: Configure, run: Execution) -> None:
             log=run.ctx.log,
         )
     write_atomically(outputs[0], written)
-    write_json(stamp, {"state": state()})
+    stamp.write(state=state())
 
 
 @perform.register
@@ -111,10 +112,10 @@ def _fetch(action: Fetch, run: Execution) -> None:
         [word for word in (*bazel.without_placement(argv), *answers) if "copt=" not in word],
         _dependency_files(tree),
     )
-    stamp = run.path(action.workspace.outputs) / "out" / "fetched.json"
-    if read_json(stamp).get("key") != key:
+    stamp = Stamp(run.path(action.workspace.outputs) / "out" / "fetched.json", key=key)
+    if not stamp.matches():
         _require_success("Bazel", _build(action, run), run, _FETCH_FIX)
-        write_json(stamp, {"key": key})
+        stamp.write()
 
 
 @perform.register
@@ -123,8 +124,8 @@ def _canary(action: Canary, run: Execution) -> None:
     tree, base = run.path(action.workspace.tree), run.path(action.workspace.outputs) / "out"
     argv = bazel.without_placement(_command(action, run))
     key = key_of(argv, action.labels, file_sha256(tree / BAZELRC), _dependency_files(tree))
-    stamp = base / "canary.json"
-    if read_json(stamp).get("key") == key:
+    stamp = Stamp(base / "canary.json", key=key)
+    if stamp.matches():
         return
     labels = canary.fetched(action.labels, base / "external")
     while True:
@@ -138,7 +139,7 @@ def _canary(action: Canary, run: Execution) -> None:
         run.ctx.reporter.note(f"Not in this build, so not tried first: {' '.join(left_out)}")
     _require_success("Bazel", done, run, _CANARY_FIX)
     run.receipt.build.canary = {"labels": labels, "actions": bazel.process_counts(done.tail)}
-    write_json(stamp, {"key": key})
+    stamp.write()
 
 
 @perform.register
@@ -219,11 +220,11 @@ def _require_success(program: str, done: process.Completed, run: Execution, fix:
 
 def _forget_other_toolchain(outputs: Path, toolchain: str) -> None:
     """Bazel keeps a compiler's include folders until its path changes; an upgrade keeps that."""
-    stamp = outputs.with_name("toolchain.json")
-    if read_json(stamp).get("toolchain") != toolchain:
+    stamp = Stamp(outputs.with_name("toolchain.json"), toolchain=toolchain)
+    if not stamp.matches():
         for marker in outputs.glob("out/external/@local_config_*.marker"):
             marker.unlink()
-        write_json(stamp, {"toolchain": toolchain})
+        stamp.write()
 
 
 @perform.register
@@ -231,14 +232,12 @@ def _package(action: Package, run: Execution) -> None:
     tree, into = run.path(action.workspace.tree), run.path(action.into)
     env = bazel.variables(action.workspace, run)
     key = key_of(action.workspace, list(_packaged_files(tree)), file_sha256(tree / SETUP_PY))
-    stamp = into.with_name(f"{into.name}.json")
-    stored = read_json(stamp)
-    wheel = into / str(stored.get("wheel"))
-    digest = file_sha256(wheel) if wheel.is_file() else ""
-    if (stored.get("key"), stored.get("sha256")) != (key, digest):
+    stamp = Stamp(into.with_name(f"{into.name}.json"), key=key)
+    wheel = stamp.wheel_in(into)
+    if wheel is None:
         wheel = _make_wheel(action, env, run)
-        digest = file_sha256(wheel)
-        write_json(stamp, {"key": key, "wheel": wheel.name, "sha256": digest})
+        stamp.write(wheel=wheel.name, sha256=file_sha256(wheel))
+    digest = stamp.get("sha256")
     run.known[action.saves] = str(wheel)
     run.record_hash(wheel, digest)
     if action.output:

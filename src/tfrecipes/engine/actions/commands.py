@@ -12,7 +12,8 @@ from tfrecipes.engine.jobs import JOBS
 from tfrecipes.model import Job, Run, StepFailed
 from tfrecipes.system import process
 from tfrecipes.system.home import cache
-from tfrecipes.system.storage import exclusive, file_sha256, key_of, read_json, write_json
+from tfrecipes.system.stamps import Stamp
+from tfrecipes.system.storage import exclusive, file_sha256, key_of
 
 
 @perform.register
@@ -55,21 +56,18 @@ def _create(action: Run, run: Execution) -> Path:
         run.text(action.cwd or ""),
         [_content(run.text(item)) for item in action.inputs],
     )
-    stamp_file = cache("stamps") / f"{key_of(str(pattern))}.json"
+    stamp = Stamp(cache("stamps") / f"{key_of(str(pattern))}.json", inputs=inputs)
     with exclusive(pattern, run.ctx.reporter.note):
-        stamp = read_json(stamp_file)
         output = Path(str(stamp.get("output")))
-        intact = output.exists() and stamp.get("content") == _content(str(output))
-        if intact and stamp.get("inputs") == inputs:
+        if output.exists() and stamp.matches(content=_content(str(output))):
             run.ctx.reporter.note(f"Reusing {output}")
         else:
-            stamp_file.unlink(missing_ok=True)
+            stamp.clear()
             _execute(action, run)
             output = newest_match(pattern)
-            stamp = {"inputs": inputs, "output": str(output), "content": _content(str(output))}
-            write_json(stamp_file, stamp)
-    if output.suffix == ".whl":
-        run.record_hash(output, stamp["content"])
+            stamp.write(output=str(output), content=_content(str(output)))
+        if output.suffix == ".whl":
+            run.record_hash(output, stamp.get("content"))
     return output
 
 

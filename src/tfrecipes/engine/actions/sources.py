@@ -9,7 +9,8 @@ from tfrecipes.engine.actions.dispatch import perform
 from tfrecipes.engine.execution import Execution
 from tfrecipes.model import BadInput
 from tfrecipes.model.sources import PatchedTree
-from tfrecipes.system.storage import file_sha256, key_of, read_json, write_json
+from tfrecipes.system.stamps import Stamp
+from tfrecipes.system.storage import file_sha256, key_of
 
 
 @perform.register
@@ -28,12 +29,11 @@ def _patched_tree(action: PatchedTree, run: Execution) -> None:
         hashes.append((file_sha256(file), appended_to))
         run.record_hash(file, hashes[-1][0])
     key = key_of(trees.fingerprint(source), hashes)
-    stamp = into.with_name(f"{into.name}.json")
-    stored = read_json(stamp)
-    if stored.get("key") == key and into.is_dir() and stored.get("tree") == trees.fingerprint(into):
+    stamp = Stamp(into.with_name(f"{into.name}.json"), key=key)
+    if into.is_dir() and stamp.matches(tree=trees.fingerprint(into)):
         return
 
-    stamp.unlink(missing_ok=True)
+    stamp.clear()
     if into.exists():
         shutil.rmtree(into)
     run.ctx.reporter.status(f"Copying {source}")
@@ -45,4 +45,4 @@ def _patched_tree(action: PatchedTree, run: Execution) -> None:
             changed = trees.apply_patch(file, into, run.ctx)
         if not changed:
             run.ctx.reporter.note(f"The source already holds {file.name}.")
-    write_json(stamp, {"key": key, "tree": trees.fingerprint(into)})
+    stamp.write(tree=trees.fingerprint(into))

@@ -16,7 +16,8 @@ from tfrecipes.model import StepFailed
 from tfrecipes.model.wheels import PIP_WHEEL, BuildWheel
 from tfrecipes.system import process, surroundings
 from tfrecipes.system.home import cache
-from tfrecipes.system.storage import exclusive, file_sha256, key_of, read_json, write_json
+from tfrecipes.system.stamps import Stamp
+from tfrecipes.system.storage import exclusive, file_sha256, key_of
 
 #: The user's variables that change what a compiler makes.
 _COMPILER_VARIABLES = (
@@ -41,14 +42,16 @@ def _wheel(action: BuildWheel, run: Execution) -> None:
     folder = cache("wheels") / f"{action.project}-{action.version}-{key_of(identity)}"
     # Beside the tools, whose path is fit for a build, and whose plan has it to itself.
     scratch = tools.path.with_name(f"building-{action.project}")
+    stamp = Stamp(folder / "wheel.json")  # The folder's name stands for the inputs.
     started = time.monotonic()
     with exclusive(folder, run.ctx.reporter.status):
         try:
-            wheel = _cached(folder)
+            wheel = stamp.wheel_in(folder)
             reused = wheel is not None and _prove(action, wheel, tools, scratch, run).ok
             if not (wheel and reused):
                 built = _build(action, tools, variables, scratch, run)
-                wheel = _keep(built, folder, identity)
+                wheel = Path(shutil.copyfile(built, _emptied(folder) / built.name))
+                stamp.write(sha256=file_sha256(built), **identity)
         finally:
             shutil.rmtree(scratch, ignore_errors=True)
     run.ctx.reporter.note(f"{'Reused' if reused else 'Built'} and proved {wheel}")
@@ -80,19 +83,6 @@ def _identity(
         "variables": key_of(inherited, variables),
         "files": [file_sha256(path) for path in files],
     }
-
-
-def _cached(folder: Path) -> Path | None:
-    sha256 = read_json(folder / "wheel.json").get("sha256")
-    return next((path for path in folder.glob("*.whl") if file_sha256(path) == sha256), None)
-
-
-def _keep(built: Path, folder: Path, identity: dict[str, object]) -> Path:
-    shutil.rmtree(folder, ignore_errors=True)
-    folder.mkdir()
-    wheel = Path(shutil.copyfile(built, folder / built.name))
-    write_json(folder / "wheel.json", {"sha256": file_sha256(built), **identity})
-    return wheel
 
 
 def _build(

@@ -1,0 +1,39 @@
+"""A stamp is a small file that says from which inputs a piece of work was last done."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+from tfrecipes.system.storage import file_sha256, read_json, write_json
+
+
+class Stamp:
+    """The stamp at `path`, for work whose inputs are now `inputs`, usually one `key_of`.
+
+    A stamp that is missing or damaged matches nothing, so the work is done again.
+    """
+
+    def __init__(self, path: Path, **inputs: str) -> None:
+        self._path, self._inputs = path, inputs
+
+    def get(self, name: str) -> Any:
+        """Return a stored value, or None if the stamp is for other inputs."""
+        stored = read_json(self._path)
+        return stored.get(name) if self._inputs.items() <= stored.items() else None
+
+    def matches(self, **results: str) -> bool:
+        """Say whether the work was done from these inputs, and had these results."""
+        return all(self.get(name) == value for name, value in {**self._inputs, **results}.items())
+
+    def wheel_in(self, folder: Path) -> Path | None:
+        """Return the wheel in `folder` that has the stored `sha256`."""
+        sha256 = self.get("sha256")
+        return next((w for w in folder.glob("*.whl") if sha256 and file_sha256(w) == sha256), None)
+
+    def clear(self) -> None:
+        """Call this before changing the results, so that interrupted work never looks done."""
+        self._path.unlink(missing_ok=True)
+
+    def write(self, **results: object) -> None:
+        write_json(self._path, {**self._inputs, **results})
