@@ -93,7 +93,7 @@ def test_a_kill_at_any_point_leaves_the_old_variables_or_the_new(prefix):
 
 def test_runs_at_once_lose_nothing(prefix):
     code = (
-        "import sys, pathlib; from tfrecipes.runtime import prefixes, variables\n"
+        "import sys, pathlib; from tfrecipes.envs import prefixes, variables\n"
         "prefix, owner = prefixes.Prefix(pathlib.Path(sys.argv[1])), sys.argv[2]\n"
         "for n in range(20): variables.persist(prefix, f'{owner}{n}', {f'{owner}{n}': '1'})"
     )

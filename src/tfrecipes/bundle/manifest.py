@@ -9,6 +9,7 @@ from pathlib import Path
 
 from tfrecipes.model import BadInput, Problem, StepFailed
 from tfrecipes.system.home import PACKAGE, shipped_content
+from tfrecipes.system.schemas import Invalid, structure
 from tfrecipes.system.storage import file_sha256, read_json, write_json
 
 MANIFEST, LOCK, FILES, TOOL = "bundle.json", "lock.txt", "files", "tool"
@@ -43,18 +44,17 @@ def seal(folder: Path, recipe: str, options: dict[str, str], os: str, arch: str)
 
 
 def read_manifest(folder: Path) -> Manifest:
-    stored = read_json(folder / MANIFEST)
-    kinds = {"recipe": str, "options": dict, "os": str, "arch": str, "files": dict}
-    if not all(isinstance(stored.get(name), kind) for name, kind in kinds.items()):
+    try:
+        return structure(read_json(folder / MANIFEST), Manifest)
+    except Invalid as error:
         raise BadInput(
             f"{folder} is not a bundle: its {MANIFEST} is missing or damaged.",
             "Name the folder that `bundle` made, or copy it again.",
-        )
-    return Manifest(**{name: stored[name] for name in kinds})
+        ) from error
 
 
 def verify(folder: Path, manifest: Manifest) -> None:
-    """Name every file that did not survive the journey, before anything is installed."""
+    """Name every file that is missing or damaged, before anything is installed."""
     problems = []
     for name, digest in manifest.files.items():
         path = folder / name
@@ -74,11 +74,11 @@ def add_tool(folder: Path, python: str, own_recipe: Path | None) -> None:
         shutil.copytree(content / name, tool / name, ignore=skip)
     for name in ("run", "src/bootstrap.py"):
         shutil.copy(content / name, tool / name)
-    for name in ("recipes", "constraints") if own_recipe else ():
-        assert own_recipe is not None
-        source = own_recipe.parent.parent / name / own_recipe.name
-        if source.is_dir():
-            shutil.copytree(source, tool / name / source.name, ignore=skip, dirs_exist_ok=True)
+    if own_recipe:
+        for name in ("recipes", "constraints"):
+            source, copy = own_recipe.parent.parent / name, tool / name / own_recipe.name
+            if (source / copy.name).is_dir():
+                shutil.copytree(source / copy.name, copy, ignore=skip, dirs_exist_ok=True)
     (folder / "install").write_text(_INSTALL.format(python=shlex.quote(python)), encoding="utf-8")
     for script in (folder / "install", tool / "run"):
         script.chmod(0o755)

@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 from tfrecipes.envs.lock_entries import Entry, read_entries
+from tfrecipes.system.schemas import Invalid, structure
 from tfrecipes.system.storage import read_json, write_json
 
 FILE = "tfrecipes.json"
@@ -40,9 +41,10 @@ class Record:
 
     @classmethod
     def read(cls, prefix: Path) -> Record:
-        stored = read_json(prefix / FILE)
-        defaults = asdict(cls()).items()
-        return cls(**{k: stored[k] for k, value in defaults if type(stored.get(k)) is type(value)})
+        try:
+            return structure(read_json(prefix / FILE), cls)
+        except Invalid:
+            return cls()
 
     def write(self, prefix: Path) -> None:
         write_json(prefix / FILE, asdict(self))

@@ -11,6 +11,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from tfrecipes.envs.prefixes import Prefix
+from tfrecipes.system.schemas import structure
 from tfrecipes.system.storage import FORMAT, write_atomically
 
 FILES = ("tfrecipes-required.pth", "sitecustomize.py")
@@ -46,7 +47,7 @@ def _stored(path: Path) -> dict[str, str] | None:
     """None unless the file is ours, with no line added."""
     try:
         first, *code = path.read_text("ascii").splitlines()
-        variables = dict(json.loads(first.removeprefix(_MARK))["variables"])
+        variables = structure(json.loads(first.removeprefix(_MARK))["variables"], dict[str, str])
     except (OSError, ValueError, LookupError, TypeError):
         return None
     return variables if len(code) == len(variables) else None

@@ -12,6 +12,7 @@ from collections.abc import Mapping
 
 from tfrecipes.envs.prefixes import Prefix
 from tfrecipes.model import BadInput
+from tfrecipes.system.schemas import structure
 from tfrecipes.system.storage import FORMAT, exclusive, write_atomically
 
 FILE = "tfrecipes-variables.pth"
@@ -56,14 +57,11 @@ def persisted(prefix: Prefix) -> dict[str, dict[str, str]]:
     path = prefix.site_packages / FILE
     try:
         record = json.loads(path.read_bytes().splitlines()[0].partition(b"#")[2])
-        newer = record["format"] > FORMAT
-        owners = {} if newer else {owner: dict(v) for owner, v in record["owners"].items()}
-    except (FileNotFoundError, AttributeError, LookupError, TypeError, ValueError):
+        if record["format"] > FORMAT:
+            raise BadInput(f"{path} was written by a newer tfrecipes.", "Upgrade tfrecipes.")
+        return structure(record["owners"], dict[str, dict[str, str]])
+    except (FileNotFoundError, LookupError, TypeError, ValueError):
         return {}
-    if newer:
-        raise BadInput(f"{path} was written by a newer tfrecipes.", "Upgrade tfrecipes.")
-    values = (value for variables in owners.values() for value in variables.values())
-    return owners if all(isinstance(value, str) for value in values) else {}
 
 
 def require_writable(prefix: Prefix) -> None:

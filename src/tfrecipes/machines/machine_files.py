@@ -5,11 +5,12 @@ from __future__ import annotations
 import json
 import re
 import unicodedata
-from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from tfrecipes.model import BadInput, Gpu, Machine, Python, version_tuple
+from tfrecipes.system.schemas import Invalid, structure
 from tfrecipes.system.storage import FORMAT
 from tfrecipes.system.text import read_text
 
@@ -18,6 +19,10 @@ _SPELLINGS = {"darwin": "macos", "aarch64": "arm64", "amd64": "x86_64", "x86-64"
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
 _LARGEST = 10**9
+_WORDS = ("os", "arch", "process_arch", "vendor")
+_OPTIONAL_VERSIONS = ("glibc", "driver", "compute_capability")
+_VERSION = re.compile(r"[0-9]{1,9}(\.[0-9]{1,9})*(?![0-9])[\w.+-]*")
+_Part = TypeVar("_Part", Machine, Gpu, Python)
 
 
 def read_machine(path: Path) -> Machine:
@@ -31,127 +36,76 @@ def read_machine(path: Path) -> Machine:
 
 
 def parse_machine(text: str) -> Machine:
-    report = _Fields(_decode(text), "")
-    if report.number("format", FORMAT) > FORMAT:
-        raise BadInput("was written by a newer tfrecipes", "Upgrade tfrecipes.")
-    if "machine" in report.values:
-        return _machine(_Fields(report.values["machine"], "machine"))
-    if "os" not in report.values:
-        raise BadInput("has no `machine`", _FIX)
-    return _machine(report)
+    try:
+        report = _decode(text)
+        if not isinstance(report, dict):
+            raise Invalid("needs an object at the top")
+        if structure(report.get("format", FORMAT), float, "format") > FORMAT:
+            raise BadInput("was written by a newer tfrecipes", "Upgrade tfrecipes.")
+        fields = report.get("machine", report if "os" in report else None)
+        if not isinstance(fields, dict):
+            raise Invalid("has no `machine`")
+        arch, pythons = fields.get("arch"), fields.get("pythons")
+        if isinstance(pythons, list):
+            fields["pythons"] = [{"arch": arch, **x} if isinstance(x, dict) else x for x in pythons]
+        return _checked(structure({"process_arch": arch, **fields}, Machine, "machine"))
+    except Invalid as error:
+        raise BadInput(str(error), _FIX) from error
 
 
 def _decode(text: str) -> object:
-    """The first JSON object. A copy of a terminal may have a prompt or progress around it."""
+    """Return the first JSON object. A copy of a terminal may have a prompt around it."""
     start = re.search(r"^[^\S\n]*(?=[{\[]\s*[\"{}\]])", text, re.MULTILINE)
     if not text.strip():
-        raise BadInput("is empty", _FIX)
+        raise Invalid("is empty")
     try:
-        return json.JSONDecoder().raw_decode(text, start.end() if start else 0)[0]
+        return _tidied(json.JSONDecoder().raw_decode(text, start.end() if start else 0)[0])
     except json.JSONDecodeError as error:
-        raise BadInput(f"is not JSON (line {error.lineno}: {error.msg})", _FIX) from error
+        raise Invalid(f"is not JSON (line {error.lineno}: {error.msg})") from error
     except (RecursionError, ValueError) as error:
-        raise BadInput("is nested too deeply or holds a huge number", _FIX) from error
+        raise Invalid("is nested too deeply or holds a huge number") from error
 
 
-def _machine(fields: _Fields) -> Machine:
-    system, arch = fields.word("os"), fields.word("arch")
-    os_version = fields.text("os_version")
-    if system == "macos" and not version_tuple(os_version):
-        raise fields.wrong("os_version", 'a version such as "14.7"')
-    features = fields.items("cpu_features", None)
-    if not all(isinstance(feature, str) for feature in features):
-        raise fields.wrong("cpu_features", "a list of names")
-    tools = _Fields(fields.values.get("tools", {}), "tools")
-    return Machine(
-        os=system,
-        os_version="11.0" if (system, os_version) == ("macos", "10.16") else os_version,
-        arch=arch,
-        process_arch=fields.word("process_arch", arch),
-        cpu=fields.text("cpu").lower(),
-        cpu_features=frozenset(name.strip().lower().replace(".", "_") for name in features),
-        cores=int(fields.number("cores", least=1)),
-        memory_gb=fields.number("memory_gb"),
-        disk_free_gb=fields.number("disk_free_gb"),
-        cpu_brand=fields.text("cpu_brand", ""),
-        glibc=fields.version("glibc", ""),
-        gpus=tuple(map(_gpu, fields.objects("gpus"))),
-        pythons=tuple(
-            Python(python.version("version"), python.text("path"), python.word("arch", arch))
-            for python in fields.objects("pythons")
-        ),
-        tools={_plain(name): tools.text(name) for name in tools.values},
+def _tidied(value: Any) -> Any:
+    """Drop nulls, put keys in lower case, and remove whatever could drive a terminal."""
+    if isinstance(value, dict):
+        return {_tidied(k).lower(): _tidied(v) for k, v in value.items() if v is not None}
+    if isinstance(value, list):
+        return [_tidied(item) for item in value]
+    return _CONTROL.sub(" ", _COLOUR.sub("", value)).strip() if isinstance(value, str) else value
+
+
+def _checked(machine: Machine) -> Machine:
+    """Check what the types cannot, and spell each name as detection does."""
+    machine = _part(machine, "machine")
+    if machine.os == "macos" and not version_tuple(machine.os_version):
+        raise Invalid.value(machine.os_version, "machine.os_version", 'a version such as "14.7"')
+    big_sur = (machine.os, machine.os_version) == ("macos", "10.16")
+    return replace(
+        machine,
+        os_version="11.0" if big_sur else machine.os_version,
+        cpu=machine.cpu.lower(),
+        cpu_features=frozenset(name.lower().replace(".", "_") for name in machine.cpu_features),
+        gpus=tuple(_part(gpu, "machine.gpus") for gpu in machine.gpus),
+        pythons=tuple(_part(python, "machine.pythons") for python in machine.pythons),
     )
 
 
-def _gpu(fields: _Fields) -> Gpu:
-    return Gpu(
-        fields.word("vendor"),
-        fields.text("name"),
-        int(fields.number("memory_mb", 0)),
-        fields.version("driver", ""),
-        fields.version("compute_capability", ""),
-    )
-
-
-def _plain(text: str) -> str:
-    """Text that is safe to print: nothing in it can drive a terminal."""
-    return _CONTROL.sub(" ", _COLOUR.sub("", text)).strip()
-
-
-class _Fields:
-    """One JSON object, read by type. A field with no default must be there."""
-
-    def __init__(self, values: object, place: str) -> None:
-        if not isinstance(values, Mapping):
-            raise BadInput(f"needs an object {f'at `{place}`' if place else 'at the top'}", _FIX)
-        self.values = {str(name).strip().lower(): value for name, value in values.items()}
-        self._prefix = f"{place}." if place else ""
-
-    def wrong(self, name: str, wanted: str) -> BadInput:
-        found = json.dumps(self.values[name])[:60]
-        return BadInput(f"has {found} for `{self._prefix}{name}`, which must be {wanted}", _FIX)
-
-    def _get(self, name: str, default: object) -> object:
-        value = self.values.get(name)
-        if value is None and default is None:
-            raise BadInput(f"has no `{self._prefix}{name}`", _FIX)
-        return default if value is None else value
-
-    def text(self, name: str, default: str | None = None) -> str:
-        value = self._get(name, default)
-        if not isinstance(value, str):
-            raise self.wrong(name, "text in quotes")
-        return _plain(value)
-
-    def word(self, name: str, default: str | None = None) -> str:
-        value = unicodedata.normalize("NFKC", self.text(name, default)).lower()
-        if not re.fullmatch(r"[\w-]{1,40}", value):
-            raise self.wrong(name, "one word")
-        return _SPELLINGS.get(value, value)
-
-    def version(self, name: str, default: str | None = None) -> str:
-        value = self.text(name, default)
-        if value != default and not re.fullmatch(
-            r"[0-9]{1,9}(\.[0-9]{1,9})*(?![0-9])[\w.+-]*", value
-        ):
-            raise self.wrong(name, "a version")
-        return value
-
-    def number(self, name: str, default: int | None = None, *, least: int = 0) -> float:
-        value = self._get(name, default)
-        if isinstance(value, bool) or not isinstance(value, (int, float)):
-            raise self.wrong(name, "a number")
-        if not least <= value <= _LARGEST:  # False for NaN too.
-            raise self.wrong(name, f"from {least} to {_LARGEST}")
-        return value
-
-    def items(self, name: str, default: list[Any] | None) -> list[Any]:
-        value = self._get(name, default)
-        if not isinstance(value, list):
-            raise self.wrong(name, "a list")
-        return value
-
-    def objects(self, name: str) -> list[_Fields]:
-        items = enumerate(self.items(name, []))
-        return [_Fields(item, f"{self._prefix}{name}[{index}]") for index, item in items]
+def _part(part: _Part, place: str) -> _Part:
+    """Check the fields of a machine, a GPU or a Python by their names."""
+    words = {}
+    for name, value in vars(part).items():
+        least, wanted = 1 if name == "cores" else 0, ""
+        if name in _WORDS:
+            word = unicodedata.normalize("NFKC", value).lower()
+            words[name] = _SPELLINGS.get(word, word)
+            if not re.fullmatch(r"[\w-]{1,40}", word):
+                wanted = "one word"
+        elif name == "version" or (name in _OPTIONAL_VERSIONS and value):
+            if not _VERSION.fullmatch(value):
+                wanted = "a version"
+        elif isinstance(value, (int, float)) and not least <= value <= _LARGEST:  # Or it is NaN.
+            wanted = f"from {least} to {_LARGEST}"
+        if wanted:
+            raise Invalid.value(value, f"{place}.{name}", wanted)
+    return replace(part, **words)  # type: ignore[arg-type]
