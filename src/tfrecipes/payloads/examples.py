@@ -1,4 +1,4 @@
-"""Labelled images, read from an npz file whose headers the tool has already checked."""
+"""Labelled images, checked and made ready for training."""
 
 from __future__ import annotations
 
@@ -6,9 +6,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .data_files import read_arrays
 from .protocol import BadInput
 
 MAX_CLASSES = 1000
+MIN_EXAMPLES, MIN_SIDE, MAX_SIDE, MAX_CHANNELS = 100, 4, 128, 4
 
 
 class Examples(NamedTuple):
@@ -27,13 +29,12 @@ class Examples(NamedTuple):
 
 
 def load(source: dict[str, Any]) -> Examples:
-    """`source` has the file's `path`, its `name` for messages, its `arrays` and the `shape`."""
-    with np.load(source["path"], allow_pickle=False) as archive:
-        arrays = [archive[key] for key in source["arrays"]]
-    name = source["name"]
+    """`source` has a `name` for messages, and either an `npz` file or a list of `idx` files."""
+    name, arrays = source["name"], read_arrays(source)
+    shape = _image_shape(arrays, name)
     if not all(array.dtype.kind != "f" or np.isfinite(array).all() for array in arrays):
         raise BadInput(f"{name} holds NaN or infinity.", "Remove those examples.")
-    images = [array.reshape(-1, *source["shape"]) for array in arrays[0::2]]
+    images = [array.reshape(-1, *shape) for array in arrays[0::2]]
     labels = np.concatenate([_plain_labels(array) for array in arrays[1::2]])
     names, labels = np.unique(labels, return_inverse=True)
     if not 2 <= len(names) <= MAX_CLASSES or (names != np.round(names)).any():
@@ -52,6 +53,33 @@ def load(source: dict[str, Any]) -> Examples:
     else:
         held_out = images[1], labels[len(order) :]
     return Examples(images[0][order], labels[order], *held_out, len(names), scale)
+
+
+def _image_shape(arrays: list[Any], name: str) -> list[int]:
+    """Return one image's height, width and channels, if the arrays fit each other."""
+    for images, labels in zip(arrays[0::2], arrays[1::2]):
+        fits = labels.ndim in (1, 2) and images.shape[:1] == labels.shape[:1]
+        if not fits or not labels.size or images.shape[1:] != arrays[0].shape[1:]:
+            shapes = ", ".join(str(array.shape) for array in arrays)
+            raise BadInput(
+                f"The images and labels in {name} do not match: their shapes are {shapes}.",
+                "Give one label for each image, and images of one size.",
+            )
+    count, *shape = arrays[0].shape
+    if len(shape) == 1 and (shape[0] ** 0.5).is_integer():
+        shape = [int(shape[0] ** 0.5)] * 2
+    if len(shape) == 2:
+        shape.append(1)
+    sides_fit = all(MIN_SIDE <= side <= MAX_SIDE for side in shape[:2])
+    if len(shape) != 3 or not sides_fit or not 1 <= shape[2] <= MAX_CHANNELS:
+        raise BadInput(
+            f"The images in {name} have the shape {arrays[0].shape}.",
+            f"Give (count, height, width), with sides of {MIN_SIDE} to {MAX_SIDE} pixels, "
+            f"and then at most {MAX_CHANNELS} channels.",
+        )
+    if count < MIN_EXAMPLES:
+        raise BadInput(f"{name} has {count} training images.", f"Give {MIN_EXAMPLES} or more.")
+    return list(shape)
 
 
 def _plain_labels(labels: Any) -> Any:

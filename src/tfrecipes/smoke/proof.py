@@ -6,7 +6,7 @@ import time
 from pathlib import Path
 from typing import Any
 
-from tfrecipes.envs.payload import run_payload, scratch_folder
+from tfrecipes.envs.payload import run_payload
 from tfrecipes.model import BadInput, Problem, Smoke, StepFailed
 from tfrecipes.smoke import datasets
 from tfrecipes.smoke.plugins import stray_plugin
@@ -62,22 +62,21 @@ def examine(
     if stray := stray_plugin(python):
         ctx.reporter.note(f"{stray.cause}\n    {stray.fix}")
     started = time.monotonic()
-    with scratch_folder() as scratch:
-        data = datasets.prepare(check.data, scratch, ctx=ctx)
-        request = {
-            "data": data,
-            "floor": MNIST_FLOOR if check.data.lower() in ("", "mnist") else None,
-            "device": check.device,
-            "models": Smoke.MODELS if check.model == "all" else [check.model],
-        }
-        reply = run_payload(
-            python,
-            "train",
-            request,
-            launcher=launcher,
-            ctx=ctx,
-            timeout=None if check.data or check.emulate else _SECONDS_FOR_BUNDLED,
-        )
+    data = datasets.locate(check.data, ctx=ctx)
+    request = {
+        "data": data,
+        "floor": MNIST_FLOOR if check.data.lower() in ("", "mnist") else None,
+        "device": check.device,
+        "models": Smoke.MODELS if check.model == "all" else [check.model],
+    }
+    reply = run_payload(
+        python,
+        "train",
+        request,
+        launcher=launcher,
+        ctx=ctx,
+        timeout=None if check.data or check.emulate else _SECONDS_FOR_BUNDLED,
+    )
     where = f" on an emulated {check.emulate}" if check.emulate else ""
     result = reply.require(f"The smoke test could not run{where}", log=ctx.log)
     if check.device == "gpu" and _MLCOMPUTE_FALLBACK in reply.done.tail:
