@@ -108,6 +108,16 @@ def test_a_compressed_log_that_was_cut_short_is_read_as_far_as_it_goes():
     assert kinds(diagnose(gzip.compress(sample("R22").encode())[:-8])) == ["protobuf-too-new"]
 
 
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
+def test_utf_16_without_a_byte_order_mark(encoding):
+    assert kinds(diagnose(sample("R22").encode(encoding))) == ["protobuf-too-new"]
+
+
 def test_utf_16_appended_to_a_narrow_log():
     data = (FILLER * 200).encode() + sample("R22").encode("utf-16-le")
     assert kinds(diagnose(data)) == ["protobuf-too-new"]
+
+
+def test_a_stray_byte_hides_no_message_with_curly_quotes():
+    log = "block_map.cc:395:25: error: ‘numeric_limits’ is not a member of ‘std’\n"
+    assert kinds(diagnose(b"\xff\n" + log.encode()))[0] == "gcc11-numeric-limits"

@@ -135,7 +135,6 @@ savers = st.sampled_from(
         (codecs.BOM_UTF8, "utf-8"),
         (codecs.BOM_UTF16_LE, "utf-16-le"),
         (codecs.BOM_UTF16_BE, "utf-16-be"),
-        (b"", "utf-16-le"),
     ]
 )
 

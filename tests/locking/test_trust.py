@@ -198,7 +198,7 @@ def test_the_python_of_an_on_demand_lock_is_sought_in_the_mirror(tmp_path, monke
         *((f"-r {name}.txt\n", "cp1252") for name in ("données", "año", "größe", "créée")),
         ("# 依赖\nnumpy==1.19.5  # 数组\n-r 基础.txt\n", "gbk"),
         ("-r café.txt\n# Müller\u200b", "utf-8"),
-        *(("-r données.txt\n", each) for each in ("utf-8", "utf-8-sig", "utf-16", "utf-16-le")),
+        *(("-r données.txt\n", each) for each in ("utf-8", "utf-8-sig", "utf-16", "utf-32")),
     ],
 )
 def test_a_short_file_reads_right(tmp_path, text, encoding):

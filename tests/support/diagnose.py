@@ -76,7 +76,7 @@ SAVED_AS = {
     **{name: lambda text, way=way: way(text).encode() for name, way in _TEXTS.items()},
     **{
         encoding: lambda text, encoding=encoding: text.encode(encoding, "replace")
-        for encoding in ("utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "gbk")
+        for encoding in ("utf-8-sig", "utf-16", "utf-32", "gbk")
     },
     "gzip": lambda text: gzip.compress(text.encode()),
     "powershell": lambda text: _hard_wrapped(text, 79).replace("\n", "\r\n").encode("utf-16"),

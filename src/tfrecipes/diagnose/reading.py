@@ -15,17 +15,15 @@ from itertools import chain
 from typing import BinaryIO
 
 from tfrecipes.model import BadInput
-from tfrecipes.system.text import encoding_of
+from tfrecipes.system.text import decode
 
 BLOCK = 1 << 20
 _LONGEST_CARRY = 4096
 
 _LOWER = bytes.maketrans(string.ascii_uppercase.encode(), string.ascii_lowercase.encode())
 _NOISE = bytes(range(33)) + b"\x7f'\"`/\\|*"
-_ASCII = bytes(range(128))
-#: U+2000 to U+2FFF in UTF-8: curly quotes, box drawing, arrows and progress bars.
-_DRAWING = re.compile(rb"\xe2..(?:\xe2..)*", re.DOTALL)
-_OTHER_NOISE = tuple(character.encode() for character in "\u00a0«»\ufeff\ufffd")
+#: In UTF-8: curly quotes, box drawing, progress bars, accented letters and byte-order marks.
+_DECORATION = re.compile(rb"(?:\xe2..|[\xc2-\xcb].|\xef\xbb\xbf|\xef\xbf\xbd)+", re.DOTALL)
 
 _ESCAPE = re.compile(rb"\x1b(?:\[[0-?]{0,40}[@-~]|\][^\x07\x1b\n]{0,2000}(?:\x07|\x1b\\)|\(.)")
 #: How notebooks, JSON logs and `cat -v` spell the escape character.
@@ -61,10 +59,7 @@ _NOT_SKELETON = bytes(set(range(256)) - set(string.ascii_letters.encode())) + b"
 def squeeze(data: bytes) -> bytes:
     """UTF-8 text without its case, white space, quotes and slashes."""
     if not data.isascii():
-        data = _DRAWING.sub(b"", data)
-        for character in _OTHER_NOISE:
-            if character[:1] in data:
-                data = data.replace(character, b"")
+        data = _DECORATION.sub(b"", data)
     return data.translate(_LOWER, _NOISE)
 
 
@@ -75,7 +70,10 @@ def skeleton(data: bytes) -> bytes:
 
 def cleaned(piece: bytes) -> bytes:
     """A piece without its colour codes and margins, squeezed."""
-    data = _as_utf8(piece)
+    data = piece
+    if not piece.isascii():  # Lines of plain ASCII say nothing about the encoding.
+        sample = b"\n".join(line for line in piece.split(b"\n") if not line.isascii())
+        data = piece.decode(decode(sample).encoding, "ignore").encode()
     if b"\x1b" in data:
         data = _ESCAPE.sub(b"", data)
     for needed, margin in _MARGINS:
@@ -124,8 +122,8 @@ def _gunzipped(blocks: Iterable[bytes]) -> Iterator[bytes]:
 def _narrowed(blocks: Iterator[bytes]) -> Iterator[bytes]:
     """UTF-16 and UTF-32 as UTF-8. Other encodings agree on ASCII, and are settled by the piece."""
     first = next(blocks, b"")
-    encoding = encoding_of(first[:4096])
-    if not encoding.startswith(("utf_16", "utf_32")) or first[:4096].count(0) > 4000:
+    encoding = decode(first[:4096]).encoding
+    if encoding not in ("utf_16", "utf_32"):
         return chain([first.removeprefix(codecs.BOM_UTF8)], blocks)
     return (text.encode() for text in codecs.iterdecode(chain([first], blocks), encoding, "ignore"))
 
@@ -139,22 +137,7 @@ def _recut(blocks: Iterable[bytes]) -> Iterator[bytes]:
             cut = next((cut for cut in cuts if cut >= 0), len(data))
             yield data[:cut]
             data = data[cut:]
-        if b"\0" in block:  # UTF-16 that PowerShell appended to a narrow log.
+        if b"\0" in block:  # UTF-16 with no byte-order mark, as PowerShell appends it to a log.
             block = block.translate(None, b"\0")
         data += block.replace(b"\r", b"\n")
     yield data
-
-
-def _as_utf8(data: bytes) -> bytes:
-    if data.isascii():
-        return data
-    try:
-        data.decode()
-    except UnicodeDecodeError:
-        valid = data.decode(errors="ignore").encode()
-        if len(data) - len(valid) < len(data.translate(None, _ASCII)) / 4:
-            return valid
-        # GBK's core. Unlike all of GBK it never takes an ASCII letter for half of a character,
-        # so it does no harm to a log in a Western code page.
-        return data.decode("gb2312", errors="ignore").encode()
-    return data

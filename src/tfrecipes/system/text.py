@@ -4,22 +4,20 @@ from __future__ import annotations
 
 from pathlib import Path
 
+from charset_normalizer import CharsetMatch, from_bytes
+
 from tfrecipes.model import BadInput
 from tfrecipes.system.credentials import redact as redact
 
 #: With more candidates, a file of a few lines is misread. Latin-1 takes any bytes.
-_NARROW = ["utf_8", "utf_16", "utf_32", "cp1252", "gb2312", "latin_1"]
-#: For a file that is full of zero bytes. These would take almost any other for Chinese.
-_WIDE = ["utf_16", "utf_32", "utf_16_le", "utf_16_be", "latin_1"]
+_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252", "gb2312", "latin_1"]
 
 
-def encoding_of(data: bytes) -> str:
-    from charset_normalizer import from_bytes
-
-    candidates = _WIDE if data.count(0) > len(data) / 8 else _NARROW
+def decode(data: bytes) -> CharsetMatch:
+    """Return the likeliest reading, which is UTF-8 where that fits. `str()` gives its text."""
     # Hashes and version signs look like noise to it, so no amount of noise rules a candidate out.
-    matches = from_bytes(data, cp_isolation=candidates, threshold=100, preemptive_behaviour=False)
-    return min(matches, key=lambda match: match.encoding != "utf_8").encoding
+    matches = from_bytes(data, cp_isolation=_ENCODINGS, threshold=100, preemptive_behaviour=False)
+    return min(matches, key=lambda match: match.encoding != "utf_8")
 
 
 def read_text(path: Path, what: str, *, max_kb: int = 2048) -> str:
@@ -33,7 +31,7 @@ def read_text(path: Path, what: str, *, max_kb: int = 2048) -> str:
         ) from error
     if len(data) > max_kb * 1024:
         raise BadInput(f"The {what} {path} is over the limit of {max_kb} KB.", "Check the path.")
-    text = data.decode(encoding_of(data), errors="replace").replace("\ufeff", "")
+    text = str(decode(data)).replace("\ufeff", "")
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
