@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from support.engine import make_wheel, serving
+from support.fetch import tar_bytes
 from support.program import variables
 from support.releases import fill_index, pins, tensorflows
 from tfrecipes.envs.prefixes import Prefix
@@ -130,8 +131,8 @@ def test_a_lock_that_cannot_be_trusted(project, install, change, status, cause):
 def test_a_later_pip_install_cannot_move_the_pins(install, settings):
     done = install("tensorflow==2.3.4", "tqdm==4.50.0")
     before, python = packages(done), done.json["python"]
-    for wish in ("greedy", "protobuf==4.24.4", "six==1.16.0", "tensorflow==2.13.1"):
-        refused = pip_install(python, settings, wish)
+    for request in ("greedy", "protobuf==4.24.4", "six==1.16.0", "tensorflow==2.13.1"):
+        refused = pip_install(python, settings, request)
         assert refused.returncode == 1
         assert "(constraint)" in refused.stdout
     assert pip_install(python, settings, "-U", "numpy", "h5py", "tqdm").returncode == 0
@@ -154,6 +155,23 @@ def test_every_pin_that_cannot_work_is_named_with_one_that_can(install, settings
         assert part in done.stderr
     assert "r.txt:4" not in done.stderr
     assert not list(settings["TFRECIPES_HOME"].glob(f"*/{done.lock.parent.name}-*"))
+
+
+@pytest.mark.parametrize(
+    ("requires", "reason"), [([], "tqdm's header is missing"), (["absent"], "you require absent")]
+)
+def test_a_dependency_that_fails_to_build_is_named_briefly(install, tmp_path, requires, reason):
+    project = f'[build-system]\nrequires = {requires}\nbuild-backend = "b"\nbackend-path = ["."]\n'
+    backend = b"""print("a warning\\n" * 400)\nraise OSError("tqdm's header is missing")\n"""
+    files = {"native-1.0/pyproject.toml": project.encode(), "native-1.0/b.py": backend}
+    (tmp_path / "native-1.0.tar.gz").write_bytes(tar_bytes(files))
+    make_wheel(tmp_path, "app", "1.0", ["native"])
+    done = install(f"-f {tmp_path}", "tensorflow==2.3.0", "tqdm", "app")
+    assert done.returncode == 2
+    for part in ("app (r.txt:4)", "native==1.0 could not be built", reason, "has a wheel"):
+        assert part in done.stderr
+    assert "spelling" not in done.stderr and "r.txt:3" not in done.stderr
+    assert len(done.stderr[done.stderr.index("app (r.txt:4)") :]) < 900
 
 
 def test_a_package_that_needs_tensorflow_by_name_brings_no_second_one(install):

@@ -94,10 +94,14 @@ def make_bundle(
 
 
 def install_bundle(
-    folder: Path, wishes: Mapping[str, Any], flags: RunFlags, machine: Machine, reporter: Reporter
+    folder: Path,
+    requested: Mapping[str, Any],
+    flags: RunFlags,
+    machine: Machine,
+    reporter: Reporter,
 ) -> Preview | Finished:
     manifest = bundles.read_manifest(folder)
-    fixed = sorted(wishes.keys() - {"model", "data"})
+    fixed = sorted(requested.keys() - {"model", "data"})
     if fixed:
         raise BadInput(f"A bundle's --{fixed[0]} is fixed.", "Give that flag to `bundle` instead.")
     if (manifest.os, manifest.arch) != (machine.os, machine.arch):
@@ -108,7 +112,7 @@ def install_bundle(
         )
     bundles.verify(folder, manifest)
     flags = replace(flags, mirror=str(folder / bundles.FILES))
-    options = {**manifest.options, **wishes}
+    options = {**manifest.options, **requested}
     return run_or_use_cpu(
         manifest.recipe, options, flags, reporter, machine, bundle_lock=folder / bundles.LOCK
     )

@@ -109,7 +109,7 @@ def _read(path: Path) -> tuple[dict[str, Any], set[str]]:
     """A file's settings, and those of its keys that no later source may change."""
     import yaml
 
-    fix = f"Mend it, or name the channel's URL in {VARIABLE}."
+    fix = f"Correct it, or name the channel's URL in {VARIABLE}."
     # Settings pasted from a web page bring its no-break spaces, which YAML takes for letters.
     text = read_text(path, "conda settings file", max_kb=256).replace("\xa0", " ")
     try:

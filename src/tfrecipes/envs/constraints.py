@@ -15,6 +15,7 @@ from tfrecipes.envs import pipconfig
 from tfrecipes.envs.prefixes import Prefix
 from tfrecipes.knowledge import releases
 from tfrecipes.knowledge.lockfiles import bounds_text
+from tfrecipes.knowledge.requirement_lines import Entry, logical_lines
 from tfrecipes.model import BadInput, Bound
 from tfrecipes.system import surroundings
 from tfrecipes.system.storage import FORMAT, write_atomically
@@ -70,8 +71,8 @@ def _constraints(place: str, folder: Path, seen: set[Path]) -> Iterator[str]:
         text = read_text(path, "constraints file")
     except BadInput:
         return
-    for line in text.replace("\\\n", " ").splitlines():
-        line = re.sub(r"(^|\s)(#|--hash).*", "", line).strip()
+    for _, whole in logical_lines(text):
+        line = Entry(whole).requirement
         if included := re.fullmatch(r"(?:-[cr]|--constraint|--requirement)[\s=]*(.+)", line):
             yield from _constraints(included[1], path.parent, seen)
         elif re.fullmatch(r"\w[^@/]*", line):

@@ -125,6 +125,6 @@ def _resolve_within(source: Source, entries: list[Entry], ctx: WorkContext) -> l
     target = None if source.platform == ANY else source.target()
     interpreter = ensure_python(source.python, ctx) if source.from_source else None
     resolver = Resolver(source.python, target, interpreter, public=True, ctx=ctx)
-    pins = [entry.line.partition("--hash")[0].strip() for entry in entries]
+    pins = [entry.requirement for entry in entries]
     text = resolver.resolve(source.requirements(), constraints=pins, pylock=True)
     return list(tomli.loads(text).get("packages", ()))

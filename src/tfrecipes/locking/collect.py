@@ -84,9 +84,8 @@ def _hashed(entries: Iterable[Entry], python: Path) -> list[str]:
 
 def _applies(entry: Entry, target: Target) -> bool:
     """pip would evaluate the marker for this machine."""
-    marker = entry.line.partition("--hash")[0].partition(";")[2].strip()
     facts = {**target.markers, "python_full_version": f"{target.python}.99"}
-    return not marker or Marker(marker).evaluate(facts)
+    return not entry.marker or Marker(entry.marker).evaluate(facts)
 
 
 def _line(entry: Entry) -> str:

@@ -12,6 +12,7 @@ from tfrecipes.envs import pipconfig
 from tfrecipes.envs.lock_entries import Entry, read_entries
 from tfrecipes.knowledge import releases
 from tfrecipes.knowledge.lockfiles import Header
+from tfrecipes.knowledge.requirement_lines import blocks
 from tfrecipes.knowledge.targets import Target
 from tfrecipes.locking.project import Project
 from tfrecipes.locking.requirements import is_unhashable
@@ -68,9 +69,9 @@ def _without(lines: Sequence[Requirement], pins: str) -> str:
     names = {line.name for line in lines}
     places = {line.text.removeprefix("-e ").partition("[")[0] for line in lines}
     return "".join(
-        entry
-        for entry in re.findall(r"(?m)^\S.*\n(?: .*\n)*", pins)
-        if entry.split()[0] not in names and places.isdisjoint(entry.split()[:3])
+        block
+        for block in blocks(pins)
+        if names.isdisjoint(block.split()[:1]) and places.isdisjoint(block.split()[:3])
     )
 
 

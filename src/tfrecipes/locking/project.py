@@ -9,9 +9,9 @@ from dataclasses import dataclass, replace
 from packaging.specifiers import SpecifierSet
 
 from tfrecipes.knowledge import releases
-from tfrecipes.knowledge.releases import project_name
-from tfrecipes.knowledge.wishes import clashes, specifier
-from tfrecipes.locking.resolver import NoSolution, Resolver
+from tfrecipes.knowledge.requested import clashes, specifier
+from tfrecipes.knowledge.requirement_lines import Entry, entries, project_name
+from tfrecipes.locking.resolver import BUILD_FAILED, NoSolution, Resolver
 from tfrecipes.model import BadInput, Lock, Problem, Requirement, Requirements
 from tfrecipes.system.text import redact
 
@@ -65,8 +65,8 @@ class Project:
     @property
     def _tensorflow(self) -> tuple[str, str]:
         """The package and the version that the bounds pin, if they pin one."""
-        pins = ((project_name(line), line.partition("==")[2]) for line in self.wanted)
-        return next((pin for pin in pins if pin[0] in releases.DISTRIBUTIONS and pin[1]), ("", ""))
+        pins = _versions("\n".join(self.wanted)).items()
+        return next((pin for pin in pins if pin[0] in releases.DISTRIBUTIONS), ("", ""))
 
     def _theirs(self, lines: Iterable[Requirement]) -> list[Requirement]:
         """The user's lines, but for those that chose the release."""
@@ -86,9 +86,7 @@ class Project:
         theirs = [x.name if x in freed and not x.is_direct else x.text for x in items]
         limits = [x.text for x in self._theirs(self.user.constraints) if x not in freed]
         limits += [f"{name}=={version}" for name in releases.DISTRIBUTIONS if version]
-        exact = {
-            x.name: x.name + specifier(x) for x in freed if re.match(r"==[^*,]+$", specifier(x))
-        }
+        exact = {x.name: x.name + specifier(x) for x in freed if Entry(x.text).version}
         prefer = [*exact.values(), *(x for x in self.prefer if project_name(x) not in exact)]
         pins = resolver.resolve([*self.wanted, *theirs], constraints=limits, prefer=prefer)
         # A package such as tf-keras asks for `tensorflow` by name, which has the same files.
@@ -117,10 +115,11 @@ class Project:
             except NoSolution as error:
                 explanation = str(error)
                 continue
-            broken = [x for x in lines if x in dropped or (x in why and not _holds(x, versions))]
+            broken = [x for x in lines if x in dropped or (x in why and not _is_met(x, versions))]
             return [self._problem(line, why[line], versions) for line in broken or why]
         cause = f"{self._subject} cannot be installed on {self.lock.platform}"
-        cause += f" with {self.user.path}" * bool(self.user.items)
+        if self.user.items:
+            cause += f" with {self.user.path}"
         fix = "Change what this names, or try another --tf or --python."
         return [
             *(self._problem(x, why[x], {}) for x in dropped),
@@ -137,8 +136,10 @@ class Project:
         broken = (bound for bound in self.lock.bounds if clashes(line, bound))
         reasons = [f"{bound.reason} It needs {bound.requirement}." for bound in broken]
         cause = f"{redact(line.text)} ({line.origin}) cannot work with {self._subject}."
-        if "Failed to build" in explanation or "Failed to download and build" in explanation:
-            fix = "It does not build here: choose a version that has a wheel, or drop the line"
+        if BUILD_FAILED in explanation:
+            fix = "Pin a version that has a wheel, install what the build needs, or drop the line"
+            if line.name in versions and specifier(line):
+                fix = f"Change it to {line.name}=={versions[line.name]}, or repair the build"
         elif line.is_direct:
             fix = "Change what that project requires, or drop the line"
         elif line.name in versions:
@@ -152,13 +153,15 @@ class Project:
 
 
 def _versions(pins: str) -> dict[str, str]:
-    return dict(re.findall(r"(?m)^([\w.-]+)==([^\s;]+)", pins))
+    return {entry.name: entry.version for entry in entries(pins) if entry.version}
 
 
 def _mentions(explanation: str, name: str) -> bool:
-    return bool(name and re.search(rf"(?<![\w.-]){re.escape(name)}(?![\w-])", explanation))
+    """Only the first line counts: a failed build's own output names packages that are sound."""
+    first = explanation.partition("\n")[0]
+    return bool(name and re.search(rf"(?<![\w.-]){re.escape(name)}(?![\w-])", first))
 
 
-def _holds(line: Requirement, versions: dict[str, str]) -> bool:
+def _is_met(line: Requirement, versions: dict[str, str]) -> bool:
     version = versions.get(line.name)
     return version is None or SpecifierSet(specifier(line)).contains(version, prereleases=True)

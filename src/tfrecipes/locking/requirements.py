@@ -6,7 +6,6 @@ import os
 import re
 import shlex
 import unicodedata
-from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
@@ -16,6 +15,7 @@ from packaging.requirements import Requirement as Parsed
 from packaging.utils import canonicalize_name
 
 from tfrecipes.knowledge.lockfiles import LockedRequirements, read_header
+from tfrecipes.knowledge.requirement_lines import logical_lines
 from tfrecipes.model import BadInput, Problem, Requirement, Requirements
 from tfrecipes.system.credentials import (
     encode_logins,
@@ -96,20 +96,6 @@ def _for_uv(options: list[tuple[str, ...]]) -> tuple[str, ...]:
     return tuple(word for option in (*index, *rest) for word in option)
 
 
-def _logical_lines(text: str) -> Iterator[tuple[int, str]]:
-    """Lines with their continuations and without comments, each with its first line's number."""
-    pending: list[str] = []
-    text = re.sub(r"\x1b\[[\d;]*[mK]", "", text)  # The colours of `pip freeze | grep`.
-    for number, line in enumerate([*text.split("\n"), ""], 1):
-        line = re.split(r"(?:^|\s)#", line, maxsplit=1)[0].rstrip()
-        pending.append(line.removesuffix("\\"))
-        if not line.endswith("\\"):
-            whole = "".join(pending).strip()
-            if whole:
-                yield number - len(pending) + 1, whole
-            pending = []
-
-
 @dataclass
 class _Reader:
     items: list[Requirement] = field(default_factory=list)
@@ -120,7 +106,7 @@ class _Reader:
 
     def read(self, path: Path, text: str, *, constraints: bool) -> None:
         self.seen.add((os.path.realpath(path), constraints))
-        for number, line in _logical_lines(text):
+        for number, line in logical_lines(text):
             if len(self.problems) >= _MAX_PROBLEMS:
                 return
             if len(self.items) + len(self.constraints) >= MAX_REQUIREMENTS:
@@ -160,7 +146,7 @@ class _Reader:
         if len(self.seen) >= MAX_FILES:
             raise _Wrong(f"is past the limit of {MAX_FILES} included files", "Merge some of them.")
         if not os.path.isfile(path):
-            raise _Wrong(f"names {path}, which is not a file", "Mend the path.")
+            raise _Wrong(f"names {path}, which is not a file", "Correct the path.")
         self.read(path, read_text(path, "requirements file"), constraints=constraints)
 
     def _options(self, line: str, folder: Path) -> None:
@@ -293,7 +279,7 @@ def _wheel_name(url: str) -> str:
     try:
         file = unquote(urlsplit(url).path.rpartition("/")[2])
     except ValueError as error:
-        raise _Wrong("is not a valid URL", "Mend it.") from error
+        raise _Wrong("is not a valid URL", "Correct it.") from error
     return canonicalize_name(file.partition("-")[0]) if file.endswith(".whl") else ""
 
 

@@ -16,12 +16,15 @@ from tfrecipes.knowledge.targets import Target
 from tfrecipes.model import StepFailed
 from tfrecipes.system.work_context import QUIET, WorkContext
 
-_NO_SOLUTION = re.compile(r"No solution found|Failed to (download and )?build|conflicting URLs")
+_NO_SOLUTION = re.compile(r"No solution found|conflicting URLs")
+_NO_BUILD = re.compile(r"Failed to (?:download and )?build `([^`]+)`")
+#: The first line of an explanation has this if a package could not be built.
+BUILD_FAILED = "could not be built from source"
 _NO_NETWORK = re.compile(r"error sending request|Request failed after|network was disabled")
 
 
 class NoSolution(StepFailed):
-    """The requirements cannot all hold. Its text is uv's explanation."""
+    """The requirements cannot all be met. The first line of its text names those at fault."""
 
 
 @dataclass(frozen=True)
@@ -92,6 +95,8 @@ class Resolver:
             if done.ok:
                 return tidy(output.read_text(encoding="utf-8"))
         said = " ".join(re.sub(r"[×╰─▶├│]", " ", done.tail).split())
+        if (build := _NO_BUILD.search(said)) and not _NO_NETWORK.search(said):
+            raise NoSolution(_build_failure(build[1], done.tail))
         if _NO_SOLUTION.search(said) and not _NO_NETWORK.search(said):
             raise NoSolution(re.sub(r"^.*No solution found[^:]*: (cause: )?", "", said)[:1500])
         raise StepFailed(f"uv {done.ending}.\n{done.last_lines()}", log=self.ctx.log)
@@ -103,6 +108,15 @@ class Resolver:
         flags += ["--python-platform", self.target.uv_platform]
         # To uv, `3.9` means 3.9.0, which some packages rule out.
         return flags if self.interpreter else [*flags, "--python-version", f"{self.python}.99"]
+
+
+def _build_failure(package: str, output: str) -> str:
+    """Name the package and what asked for it, then give the last lines that its build printed."""
+    output, _, hints = output.partition("\nhint: ")
+    chain = re.search(r"was included because (.+)", hints)
+    why = f" It is needed because {chain[1]}." if chain else ""
+    last = [line.strip().removeprefix("cause: ") for line in output.splitlines() if line.strip()]
+    return "\n".join([f"{package} {BUILD_FAILED}.{why}", *(line[:200] for line in last[-2:])])
 
 
 def tidy(lock: str) -> str:

@@ -76,7 +76,7 @@ def _requirements(text: str, path: Path, depth: int) -> Iterator[str]:
         try:
             yield from tomli.loads(content).get("project", {}).get("dependencies", ())
         except tomli.TOMLDecodeError as error:
-            raise BadInput(f"{other} is not valid TOML: {error}.", "Mend it.") from error
+            raise BadInput(f"{other} is not valid TOML: {error}.", "Correct it.") from error
 
 
 def source_of(lock: Lock) -> Source:

@@ -15,10 +15,11 @@ from tfrecipes.engine.actions.dispatch import perform
 from tfrecipes.engine.execution import Execution
 from tfrecipes.envs import installer
 from tfrecipes.envs.constraints import protect_pins
-from tfrecipes.envs.lock_entries import Entry, read_entries, without
+from tfrecipes.envs.lock_entries import Entry, read_entries
 from tfrecipes.envs.prefixes import SEED_PACKAGES, Prefix
 from tfrecipes.envs.records import FILE, KEPT_LOCK, Record
 from tfrecipes.envs.required_variables import required, set_required
+from tfrecipes.knowledge.requirement_lines import without
 from tfrecipes.locking import on_demand
 from tfrecipes.locking.requirements import unlocked
 from tfrecipes.machines.pythons import ensure_python

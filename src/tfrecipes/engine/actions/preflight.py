@@ -91,7 +91,8 @@ def _bazel_problems(action: CheckBazel, run: Execution) -> Iterator[Problem]:
     lowest, highest = bazel_range(read_text(source / "configure.py", "script"))
     highest = "" if action.waiver else highest
     wanted = f"{lowest} to {highest}" if highest else f"{lowest} or newer"
-    fix = f"Name a Bazel{f' of version {wanted}' * bool(lowest)} with --bazel PATH."
+    which = f"a Bazel of version {wanted}" if lowest else "a Bazel"
+    fix = f"Name {which} with --bazel PATH."
     version = bazel_version(Path(binary), source, run.ctx) if binary else action.version
     if not version:
         yield Problem(f"{binary} does not run, or is not a release of Bazel.", fix)
