@@ -29,7 +29,7 @@ from tfrecipes.envs import installer, pipconfig
 from tfrecipes.envs.payload import scratch_folder
 from tfrecipes.envs.prefixes import Prefix
 from tfrecipes.fetch.archives import unpack
-from tfrecipes.knowledge import xcode
+from tfrecipes.knowledge.bazel import xcode
 from tfrecipes.knowledge.profiles import PROFILES
 from tfrecipes.machines.pythons import ensure_python
 from tfrecipes.model import RecipesError, StepFailed, Values

@@ -7,12 +7,18 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Optional
 
-from tfrecipes.knowledge import xcode
-from tfrecipes.knowledge.bazel import Build, other_build, python_for
-from tfrecipes.knowledge.bazel_compilers import cpu_flags
-from tfrecipes.knowledge.bazel_options import BuildOptions, target
-from tfrecipes.knowledge.bazel_pins import Release
-from tfrecipes.knowledge.pins import load_pins
+from tfrecipes.knowledge.bazel import (
+    Build,
+    BuildOptions,
+    Patch,
+    Release,
+    cpu_flags,
+    load_pins,
+    other_build,
+    python_for,
+    target,
+    xcode,
+)
 from tfrecipes.model import (
     FOLDER,
     WORK,
@@ -21,6 +27,7 @@ from tfrecipes.model import (
     Download,
     Evidence,
     Machine,
+    Notice,
     Plan,
     Probe,
     Recipe,
@@ -35,8 +42,6 @@ from tfrecipes.model import (
     option,
     version_tuple,
 )
-from tfrecipes.model.bazel import Notice
-from tfrecipes.model.sources import Patch
 
 PINS = load_pins(__file__)
 RELEASE = Release.from_pins("build-cuda-macos", PINS)
@@ -194,7 +199,7 @@ def with_cuda(build: Build, options: Options, *, on_mac: bool) -> Build:
     kept = f"The wheel loads cuDNN from the build's folder: copy it to {options.cuda_path} too."
     return replace(
         build,
-        requires=(*build.requires, *requires * on_mac),
+        requires=(*build.requires, *requires) if on_mac else build.requires,
         smoke=Smoke(device="gpu"),
         downloads=(Download(CUDA["patch"], "", CUDA_PATCH, max_mb=1),),
         patches=(Patch(CUDA_PATCH), ABSL_PATCH),
@@ -205,7 +210,7 @@ def with_cuda(build: Build, options: Options, *, on_mac: bool) -> Build:
             # TensorFlow opens CUDA's libraries by name, and macOS strips DYLD_LIBRARY_PATH.
             *(join("--linkopt=-Wl,-rpath,", folder, "/lib") for folder in folders),
         ),
-        notes=(kept,) * bool(options.cudnn),
+        notes=(kept,) if options.cudnn else (),
     )
 
 

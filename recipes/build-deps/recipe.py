@@ -128,12 +128,17 @@ LOCKS = tuple(
 def chosen(options: Options) -> dict[str, str]:
     """The version of each package to build."""
     versions: dict[str, str] = {}
-    for wish in (*(options.package or DEFAULTS), *["libclang"] * options.libclang):
-        name, _, version = (part.strip() for part in wish.lower().partition("=="))
+    requests = [*(options.package or DEFAULTS)]
+    if options.libclang:
+        requests.append("libclang")
+    for request in requests:
+        name, _, version = (part.strip() for part in request.lower().partition("=="))
         known = list(PINS["sources"].get(name, ()))
         if not known or version not in ("", *known):
             pins = (f"{name}=={v}" for name in PACKAGES for v in PINS["sources"][name])
-            raise BadInput(f"build-deps cannot build {wish!r}.", f"Choose from: {', '.join(pins)}.")
+            raise BadInput(
+                f"build-deps cannot build {request!r}.", f"Choose from: {', '.join(pins)}."
+            )
         if versions.setdefault(name, version or known[0]) != (version or known[0]):
             raise BadInput(f"--package names two versions of {name}.", "Build one at a time.")
     if "h5py" in versions:
@@ -160,7 +165,9 @@ def tools(machine: Machine, python: str, versions: dict[str, str]) -> tuple[Acti
         late=True,
     )
     install = Install(next((row for row in LOCKS if row.row == lock.row), lock), into=TOOLS)
-    prepare = (*[macs.native_process(machine)] * mac, Environment(python, TOOLS), install)
+    prepare: tuple[Action, ...] = (Environment(python, TOOLS), install)
+    if mac:
+        prepare = (macs.native_process(machine), *prepare)
     return (compiler, *prepare, headers) if versions.keys() - {"termcolor", "clang"} else prepare
 
 
@@ -181,7 +188,7 @@ def build(name: str, version: str, machine: Machine, options: Options) -> tuple[
         return (blas.probe, replace(wheel, env=env, pace=pace, inputs=(blas.file,)))
     if name == "grpcio":
         ssl = library("openssl", machine, options.openssl)
-        flags = ["-g0", *[f"-I{ssl.prefix}/include"] * bool(ssl.prefix)]
+        flags = ["-g0", f"-I{ssl.prefix}/include"] if ssl.prefix else ["-g0"]
         env = {**env, "GRPC_PYTHON_BUILD_SYSTEM_OPENSSL": "1", "GRPC_PYTHON_BUILD_SYSTEM_ZLIB": "1"}
         env |= {"CFLAGS": shlex.join(flags), **linking(ssl, machine)}
         pace = {"GRPC_PYTHON_BUILD_EXT_COMPILER_JOBS": jobs}
@@ -189,7 +196,7 @@ def build(name: str, version: str, machine: Machine, options: Options) -> tuple[
         wheel = replace(wheel, env=env, pace=pace, inputs=(ssl.file,))
         if version_tuple(version) < (1, 38):
             wheel = including("with-limits.h", wheel)
-        return (ssl.probe, *[zlib] * (machine.os == "linux"), wheel)
+        return (ssl.probe, zlib, wheel) if machine.os == "linux" else (ssl.probe, wheel)
     if name == "h5py":
         hdf5 = library("hdf5", machine, options.hdf5)
         # Its setup.py would fetch and build a numpy of its own choice.
@@ -200,7 +207,7 @@ def build(name: str, version: str, machine: Machine, options: Options) -> tuple[
 
 
 def including(header: str, wheel: BuildWheel) -> BuildWheel:
-    """Mend a source without changing it: one of our headers is read before each of its files."""
+    """Fix a source without changing it: one of our headers is read before each of its files."""
     path = str(HERE / header)
     env = {**wheel.env, "CFLAGS": f"{wheel.env['CFLAGS']} -include {shlex.quote(path)}"}
     return replace(wheel, env=env, inputs=(*wheel.inputs, path))
@@ -208,7 +215,9 @@ def including(header: str, wheel: BuildWheel) -> BuildWheel:
 
 def linking(found: Library, machine: Machine) -> dict[str, str]:
     """Linux must also be told where the library is at run time. A Mac library knows its path."""
-    flags = [f"-L{found.prefix}/lib"] + [f"-Wl,-rpath,{found.prefix}/lib"] * (machine.os == "linux")
+    flags = [f"-L{found.prefix}/lib"]
+    if machine.os == "linux":
+        flags.append(f"-Wl,-rpath,{found.prefix}/lib")
     return {"LDFLAGS": shlex.join(flags)} if found.prefix else {}
 
 

@@ -4,14 +4,19 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from tfrecipes.knowledge import macs, wheels, xcode
-from tfrecipes.knowledge.bazel import Build, other_build, python_for
-from tfrecipes.knowledge.bazel_compilers import cpu_flags
-from tfrecipes.knowledge.bazel_options import BuildOptions, target
-from tfrecipes.knowledge.bazel_pins import Release
-from tfrecipes.knowledge.pins import load_pins
-from tfrecipes.model import Evidence, Machine, Plan, Probe, Recipe, Require, Smoke, option
-from tfrecipes.model.bazel import Notice
+from tfrecipes.knowledge import macs, wheels
+from tfrecipes.knowledge.bazel import (
+    Build,
+    BuildOptions,
+    Release,
+    cpu_flags,
+    load_pins,
+    other_build,
+    python_for,
+    target,
+    xcode,
+)
+from tfrecipes.model import Evidence, Machine, Notice, Plan, Probe, Recipe, Require, Smoke, option
 from tfrecipes.model.on_request import OnRequest
 
 PINS = load_pins(__file__)
@@ -44,7 +49,9 @@ def plan(machine: Machine, options: Options) -> Plan:
     python = python_for(RELEASE, options, machine)
     cpu = target(options, machine, "arm64")
     # A lock of the user's has versions of its own, which these wheels would replace.
-    built = [*RELEASE.from_source] * (not options.lock) + ["libclang"] * options.libclang
+    built = [] if options.lock else [*RELEASE.from_source]
+    if options.libclang:
+        built.append("libclang")
     apple = Require(
         (machine.os, machine.arch) == ("macos", "arm64"),
         "a Mac with Apple silicon",

@@ -45,7 +45,8 @@ def plan(machine: Machine, options: Options) -> Plan:
             raise BadInput(f"{flag!r} is not a flag.", "Write --name or --name=value, unquoted.")
     if not 0 <= options.repeats <= 50:
         raise BadInput(f"--repeats cannot be {options.repeats}.", "Give 0 to 50.")
-    flags = " ".join([*DEVICES, *AUTO_JIT * options.auto_jit, *options.flags.split()])
+    auto_jit = AUTO_JIT if options.auto_jit else ()
+    flags = " ".join([*DEVICES, *auto_jit, *options.flags.split()])
     # Automatic compilation never touches a lone matmul.
     model = options.model or ("mlp" if options.auto_jit else "matmul")
     no_metal = Require(

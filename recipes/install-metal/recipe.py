@@ -114,7 +114,7 @@ def choose_pair(machine: Machine, options: Options) -> Choice:
         )
     unmet = [Problem(r.cause, r.fix) for r in system_requires(machine) if not r.holds]
     offered = list(pairs(machine.arch))
-    if options.lock and not options.gpu:  # That lock need not hold the plugin.
+    if options.lock and not options.gpu:  # That lock need not list the plugin.
         offered = [replace(pair, plugin="") for pair in offered]
     try:
         choice = choose(NAME, machine, options, offered, LOCKS)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass
 
-from tfrecipes.knowledge import macs, wishes
+from tfrecipes.knowledge import macs, requested
 from tfrecipes.knowledge.pins import load_pins
 from tfrecipes.model import (
     WORK,
@@ -106,13 +106,13 @@ def requirements(machine: Machine, options: Options) -> tuple[Require, ...]:
         else "Run `tfrecipes install-cpu`.",
     )
     python = Require(
-        wishes.python_wish(options.python) in ("", PINS["python"]),
+        requested.requested_python(options.python) in ("", PINS["python"]),
         f"Python {PINS['python']}",
         f"Apple's fork is built only for Python {PINS['python']}, not {options.python}.",
         "Drop --python: a missing 3.8 is installed for you.",
     )
     release = Require(
-        "2.4" in map(minor, wishes.release_wish(options.tf, None).versions),
+        "2.4" in map(minor, requested.requested_releases(options.tf, None).versions),
         "TensorFlow 2.4",
         f"Apple's fork is TensorFlow 2.4, not {options.tf}.",
         "Drop --tf, or run `tfrecipes install-cpu`.",

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from tfrecipes.knowledge import wishes
+from tfrecipes.knowledge import requested
 from tfrecipes.knowledge.installs import InstallOptions, NoWheel
 from tfrecipes.knowledge.pins import load_pins
 from tfrecipes.model import (
@@ -38,11 +38,11 @@ ROWS = tuple(Row(**row) for row in PINS["rows"])
 
 def choose(machine: Machine, options: InstallOptions) -> Row:
     """The newest build that the user would accept and the CPU can run. It brings its own Python."""
-    python = wishes.python_wish(options.python)
-    wish = wishes.release_wish(options.tf, options.requirements)
-    rows = [row for row in ROWS if row.tf in wish.versions and python in ("", row.python)]
+    python = requested.requested_python(options.python)
+    request = requested.requested_releases(options.tf, options.requirements)
+    rows = [row for row in ROWS if row.tf in request.versions and python in ("", row.python)]
     if not rows:
-        asked = " and ".join(filter(None, (wish.source, python and f"Python {python}")))
+        asked = " and ".join(filter(None, (request.source, python and f"Python {python}")))
         choices = ", or ".join(f"--tf {row.tf} (Python {row.python})" for row in ROWS)
         raise NoWheel(
             f"install-no-avx has no build for {asked}.", f"Choose {choices}. {BUILD_INSTEAD}"
@@ -100,7 +100,7 @@ def plan(machine: Machine, options: InstallOptions) -> Plan:
             ),
         ),
         env=f"tf{minor(row.tf)}-py{row.python}-no-avx",
-        notes=(newer,) * ("avx" in machine.cpu_features),
+        notes=(newer,) if "avx" in machine.cpu_features else (),
     )
 
 

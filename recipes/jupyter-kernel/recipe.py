@@ -11,6 +11,7 @@ from tfrecipes.model import (
     BadInput,
     Evidence,
     Machine,
+    Notice,
     Plan,
     Recipe,
     Ref,
@@ -19,7 +20,6 @@ from tfrecipes.model import (
     Use,
     option,
 )
-from tfrecipes.model.bazel import Notice
 from tfrecipes.model.locks import Requirement, Requirements
 
 IPYKERNEL = Requirement("ipykernel", load_pins(__file__)["ipykernel"], "jupyter-kernel/pins.toml")
@@ -36,15 +36,17 @@ def plan(machine: Machine, options: Options) -> Plan:
     if not re.fullmatch(r"[A-Za-z0-9][\w.-]*", options.name, re.ASCII):
         raise BadInput(f"{options.name!r} cannot name a kernel.", "Use letters, digits, . _ and -.")
     theirs = options.requirements or Requirements("ipykernel", ())
-    wishes = {name: value for name, value in vars(options).items() if name not in ("base", "name")}
-    if not options.lock:  # An exported lock holds ipykernel already.
-        wishes["requirements"] = replace(theirs, items=(*theirs.items, IPYKERNEL))
+    passed_on = {
+        name: value for name, value in vars(options).items() if name not in ("base", "name")
+    }
+    if not options.lock:  # An exported lock lists ipykernel already.
+        passed_on["requirements"] = replace(theirs, items=(*theirs.items, IPYKERNEL))
     cell = Step("cell", "Run a cell in a trial kernel", (Run((PYTHON, FOLDER / "cell.py")),))
     said = Ref("what became of the kernel")
     register = Run((PYTHON, FOLDER / "register.py", options.name, PYTHON), saves=said)
     kernel = Step("kernel", "Register the kernel", (register, Notice(said)), after_publishing=True)
     return Plan(
-        (Use(options.base, options=wishes), cell, kernel),
+        (Use(options.base, options=passed_on), cell, kernel),
         env=f"kernel-{options.name}",
         notes=(f"In Jupyter, choose the kernel {options.name!r}.",),
     )

@@ -8,7 +8,7 @@ from tfrecipes.engine.catalogue import catalogue
 from tfrecipes.engine.choosing import choose_recipe
 from tfrecipes.knowledge import releases
 from tfrecipes.knowledge.profiles import PROFILES
-from tfrecipes.knowledge.wishes import clashes
+from tfrecipes.knowledge.requested import clashes
 from tfrecipes.locking.requirements import read_requirements
 from tfrecipes.model import BadInput, Bound, Install, Python, Requirement, minor
 

@@ -17,7 +17,7 @@ from tfrecipes.envs.lock_entries import Entry
 from tfrecipes.envs.prefixes import Prefix
 from tfrecipes.envs.records import Record, kept_lock
 from tfrecipes.knowledge import releases
-from tfrecipes.knowledge.wishes import specifier
+from tfrecipes.knowledge.requested import specifier
 from tfrecipes.model import Requirement
 from tfrecipes.system.storage import key_of
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Optional
 
-from tfrecipes.knowledge import releases, wishes
+from tfrecipes.knowledge import releases, requested
 from tfrecipes.knowledge.lockfiles import LockedRequirements
 from tfrecipes.knowledge.projects import beside
 from tfrecipes.knowledge.releases import Wheel
@@ -92,7 +92,9 @@ def shipped_lock(
 
 def wheel_requires(machine: Machine, wheel: Wheel) -> tuple[Require, ...]:
     """The system and the CPU that a wheel needs."""
-    name = f"TensorFlow {wheel.version}" + " with Metal" * bool(wheel.plugin)
+    name = f"TensorFlow {wheel.version}"
+    if wheel.plugin:
+        name += " with Metal"
     if wheel.os == "macos":
         holds = machine.macos_at_least(wheel.system)
         need, has = f"macOS {wheel.system}", machine.os_version
@@ -136,16 +138,20 @@ def choose(
             f"{recipe} has no wheels for {machine.os} on {machine.arch}.",
             "Use Linux or macOS on x86_64 or arm64. On Windows, use WSL 2.",
         )
-    python = wishes.python_wish(_lock_python(machine, options) if options.lock else options.python)
-    wished = wishes.by_python(options.tf, options.lock or options.requirements, machine, python)
+    python = requested.requested_python(
+        _lock_python(machine, options) if options.lock else options.python
+    )
+    requests = requested.by_python(
+        options.tf, options.lock or options.requirements, machine, python
+    )
     pairs = [
         (wheel, python)
         for wheel in wheels
         for python in wheel.pythons
-        if python in wished and wheel.version in wished[python].versions
+        if python in requests and wheel.version in requests[python].versions
     ]
     if not pairs:
-        raise _no_wheel(recipe, machine, [*wished.values()][-1], python, wheels)
+        raise _no_wheel(recipe, machine, [*requests.values()][-1], python, wheels)
 
     rows = {(lock.bounds[0].requirement.split("==")[-1], lock.python, lock.platform): -place
             for place, lock in enumerate(shipped) if lock.bounds}  # fmt: skip
@@ -153,19 +159,19 @@ def choose(
     runs = {wheel: all(need.holds for need in wheel_requires(machine, wheel)) for wheel in wheels}
     age = {wheel: place for place, wheel in enumerate(wheels)}
 
-    def merit(pair: tuple[Wheel, str]) -> tuple[object, ...]:
+    def preference(pair: tuple[Wheel, str]) -> tuple[object, ...]:
         wheel, python = pair
         row = rows.get((wheel.version, python, wheel.platform))
-        fit = (runs[wheel], -wished[python].misfits(wheel.version))
+        fit = (runs[wheel], -requests[python].misfits(wheel.version))
         ready = (row is not None, python in installed)
         newest = version_tuple(minor(wheel.version))
         rest = (age[wheel], row or 0, version_tuple(python))
         # The user's range wins over what happens to be here.
-        if wished[python].source or options.python:
+        if requests[python].source or options.python:
             return (*fit, newest, *ready, *rest)
         return (*fit, all(ready), ready[1], ready[0], *rest)
 
-    wheel, python = max(pairs, key=merit)
+    wheel, python = max(pairs, key=preference)
     requires = wheel_requires(machine, wheel)
     if options.lock:
         _check_lock_suits(recipe, options.lock, wheel)
@@ -176,7 +182,7 @@ def choose(
         return Choice(wheel, python, Install(lock), requires)
     install, notes = beside(lock, wheel, options.requirements)
     names = {line.name for line in options.requirements.items}
-    if not wished[python].source and names.intersection(releases.DISTRIBUTIONS):
+    if not requests[python].source and names.intersection(releases.DISTRIBUTIONS):
         notes += (f"The requirements name no release, so it is {wheel.version}. --tf chooses one.",)
     return Choice(wheel, python, install, requires, notes)
 
@@ -200,15 +206,22 @@ def install_steps(
 
 
 def _no_wheel(
-    recipe: str, machine: Machine, wish: wishes.Wish, python: str, wheels: Sequence[Wheel]
+    recipe: str,
+    machine: Machine,
+    request: requested.ReleaseRequest,
+    python: str,
+    wheels: Sequence[Wheel],
 ) -> NoWheel:
-    asked = " and ".join(filter(None, (wish.source, python and f"Python {python}")))
-    wished = [wheel for wheel in wheels if wheel.version in wish.versions]
-    pythons = sorted({python for wheel in wished for python in wheel.pythons}, key=version_tuple)
+    asked = " and ".join(filter(None, (request.source, python and f"Python {python}")))
+    matching = [wheel for wheel in wheels if wheel.version in request.versions]
+    pythons = sorted({python for wheel in matching for python in wheel.pythons}, key=version_tuple)
     others = [wheel.version for wheel in wheels if not python or python in wheel.pythons]
-    same_minor = [version for version in others if minor(version) == minor(wish.versions[-1])]
-    fixes = [f"--python from: {', '.join(pythons)}"] * bool(pythons)
-    fixes += [f"--tf from: {wishes.listing(same_minor or others)}"] * bool(others)
+    same_minor = [version for version in others if minor(version) == minor(request.versions[-1])]
+    fixes = []
+    if pythons:
+        fixes.append(f"--python from: {', '.join(pythons)}")
+    if others:
+        fixes.append(f"--tf from: {requested.listing(same_minor or others)}")
     fix = f"Choose {'; or '.join(fixes)}." if fixes else "Drop --tf and --python."
     return NoWheel(f"{recipe} has no wheel for {asked} on {machine.os} {machine.arch}.", fix)
 
@@ -231,7 +244,7 @@ def _lock_python(machine: Machine, options: InstallOptions) -> str:
             f" {machine.os} {machine.os_version} on {machine.arch}.",
             "Pass it as --requirements instead, which keeps its versions and finds their wheels.",
         )
-    if wishes.python_wish(options.python) not in ("", lock.header.python):
+    if requested.requested_python(options.python) not in ("", lock.header.python):
         raise BadInput(f"{lock.path} is for Python {lock.header.python}.", "Drop --python.")
     return lock.header.python
 

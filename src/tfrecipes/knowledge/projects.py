@@ -7,8 +7,8 @@ from dataclasses import replace
 from tfrecipes.knowledge import releases
 from tfrecipes.knowledge.portability import port
 from tfrecipes.knowledge.releases import Wheel
+from tfrecipes.knowledge.requested import clashes
 from tfrecipes.knowledge.targets import Target
-from tfrecipes.knowledge.wishes import clashes
 from tfrecipes.model import Bound, Install, Lock, Requirements
 
 

@@ -11,6 +11,7 @@ from typing import Any
 
 import tomli
 
+from tfrecipes.knowledge.requirement_lines import project_name as project_name
 from tfrecipes.model import Bound, minor, version_tuple
 
 #: Every project that installs the `tensorflow` module. An environment may hold only one.
@@ -73,11 +74,6 @@ def _table() -> dict[str, Any]:
     return tomli.loads(Path(__file__).with_name("releases.toml").read_text(encoding="utf-8"))
 
 
-def project_name(requirement: str) -> str:
-    """The normalised name that a requirement starts with."""
-    return re.sub(r"[-_.]+", "-", re.split(r"[^\w.-]", requirement, maxsplit=1)[0]).lower()
-
-
 @cache
 def _order(version: str) -> tuple[int, ...]:
     post = re.search(r"\.post(\d{1,9})", version)
@@ -135,7 +131,7 @@ def bounds(version: str) -> tuple[Limit, ...]:
 
 
 def preferences(version: str, named: frozenset[str] = frozenset()) -> tuple[Bound, ...]:
-    """Bounds that yield to a user's own. `named` holds the projects that the user asks for."""
+    """Bounds that yield to a user's own. `named` lists the projects that the user asks for."""
     rows = (row for row in _rows("preference", version) if row.get("if_named", "") in {"", *named})
     companions = (
         Bound(name + bound, f"A later {name} is made for a later TensorFlow.")

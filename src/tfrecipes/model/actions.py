@@ -70,6 +70,16 @@ class Probe(Check):
 
 
 @dataclass(frozen=True)
+class Notice(Action):
+    """Tell the user something at this point of the run, such as how long the rest will take."""
+
+    text: Text
+
+    def describe(self, values: Values) -> list[str]:
+        return [f"say: {values.text(self.text)}"]
+
+
+@dataclass(frozen=True)
 class Environment(Action):
     """Make a virtualenv, first installing its Python from conda-forge if the machine lacks it.
 
@@ -178,8 +188,10 @@ class Smoke(Action):
 
     def describe(self, values: Values) -> list[str]:
         flags = [f"--model {self.model}", f"--device {self.device}"]
-        flags += [f"--data {self.data}"] * bool(self.data)
-        flags += [f"--emulate {self.emulate}"] * bool(self.emulate)
+        if self.data:
+            flags.append(f"--data {self.data}")
+        if self.emulate:
+            flags.append(f"--emulate {self.emulate}")
         return [f"smoke {' '.join(flags)} with {values.text(PYTHON)}"]
 
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import ClassVar
 
 from tfrecipes.model.actions import Action, Check
+from tfrecipes.model.actions import Notice as Notice  # Recipes may import it from here too.
 from tfrecipes.model.refs import CACHE, WORK, Ref, Text, Values, join
 
 SETUP_PY = "tensorflow/tools/pip_package/setup.py"
@@ -69,16 +70,6 @@ class CheckRoom(Check):
 
 
 @dataclass(frozen=True)
-class Notice(Action):
-    """Tell the user something before the slow steps start."""
-
-    text: Text
-
-    def describe(self, values: Values) -> list[str]:
-        return [f"say: {values.text(self.text)}"]
-
-
-@dataclass(frozen=True)
 class CheckBuild(Check):
     """Report together all that would stop the compile or spoil its wheel."""
 
@@ -116,7 +107,7 @@ class CopyHeaders(Action):
 
 @dataclass(frozen=True)
 class Configure(Action):
-    """Answer `configure` from variables, then hold what it wrote against those answers."""
+    """Answer `configure` from variables, then verify that what it wrote agrees with them."""
 
     workspace: Workspace
     answers: Mapping[str, Text] = field(default_factory=dict)

@@ -15,7 +15,7 @@ class ChooseFlag(Action):
     #: The command that starts the compiler.
     compiler: tuple[Text, ...]
     flag: str
-    #: A flag that changes nothing, to hold its place on a command line.
+    #: A flag that changes nothing, to take its place on a command line.
     otherwise: str
     #: Takes one of the two.
     saves: Ref

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
-from tfrecipes.model.bazel import Notice
+from tfrecipes.model.actions import Notice
 from tfrecipes.model.plan import Plan, Step
 
 

@@ -101,7 +101,7 @@ def test_all_refusals_come_together(recipe, profile, changes, causes):
 
 
 def test_a_disk_too_small_for_the_whole_build_is_refused_in_the_first_step(monkeypatch):
-    monkeypatch.setattr("tfrecipes.knowledge.bazel.DISK_GB", 10**9)
+    monkeypatch.setattr("tfrecipes.knowledge.bazel.pipeline.DISK_GB", 10**9)
     run = Execution(PROFILES["xeon-x5670"], WorkContext(log=new_log("build")))
     with pytest.raises(Unsupported, match="needs 1000000000 GB"):
         execute(Request("build-old-cpu", plan(), step="compile"), run)
@@ -233,3 +233,10 @@ def test_a_mirrored_archive_with_a_path_outside_its_folder_is_refused(cli, tmp_p
     assert done.returncode != 0
     assert "escaped" in done.stderr
     assert not list(home.parent.rglob("escaped"))
+
+
+@pytest.mark.parametrize(("typed", "path"), [("~/gcc", "home/gcc"), ("./bin/gcc", "bin/gcc")])
+def test_the_compilers_path_is_absolute_in_the_plan(cli, tmp_path, typed, path):
+    flags = ("--machine", "linux-cpu", "--compiler", typed)
+    done = cli("build-old-cpu", *flags, cwd=tmp_path, env={"HOME": tmp_path / "home"})
+    assert f"CC={tmp_path / path} " in done.stdout

@@ -20,7 +20,7 @@ from tfrecipes.envs.prefixes import Prefix
 from tfrecipes.envs.records import KEPT_LOCK, Record
 from tfrecipes.envs.user_changes import user_changes
 from tfrecipes.knowledge.releases import OF_ONE_RELEASE
-from tfrecipes.knowledge.wishes import specifier
+from tfrecipes.knowledge.requested import specifier
 from tfrecipes.model import ENV, Action, Values
 
 

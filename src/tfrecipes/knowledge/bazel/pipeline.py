@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
 from tfrecipes.knowledge import releases
-from tfrecipes.knowledge.bazel_compilers import Compiler, lacking
-from tfrecipes.knowledge.bazel_options import (
+from tfrecipes.knowledge.bazel.compilers import Compiler, lacking
+from tfrecipes.knowledge.bazel.options import (
     GB_FOR_BAZEL,
     GB_PER_JOB,
     BuildOptions,
@@ -15,7 +15,7 @@ from tfrecipes.knowledge.bazel_options import (
     resource_flags,
     validate,
 )
-from tfrecipes.knowledge.bazel_pins import Release, source_url
+from tfrecipes.knowledge.bazel.pins import Release, source_url
 from tfrecipes.knowledge.cpus import Cpu, target_cpu
 from tfrecipes.model import (
     WORK,
@@ -83,7 +83,7 @@ _ANSWERS = {
 
 
 def other_build(machine: Machine, refused: Release) -> str:
-    """The fix for a machine of the wrong kind."""
+    """The fix for a `Require` that refuses this kind of machine: the build that suits it."""
     recipe = _BUILDS.get((machine.os, machine.arch), refused.recipe)
     if recipe == refused.recipe:
         return "Build on another machine."
@@ -91,7 +91,10 @@ def other_build(machine: Machine, refused: Release) -> str:
 
 
 def python_for(release: Release, options: BuildOptions, machine: Machine) -> str:
-    """`--python`, or else the first of the release's Pythons that the machine has."""
+    """The Python to build for: `--python`, or the first of the release's that the machine has.
+
+    It also validates the shared flags, so call it first. It raises `BadInput` for a wrong one.
+    """
     validate(options)
     known = releases.pythons(release.version)
     if options.python and options.python not in known and not (options.ref or options.source):
@@ -105,37 +108,52 @@ def python_for(release: Release, options: BuildOptions, machine: Machine) -> str
 
 @dataclass(frozen=True)
 class Build:
-    """What a recipe decides about its build. `plan` does the rest."""
+    """What a recipe decides about its build. `plan` turns that into steps.
 
+    The fields up to `smoke` are required. A simple build needs none of the others.
+    """
+
+    #: What to build, from `Release.from_pins`.
     release: Release
+    #: The machine and the options that the recipe's `plan` was given.
     machine: Machine
     options: BuildOptions
+    #: The Python to build for, from `python_for`.
     python: str
+    #: The CPU that will run the wheel, from `target`.
     cpu: Cpu
+    #: The compiler's flags for that CPU, from `cpu_flags`.
     cpu_flags: tuple[str, ...]
+    #: From `gcc_for` or `xcode.apple_clang`.
     compiler: Compiler
-    #: What the recipe asks of the machine.
+    #: What the recipe requires of the machine. Memory, disk, git and patch are checked anyway.
     requires: tuple[Action, ...]
     #: The model of the smoke test, and where it must run.
     smoke: Smoke
     #: Steps that check or set up the system, before the build's own.
     preparations: tuple[Step, ...] = ()
-    #: What fetches `patches`.
+    #: The downloads of those `patches` that are not in the recipe's folder.
     downloads: tuple[Download, ...] = ()
+    #: Diffs for a copy of the source. The user's `--patch` files are applied after them.
     patches: tuple[Patch, ...] = ()
-    #: Steps that build packages for which there is no wheel, and the wheels that they make.
+    #: Steps that build the packages that have no wheel, from `wheels.use`.
     dependencies: tuple[Step | Use, ...] = ()
+    #: The wheels that those steps make, from `wheels.built`.
     wheels: tuple[Text, ...] = ()
-    #: On top of the usual answers for `configure`, and the usual flags for `bazel build`.
+    #: Variables that answer `configure`. They override the usual answers: XLA, and no GPU.
     answers: Mapping[str, Text] = field(default_factory=dict)
+    #: More flags for `bazel build`.
     flags: tuple[Text, ...] = ()
+    #: Sentences to print with the result.
     notes: tuple[str, ...] = ()
     #: Bazel's labels of the C and C++ libraries that a new compiler is likeliest to reject.
+    #: They are compiled first, so that such a compiler fails early.
     canaries: tuple[str, ...] = ()
     #: What to tell the user once the machine has passed, before anything slow starts.
     notices: tuple[Action, ...] = ()
 
     def plan(self) -> Plan:
+        """Every step, from checking the machine to training a model with the new wheel."""
         release = self.release
         wheel = Package(
             self._workspace, WORK / "wheels" / self.cpu.name, WHEEL, str(self.options.output or "")
@@ -147,7 +165,7 @@ class Build:
             Step("source", "Fetch TensorFlow's source", self._fetch_source(), needs=()),
             Step("bazel", "Fetch Bazel", self._fetch_bazel(), needs=()),
             Step("patch", "Copy and patch the source", self._patch(), needs=("source",)),
-            *[compiler] * bool(compiler.actions),
+            *([compiler] if compiler.actions else []),
             *self._tools(),
             Step("check", "Check all that the compile needs", (self._check(),)),
             Step("configure", "Answer configure, and verify what it wrote", (self._configure(),)),
@@ -195,7 +213,7 @@ class Build:
                 f"{tool}, with which TensorFlow's build fetches and patches its dependencies",
                 "On a Mac it comes with Xcode." if machine.os == "macos" else "",
                 ("/usr/bin/env", "PATH=/usr/bin:/bin:/usr/local/bin", tool, "--version"),
-                install=("sudo", "apt-get", "install", "-y", tool) * (machine.os == "linux"),
+                install=("sudo", "apt-get", "install", "-y", tool) if machine.os == "linux" else (),
             )
             for tool in ("git", "patch")
         ]
@@ -290,10 +308,10 @@ class Build:
         flags = (
             *("--config=opt", "--config=noaws", "--config=nogcp", "--config=nohdfs"),
             *self.flags,
-            *["--distinct_host_configuration=false"] * share_objects,
+            *(["--distinct_host_configuration=false"] if share_objects else []),
             *(f"--{to}={flag}" for flag in self.compiler.workarounds for to in _BOTH_COPTS),
             join("--action_env=", variable),
-            *[join("--host_action_env=", variable)] * has_host_env,
+            *([join("--host_action_env=", variable)] if has_host_env else []),
             *resource_flags(self.options, self.machine),
             *("--verbose_failures", "--color=no", "--curses=no", "--show_progress_rate_limit=1"),
             *self.options.bazel_flag,

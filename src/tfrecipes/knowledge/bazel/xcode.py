@@ -1,14 +1,13 @@
 """What TensorFlow 2.4 to 2.6 need from Apple's compiler, of their own time or of today.
 
 No flag depends on macOS's version: every clang accepts it, or the real compiler is asked.
-`checks/verify_toolchain.py` shows that each compiler flag is needed; `docs/xcode.md` has the rest.
+`checks/verify_toolchain.py` shows that each compiler flag is needed.
 """
 
 from __future__ import annotations
 
-from tfrecipes.knowledge.bazel_compilers import Compiler
-from tfrecipes.model import Ref, Text, join
-from tfrecipes.model.bazel import Notice
+from tfrecipes.knowledge.bazel.compilers import Compiler
+from tfrecipes.model import Notice, Ref, Text, join
 from tfrecipes.model.compilers import ChooseFlag, JudgeClang
 
 CLANG = "/usr/bin/clang"

@@ -1,0 +1,134 @@
+"""The flags that every source build shares, and what they ask of Bazel."""
+
+from __future__ import annotations
+
+import os
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Optional
+
+from tfrecipes.knowledge.cpus import Cpu, find_cpu, target_cpu
+from tfrecipes.model import BadInput, Machine, Requirements, Text, join, option
+from tfrecipes.model.bazel import CACHES_LINK
+
+#: One compiler on TensorFlow's larger kernels, and Bazel itself beside the compilers.
+GB_PER_JOB = 2
+GB_FOR_BAZEL = 2
+_HOST = r"([^/\s]*@)?([\w.-]+|\[[0-9a-fA-F:]+\])(:\d{1,5})?"
+
+
+@dataclass(frozen=True)
+class BuildOptions:
+    """The flags of a recipe that builds TensorFlow. Subclass it to add more."""
+
+    python: str = option("", "The Python, as X.Y. A missing one comes from conda-forge.")
+    ref: str = option("", "A tag, branch or commit to build in place of the pinned release.")
+    source: Optional[Path] = option(None, "Build a copy of this source folder. It is only read.")
+    patch: tuple[str, ...] = option((), "A unified diff to apply too. Repeat it for more.")
+    lock: Optional[Requirements] = option(
+        None, "Hashed pins of the source's requirements, for a release that needs others."
+    )
+    bazel: Optional[Path] = option(None, "Use this Bazel instead of downloading the pinned one.")
+    cpu: str = option("", "The CPU that will run the wheel. Default: this machine's.")
+    jobs: int = option(0, "The most actions at once. Default: what cores and memory allow.")
+    output: Optional[Path] = option(None, "Copy the wheel to this folder.")
+    disk_cache: bool = option(True, "Keep each compiled file in the cache, for later builds.")
+    remote_cache: str = option("", "A shared Bazel cache: grpc://, grpcs://, http:// or https://.")
+    remote_executor: str = option("", "A Remote Execution API service: grpc:// or grpcs://.")
+    bazel_flag: tuple[str, ...] = option((), "One more flag for `bazel build`. Repeat it for more.")
+
+
+@dataclass(frozen=True)
+class GccOptions(BuildOptions):
+    """The flags of a build on Linux. `gcc_for` turns them into a compiler."""
+
+    compiler: str = option("", "`system`, or a GCC's path. Default: GCC 9 from conda-forge.")
+
+    def __post_init__(self) -> None:
+        # As with a flag of type `Path`, a path is made absolute when it is read, not in the plan.
+        if "/" in self.compiler:
+            path = os.path.abspath(os.path.expanduser(self.compiler))
+            object.__setattr__(self, "compiler", path)
+
+
+def validate(options: BuildOptions) -> None:
+    """Raise `BadInput` for a flag that no build could use."""
+    if options.ref and options.source:
+        raise BadInput("--ref and --source each name a source.", "Give only one of them.")
+    if options.ref and (not re.fullmatch(r"\w[\w./+-]{0,199}", options.ref) or ".." in options.ref):
+        raise BadInput(
+            f"--ref {options.ref[:80]!r} is not the name of a tag, branch or commit.",
+            "Give one such as v2.4.4.",
+        )
+    if options.python and not re.fullmatch(r"3\.\d{1,2}", options.python):
+        raise BadInput(f"--python cannot be {options.python[:80]!r}.", "Give it as X.Y: 3.7.")
+    if options.jobs < 0:
+        raise BadInput(f"--jobs cannot be {options.jobs}.", "Give 1 or more, or leave it out.")
+    for flag in options.bazel_flag:
+        if not flag.startswith("-"):
+            raise BadInput(
+                "Each --bazel-flag must be one whole flag.", "Write --bazel-flag=--NAME=VALUE."
+            )
+    # The address is not repeated in these messages: a malformed one would defeat redaction.
+    for flag, url, form in (
+        ("--remote-cache", options.remote_cache, rf"(grpcs?://)?{_HOST}/?|https?://{_HOST}(/\S*)?"),
+        ("--remote-executor", options.remote_executor, rf"(grpcs?://)?{_HOST}/?"),
+    ):
+        if url and (not re.fullmatch(form, url) or ("@" in url and "://" not in url)):
+            http = ", or http(s)://HOST/PATH" if "http" in form else ""
+            raise BadInput(
+                f"The value of {flag} is not an address that Bazel can use.",
+                f"Give grpc(s)://HOST:PORT{http}. Percent-encode any password.",
+            )
+
+
+def target(options: BuildOptions, machine: Machine, arch: str) -> Cpu:
+    """The CPU to build for: the one that `--cpu` names, or else the machine's.
+
+    `arch` is the recipe's architecture, `x86_64` or `arm64`. A machine of another architecture
+    gets a generic CPU, so that planning goes on and the recipe's own `Require` refuses it.
+    """
+    cpu = target_cpu(options.cpu, machine)
+    if cpu.arch != arch and options.cpu and machine.arch == arch:
+        raise BadInput(
+            f"{cpu.name} is an {cpu.arch} CPU, and this recipe builds for {arch}.",
+            f"Name an {arch} CPU with --cpu.",
+        )
+    return cpu if cpu.arch == arch else find_cpu(arch)
+
+
+def local_jobs(machine: Machine, limit: int = 0) -> int:
+    """How many compilers may run here at once without one being killed for lack of memory."""
+    by_memory = (round(machine.memory_gb) - GB_FOR_BAZEL) // GB_PER_JOB
+    return max(1, min(machine.cores, by_memory, limit or machine.cores))
+
+
+def resource_flags(options: BuildOptions, machine: Machine) -> list[Text]:
+    """Where actions run, how many at once, and where their results are kept."""
+    jobs = local_jobs(machine, options.jobs)
+    flags: list[Text] = [join("--repository_cache=", CACHES_LINK / "repositories")]
+    if options.remote_executor:
+        flags += [
+            f"--jobs={options.jobs or 32}",
+            f"--local_cpu_resources={jobs}",
+            f"--remote_executor={_address(options.remote_executor)}",
+            # Only compiles leave, so a worker needs neither our Python nor the target's CPU.
+            "--spawn_strategy=local",
+            "--strategy=CppCompile=remote,local",
+            "--remote_timeout=3600",
+        ]
+    else:
+        flags.append(f"--jobs={jobs}")
+    if options.remote_cache:
+        flags.append(f"--remote_cache={_address(options.remote_cache)}")
+    # Older Bazels refuse a disk cache beside a gRPC service.
+    remote = options.remote_executor or options.remote_cache
+    if options.disk_cache and not remote:
+        flags.append(join("--disk_cache=", CACHES_LINK / "actions"))
+    return flags
+
+
+def _address(url: str) -> str:
+    """Without a scheme, one Bazel assumes TLS and another does not."""
+    return (url if "://" in url else f"grpc://{url}").rstrip("/")

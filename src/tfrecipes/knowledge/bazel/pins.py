@@ -1,0 +1,100 @@
+"""The release that a build recipe pins, as its `pins.toml` gives it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from tfrecipes.knowledge import releases
+from tfrecipes.knowledge.bazel.options import BuildOptions
+from tfrecipes.model import Bound, Evidence, Lock
+
+
+@dataclass(frozen=True)
+class Release:
+    """A TensorFlow release, the Bazel that builds it, and the packages that it needs."""
+
+    #: The recipe's name, which is also the folder of its locks in `constraints`.
+    recipe: str
+    #: The release, such as `2.1.0`. The source comes from its tag.
+    version: str
+    #: The checksum of that tag's archive.
+    sha256: str
+    #: The lowest and the highest Bazel that its `configure` accepts.
+    bazel_range: tuple[str, str]
+    #: The version of Bazel to download.
+    bazel: str
+    #: The end of the binary's name, such as `linux-x86_64`.
+    bazel_platform: str
+    bazel_sha256: str
+    #: Why a Bazel above the range will do; empty if none will.
+    waiver: str
+    #: The Pythons that have a shipped lock, in order of preference.
+    pythons: tuple[str, ...]
+    #: The locks' platform, such as `linux-x86_64` or `macos11-arm64`.
+    platform: str
+    #: What the release's own `setup.py` asks for.
+    requires: tuple[str, ...]
+    #: What the build needs beyond that, each with its reason.
+    build_requires: Mapping[str, str]
+    #: The projects that have no wheel for the platform.
+    from_source: tuple[str, ...]
+    #: How far the shipped locks are proven.
+    evidence: Evidence
+
+    @classmethod
+    def from_pins(cls, recipe: str, pins: Mapping[str, Any]) -> Release:
+        """Read the tables `tensorflow`, `bazel` and `lock` of a recipe's `pins.toml`.
+
+        `recipes/build-old-cpu/pins.toml` explains each key.
+        """
+        source, bazel, lock = pins["tensorflow"], pins["bazel"], pins["lock"]
+        return cls(
+            recipe,
+            source["version"],
+            source["sha256"],
+            (bazel["lowest"], bazel["highest"]),
+            bazel["version"],
+            bazel["platform"],
+            bazel["sha256"],
+            bazel.get("waiver", ""),
+            tuple(lock["pythons"]),
+            lock["platform"],
+            tuple(source["requires"]),
+            lock["build"],
+            tuple(lock["from_source"]),
+            Evidence(lock["evidence"]),
+        )
+
+    def is_chosen(self, options: BuildOptions) -> bool:
+        """Whether the build is of this release, so that what is known about it applies."""
+        return not options.source and options.ref in ("", f"v{self.version}")
+
+    @property
+    def bazel_url(self) -> str:
+        """Where the pinned Bazel is published."""
+        name = f"bazel-{self.bazel}-{self.bazel_platform}"
+        return f"https://github.com/bazelbuild/bazel/releases/download/{self.bazel}/{name}"
+
+    @property
+    def locks(self) -> tuple[Lock, ...]:
+        """One lock for each of `pythons`, for `Recipe.locks`."""
+        return tuple(map(self.lock, self.pythons))
+
+    def lock(self, python: str) -> Lock:
+        """One lock serves the build and the result, so the wheel runs on the numpy it saw."""
+        bounds = (
+            *(Bound(line, f"TensorFlow {self.version} requires it.") for line in self.requires),
+            *(Bound(line, reason) for line, reason in self.build_requires.items()),
+            *releases.bounds(self.version),
+            *releases.preferences(self.version),
+        )
+        label = f"tf{self.version}"
+        evidence = self.evidence if python in self.pythons else Evidence.PLANNED
+        return Lock(self.recipe, label, python, self.platform, bounds, self.from_source, evidence)
+
+
+def source_url(ref: str) -> str:
+    """The archive of TensorFlow's source at a tag, branch or commit."""
+    return f"https://github.com/tensorflow/tensorflow/archive/{ref}.tar.gz"

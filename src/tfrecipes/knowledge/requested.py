@@ -1,0 +1,155 @@
+"""What a user's flags and files ask for: which releases, and which Pythons."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from tfrecipes.knowledge import releases
+from tfrecipes.knowledge.portability import port
+from tfrecipes.knowledge.requirement_lines import Entry
+from tfrecipes.knowledge.targets import Target
+from tfrecipes.model import (
+    BadInput,
+    Bound,
+    Machine,
+    Requirement,
+    Requirements,
+    minor,
+    version_tuple,
+)
+
+
+@dataclass(frozen=True)
+class ReleaseRequest:
+    """Releases that the user would accept."""
+
+    versions: tuple[str, ...]
+    #: The flag or line that asks for them, for messages; empty if nothing does.
+    source: str = ""
+    python: str = ""
+    #: The user's exact pins, as project and version.
+    pins: tuple[tuple[str, str], ...] = ()
+
+    def misfits(self, version: str) -> int:
+        """How many of the pins are known not to suit this release on the request's Python."""
+        return sum(not releases.suits(name, pin, version, self.python) for name, pin in self.pins)
+
+
+def listing(versions: Sequence[str]) -> str:
+    """Releases in a few words: all of them within one minor, or else their minors."""
+    minors = list(dict.fromkeys(map(minor, versions)))
+    return ", ".join(minors if len(minors) > 1 else dict.fromkeys(versions))
+
+
+def requested_python(python: str) -> str:
+    """The `X.Y` that `--python` names; empty without the flag."""
+    wanted = minor(re.sub(r"^(python|py)\s*", "", python.strip().lower()))
+    if python and wanted not in releases.all_pythons():
+        raise BadInput(
+            f"No TensorFlow that we install runs on Python {python!r}.",
+            f"Choose --python from: {', '.join(releases.all_pythons())}.",
+        )
+    return wanted
+
+
+def by_python(
+    tf: str, requirements: Requirements | None, machine: Machine, only: str = ""
+) -> dict[str, ReleaseRequest]:
+    """The request for at least one Python. A file's markers can make each Python's differ."""
+    found, errors = {}, []
+    for python in [only] if only else releases.all_pythons():
+        target = Target(python, machine.os, machine.arch, "")
+        theirs = port(requirements, target)[0] if requirements else Requirements("", ())
+        exact = (
+            (line.name, re.fullmatch(r"==(\d[\d.]*)(\.\*)?", specifier(line)))
+            for line in (*theirs.items, *theirs.constraints)
+            if line.name in releases.telling_projects()
+        )
+        pins = tuple((name, pin[1]) for name, pin in exact if pin)
+        try:
+            found[python] = replace(requested_releases(tf, theirs), python=python, pins=pins)
+        except BadInput as error:
+            errors.append(error)
+    if not found:
+        raise errors[-1]
+    return found
+
+
+def requested_releases(tf: str, requirements: Requirements | None) -> ReleaseRequest:
+    """The releases that both `--tf` and the TensorFlow lines of a requirements file admit."""
+    requests = [_from_flag(tf)] if tf else []
+    lines = (*requirements.items, *requirements.constraints) if requirements else ()
+    requests += [_from_line(line) for line in lines if _names_a_release(line)]
+    source = " and ".join(request.source for request in requests)
+    common = tuple(
+        v for v in releases.versions() if all(v in request.versions for request in requests)
+    )
+    if not common:
+        raise BadInput(f"No release satisfies {source}.", "Drop or change one of them.")
+    return ReleaseRequest(common, source)
+
+
+def _names_a_release(line: Requirement) -> bool:
+    if line.name not in releases.DISTRIBUTIONS:
+        return False
+    if line.is_direct:
+        raise BadInput(
+            f"{line.origin} takes TensorFlow from a file or URL, which names no release.",
+            "Write its version, such as tensorflow==2.4.1; or drop the line and pass --tf.",
+        )
+    return bool(specifier(line))
+
+
+def _from_flag(tf: str) -> ReleaseRequest:
+    wanted = tf.strip().lower().lstrip("v=").removesuffix(".*").removesuffix(".x")
+    known = releases.versions()
+    found = [v for v in known if v == wanted] or [v for v in known if v.startswith(f"{wanted}.")]
+    if wanted in ("latest", "newest"):
+        found = [known[-1]]
+    if not found:
+        raise BadInput(f"{tf!r} is not a TensorFlow release that we know.", _choices(wanted))
+    return ReleaseRequest(tuple(found), f"--tf {tf}")
+
+
+def _from_line(line: Requirement) -> ReleaseRequest:
+    from packaging.specifiers import SpecifierSet
+
+    found = tuple(filter(SpecifierSet(specifier(line)).contains, releases.versions()))
+    if not found:
+        raise BadInput(
+            f"{line.text} ({line.origin}) matches no TensorFlow release that we know.",
+            _choices(specifier(line).lstrip("=~<>!")),
+        )
+    return ReleaseRequest(found, f"{line.text} ({line.origin})")
+
+
+def _choices(wanted: str) -> str:
+    patches = [version for version in releases.versions() if minor(version) == minor(wanted)]
+    return f"Choose from: {listing(patches or releases.versions())}."
+
+
+def specifier(line: Requirement) -> str:
+    """The versions that a line admits, such as `>=2.4,<2.6`; empty if it admits all."""
+    return Entry(line.text).specifier
+
+
+def clashes(line: Requirement, bound: Bound) -> bool:
+    """Whether the line and the bound are about one project, and no version suits both."""
+    if releases.project_name(bound.requirement) != line.name:
+        return False
+    from packaging.specifiers import SpecifierSet
+
+    both = SpecifierSet(specifier(line)) & SpecifierSet(Entry(bound.requirement).specifier)
+    # If any version suits, then one does that is at a limit, or just above it.
+    limits = {"0", *(part.version.removesuffix(".*") for part in both)}
+    above = {".".join(map(str, (*version_tuple(limit), 0, 0, 0, 1))) for limit in limits}
+    return not any(both.filter(filter(_is_version, limits | above), prereleases=True))
+
+
+def _is_version(text: str) -> bool:
+    """`===` takes any text."""
+    from packaging.version import VERSION_PATTERN
+
+    return bool(re.fullmatch(VERSION_PATTERN, text, re.VERBOSE | re.IGNORECASE))
