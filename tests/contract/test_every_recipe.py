@@ -5,7 +5,14 @@ from contextlib import suppress
 
 import pytest
 
-from support.contract import forbidden_imports, outside_calls, plan_faults, variations
+from support.contract import (
+    forbidden_imports,
+    free_variations,
+    outside_calls,
+    plan_faults,
+    stated_evidence,
+    variations,
+)
 from tfrecipes.engine.catalogue import catalogue
 from tfrecipes.knowledge.pins import load_pins
 from tfrecipes.knowledge.profiles import PROFILES
@@ -22,7 +29,7 @@ def is_shipped(recipe, file):
 
 
 def check(name, machine, options):
-    """Hold a plan or its refusal to the contract, and return the refusal."""
+    """Check a plan or its refusal against the contract, and return the refusal."""
     try:
         plan = CATALOGUE.plan(name, machine, options)
     except Unsupported as error:
@@ -91,16 +98,28 @@ def test_it_makes_no_environment_under_rosetta(name):
         assert plan.refusals() or not plan.makes_environment
 
 
-@every_recipe
-@every_profile
-def test_planning_does_no_io(name, profile):
-    recipe = CATALOGUE.recipes[name]
+def calls_while_planning(recipe, profile, values):
+    """The options are made first, since reading a flag may make its path absolute."""
+    options = recipe.options(**values)
 
     def plan():
-        with suppress(Unsupported):
-            recipe.plan(PROFILES[profile], recipe.options())
+        with suppress(Unsupported, BadInput):
+            recipe.plan(PROFILES[profile], options)
 
-    assert outside_calls(plan) == []
+    return outside_calls(plan)
+
+
+@every_recipe
+@every_profile
+def test_planning_does_no_io_for_any_machine(name, profile):
+    assert calls_while_planning(CATALOGUE.recipes[name], profile, {}) == []
+
+
+@every_recipe
+def test_planning_does_no_io_with_any_option(name):
+    recipe = CATALOGUE.recipes[name]
+    for values in (*variations(recipe.options, recipe.pythons), *free_variations(recipe.options)):
+        assert calls_while_planning(recipe, recipe.example, values) == [], values
 
 
 @every_recipe
@@ -116,7 +135,7 @@ def test_its_folder_is_complete(name):
         assert load_pins(str(folder / "recipe.py")).get("format") == 1
     readme = (folder / "README.md").read_text(encoding="utf-8")
     assert name in readme
-    assert recipe.evidence.value in readme.lower(), "the README must state the evidence level"
+    assert stated_evidence(readme) == recipe.evidence.value, "Write `Evidence: **LEVEL**`."
     for field in dataclasses.fields(recipe.options):
         assert field.metadata.get("help"), f"--{field.name} has no help"
 

@@ -3,12 +3,19 @@
 import os
 import platform
 import time
+from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
 
-from support.contract import forbidden_imports, outside_calls, plan_faults
-from tfrecipes.model import PYTHON, Environment, Job, Plan, Ref, Require, Run, Smoke, Step
+from support.contract import (
+    forbidden_imports,
+    free_variations,
+    outside_calls,
+    plan_faults,
+    stated_evidence,
+)
+from tfrecipes.model import PYTHON, Environment, Job, Plan, Ref, Require, Run, Smoke, Step, option
 
 FILE = Ref("file")
 MAKE = Step("make", "Make it", (Run(("make",), saves=FILE),))
@@ -51,6 +58,28 @@ def test_a_sound_plan():
 )
 def test_a_look_at_the_real_machine(work):
     assert outside_calls(work)
+
+
+@pytest.mark.parametrize("read", [os.path.expanduser, os.path.abspath])
+def test_a_path_option_that_is_resolved_while_planning(read):
+    @dataclass(frozen=True)
+    class Options:
+        compiler: str = option("/usr/bin/gcc", "The compiler.")
+
+    tried = [values["compiler"] for values in free_variations(Options)]
+    assert "~/gcc" in [path for path in tried if outside_calls(lambda path=path: read(path))]
+
+
+@pytest.mark.parametrize(
+    ("readme", "level"),
+    [
+        ("It takes a range of releases, and ran once.", ""),
+        ("Locks: **resolved**.\n\n## Evidence\n\n**rehearsed.** It never **ran**.", "rehearsed"),
+        ("Evidence: **planned**. Raise it once it has run.", "planned"),
+    ],
+)
+def test_only_the_stated_evidence_counts(readme, level):
+    assert stated_evidence(readme) == level
 
 
 def test_an_import_of_the_engine(tmp_path):

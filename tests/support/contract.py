@@ -1,11 +1,13 @@
-"""What every recipe must hold to. Each function returns the faults that it finds."""
+"""The rules for every recipe. Each function returns the faults that it finds."""
 
 from __future__ import annotations
 
 import ast
 import dataclasses
 import gc
+import re
 import sys
+import typing
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
@@ -23,14 +25,27 @@ from tfrecipes.model import (
     Probe,
     Ref,
     Require,
+    Requirement,
+    Requirements,
     Smoke,
     Values,
 )
 from tfrecipes.model.refs import refs_in
 
 #: Built-in modules through which Python reaches anything outside the process.
-_OUTSIDE = {"posix", "io", "_io", "_socket", "_posixsubprocess", "time"}
+_OUTSIDE = {"posix", "io", "_io", "_socket", "_posixsubprocess", "pwd", "time"}
 _OUTSIDE_IN_PYTHON = {"os", "platform", "random"}
+
+_TENSORFLOW = Requirement("tensorflow", "tensorflow>=2.4", "pins.txt:1")
+#: Values for an option of each type. Paths come in each form that a user can type.
+_SAMPLES = {
+    str: ("~/gcc", "./gcc", "/opt/gcc", "system", "2.4", "3.8", "westmere", "grpc://cache:9092"),
+    int: (1,),
+    float: (1.5,),
+    Path: (Path("/opt/folder"),),
+    Requirements: (Requirements("/opt/pins.txt", (_TENSORFLOW,)),),
+    tuple: (("~/fix.patch",), ("./fix.patch",), ("--keep_going",), ("numpy",)),
+}
 
 
 def plan_faults(plan: Plan) -> list[str]:
@@ -97,7 +112,10 @@ def outside_calls(work: Callable[[], object]) -> list[str]:
 
 
 def forbidden_imports(file: Path) -> list[str]:
-    """What a recipe imports from the tool, other than `model` and `knowledge`."""
+    """What a `recipe.py` imports from the tool, other than `model` and `knowledge`.
+
+    The rule is not for its `jobs.py`, which runs after planning and may import any of the tool.
+    """
     names = []
     for node in ast.walk(ast.parse(file.read_bytes())):
         if isinstance(node, ast.Import):
@@ -117,3 +135,20 @@ def variations(options: type, pythons: tuple[str, ...]) -> Iterator[dict[str, ob
         choices = pythons if field.name == "python" else field.metadata.get("choices", ())
         for choice in choices:
             yield {field.name: (choice,) if isinstance(field.default, tuple) else choice}
+
+
+def free_variations(options: type) -> Iterator[dict[str, object]]:
+    """Sample values for each option that is neither a switch nor a choice. Many are bad input."""
+    hints = typing.get_type_hints(options)
+    for field in dataclasses.fields(options):
+        hint = hints[field.name]
+        parts = typing.get_args(hint)
+        kind = parts[0] if type(None) in parts else typing.get_origin(hint) or hint
+        if kind is not bool and not field.metadata.get("choices"):
+            yield from ({field.name: value} for value in _SAMPLES[kind])
+
+
+def stated_evidence(readme: str) -> str:
+    """The level that a README puts in bold right after "Evidence"; empty if it has none."""
+    match = re.search(r"^(?:#+ )?Evidence:?\s+\*\*(\w+)\.?\*\*", readme, re.MULTILINE)
+    return match[1] if match else ""
