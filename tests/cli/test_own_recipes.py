@@ -1,6 +1,5 @@
 """Recipes that contributors and users write."""
 
-import shutil
 import sys
 
 import pytest
@@ -58,6 +57,35 @@ def test_new_recipe_refuses_a_name_that_cannot_work(cli, tmp_path, name):
     assert not list(tmp_path.iterdir())
 
 
+def assert_passes_the_contract(cli, name, root):
+    """Run the real contract tests. They forget TFRECIPES_PATH only once they have collected."""
+    pytest_ = (sys.executable, "-m", "pytest", "-p", "no:cacheprovider", "-q")
+    tests = (ROOT / "tests/contract/test_every_recipe.py", "--basetemp", root / "pytest")
+    env = {"TFRECIPES_PATH": root, "PYTEST_XDIST_WORKER": None}
+    done = cli(*tests, "-k", name, program=pytest_, cwd=ROOT, env=env)
+    assert done.returncode == 0, done.stdout  # It is 5 if no test has that name.
+
+
+def test_a_new_build_recipe_plans_and_passes_the_contract(cli, tmp_path):
+    made = cli("new-recipe", "build-mine", "--build", "--into", tmp_path)
+    assert f"export TFRECIPES_PATH={tmp_path}" in made.stdout, made.stderr
+    env = {"TFRECIPES_PATH": tmp_path}
+    steps = cli("build-mine", "--machine", "linux-cpu", "--json", env=env).json["steps"]
+    commands = {step["name"]: " ".join(step["commands"]) for step in steps}
+    assert "pip_package:build_pip_package" in commands["compile"]
+    assert "constraints/build-mine/" in commands["install"]
+    assert cli("lock", "build-mine", "--check", "--offline", env=env).returncode == 0
+    assert_passes_the_contract(cli, "build-mine", tmp_path)
+
+
+def test_new_recipe_never_writes_over_a_recipe(cli, tmp_path):
+    file = tmp_path / "recipes" / "build-mine" / "pins.toml"
+    file.parent.mkdir(parents=True)
+    file.write_text("mine")
+    assert cli("new-recipe", "build-mine", "--build", "--into", tmp_path).returncode == 2
+    assert file.read_text() == "mine"
+
+
 @pytest.mark.registry
 @pytest.mark.tensorflow
 def test_a_new_recipe_needs_no_edit_elsewhere(cli, tmp_path, tensorflow_env):
@@ -69,17 +97,7 @@ def test_a_new_recipe_needs_no_edit_elsewhere(cli, tmp_path, tensorflow_env):
     assert cli("lock", "install-bars", "--check", env=env).returncode == 0
     nox = (sys.executable, "-m", "nox", "-f", ROOT / "noxfile.py")
     assert "install-bars-3.9" in cli("-l", env=env, program=nox).stdout
-    pytest_ = (sys.executable, "-m", "pytest", "-p", "no:cacheprovider", "-q")
-    checkout = tmp_path / "checkout"
-    for name in ("src", "recipes", "constraints", "tests/contract", "tests/support"):
-        shutil.copytree(ROOT / name, checkout / name)
-    for name in ("pyproject.toml", "tests/conftest.py"):
-        shutil.copy(ROOT / name, checkout / name)
-    for name in ("recipes", "constraints"):
-        shutil.copytree(tmp_path / name, checkout / name, dirs_exist_ok=True)
-    there = {"PYTHONPATH": checkout / "src", "PYTEST_XDIST_WORKER": None}
-    contract = cli("-k", "install-bars", program=pytest_, cwd=checkout, env=there)
-    assert contract.returncode == 0, contract.stdout
+    assert_passes_the_contract(cli, "install-bars", tmp_path)
     done = cli("install-bars", "--tf", "2.4.1", "--python", "3.7", "--json", env=env)
     assert (done.json["tensorflow"], done.json["published"]) == ("2.4.1", True), done.stderr
 
