@@ -1,12 +1,12 @@
 """Files that a release wrote open whole. Those in `data/format-1` are never regenerated."""
 
 import json
-import shutil
 from dataclasses import asdict
 from pathlib import Path
 
 import pytest
 
+from compatibility.surface import stored_environment
 from tfrecipes.bundle import manifest as bundles
 from tfrecipes.envs import variables
 from tfrecipes.envs.prefixes import Prefix
@@ -23,16 +23,7 @@ def stored(name):
 
 @pytest.fixture
 def environment(home):
-    path = home / "store" / "old-0a1b2c3d"
-    site = path / "lib" / "python3.7" / "site-packages"
-    site.mkdir(parents=True)
-    (path / "bin").mkdir()
-    (path / "bin" / "python").touch()
-    shutil.copy(STORED / "tfrecipes.json", path)
-    shutil.copy(STORED / "tfrecipes-variables.pth", site)
-    (home / "envs").mkdir()
-    (home / "envs" / "old").symlink_to(path)
-    return Prefix(path)
+    return Prefix(stored_environment(home))
 
 
 def test_an_environment_keeps_its_record_and_is_listed(cli, environment):
