@@ -16,6 +16,7 @@ from support.fetch import Notes, serving, sha256
 from tfrecipes.fetch import downloads
 from tfrecipes.fetch.transfer import Patience
 from tfrecipes.model import BadInput, StepFailed
+from tfrecipes.system.work_context import WorkContext
 
 DATA = random.Random(0).randbytes(300_000)
 HASH = sha256(DATA)
@@ -158,27 +159,30 @@ def test_a_folder_serves_with_no_network(server, tmp_path, spell):
     folder = tmp_path / "it's 镜像"
     folder.mkdir()
     (folder / "a b.zip").write_bytes(DATA)
-    assert fetch(f"{server.url}/a%20b.zip", HASH, mirror=spell(folder)).read_bytes() == DATA
+    assert (
+        fetch(f"{server.url}/a%20b.zip", HASH, ctx=WorkContext(mirror=spell(folder))).read_bytes()
+        == DATA
+    )
     assert not server.requests and (folder / "a b.zip").exists()
 
 
 def test_a_mirrors_wrong_file_is_passed_over_aloud(url, tmp_path):
     (tmp_path / "a.tar.gz").write_bytes(b"another project's")
     reporter = Notes()
-    assert fetch(url, HASH, mirror=str(tmp_path), reporter=reporter).read_bytes() == DATA
+    assert fetch(url, HASH, ctx=WorkContext(reporter, mirror=str(tmp_path))).read_bytes() == DATA
     assert "wrong checksum" in reporter.notes[0]
 
 
 @pytest.mark.parametrize("mirror", ["/no/such/folder", "ftp://127.0.0.1/m", "http://", "http://[x"])
 def test_a_mirror_that_cannot_be_one_is_bad_input(url, mirror):
     with pytest.raises(BadInput):
-        fetch(url, HASH, mirror=mirror)
+        fetch(url, HASH, ctx=WorkContext(mirror=mirror))
 
 
 def test_a_first_checksum_is_announced_and_outlives_the_cache(server, url, home):
     reporter = Notes()
-    fetch(url, "", reporter=reporter)
-    fetch(url, "", reporter=reporter)
+    fetch(url, "", ctx=WorkContext(reporter))
+    fetch(url, "", ctx=WorkContext(reporter))
     assert len(reporter.notes) == 1 and HASH in reporter.notes[0]
     shutil.rmtree(home / "cache")
     server.files["/a.tar.gz"] = b"changed"
@@ -218,7 +222,7 @@ def test_credentials_go_to_their_host_alone_and_are_kept_nowhere(server, url, ho
     assert server.requests[0][1]["Authorization"][6:] == base64.b64encode(b"me:hunter@2").decode()
     assert other.requests[0][1]["Authorization"] is None
     assert not [p for p in home.rglob("*") if p.is_file() and b"hunter" in p.read_bytes()]
-    assert "hunter" not in refusal(private, "0" * 64, mirror=private)
+    assert "hunter" not in refusal(private, "0" * 64, ctx=WorkContext(mirror=private))
     with pytest.raises(BadInput) as caught:
         fetch(url.replace("http://", "ftp://me:hunter/4@"), HASH)
     assert "hunter" not in str(caught.value)
