@@ -1,4 +1,4 @@
-"""Audits real wheels whose behaviour is known, and holds each verdict, time and peak memory.
+"""Audits real wheels whose behaviour is known, and checks each verdict, time and peak memory.
 
 The Metal verdicts are those reported from real Macs. The wheels, about 2 GB, are downloaded once.
 """
@@ -91,9 +91,11 @@ def main() -> int:
             flags = ["--plugin", str(wheel(f"tensorflow-metal=={case.against}", MAC))]
         verdicts, times, peaks = zip(*(audit(path, *flags) for _ in range(runs)))
         seconds = statistics.median(times)
-        faults = ["WRONG"] * (set(verdicts) != {case.missing})
-        faults += [f"OVER {limit} s"] * (seconds > limit)
-        faults += [f"OVER {MEGABYTES} MB"] * (max(peaks) > MEGABYTES)
+        faults = ["WRONG"] if set(verdicts) != {case.missing} else []
+        if seconds > limit:
+            faults.append(f"OVER {limit} s")
+        if max(peaks) > MEGABYTES:
+            faults.append(f"OVER {MEGABYTES} MB")
         missed |= bool(faults)
         row = f"{case.pin:26}{case.against:12}{seconds:5.1f} s {max(peaks):4.0f} MB "
         print(row, verdicts[0] or "ok", *faults, flush=True)

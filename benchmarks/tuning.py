@@ -43,7 +43,8 @@ class Line:
 
     def __str__(self) -> str:
         outcome = {True: "met", False: "MISSED", None: "not measured"}[self.met]
-        return f"{self.subject}: {self.found}" + f" [{self.target}: {outcome}]" * bool(self.target)
+        verdict = f" [{self.target}: {outcome}]" if self.target else ""
+        return f"{self.subject}: {self.found}{verdict}"
 
 
 def runner_for(release: str, model: str) -> Runner:

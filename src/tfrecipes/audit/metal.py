@@ -81,7 +81,7 @@ def audit(tensorflow: Tree, plugin: Tree | None, macos: str = "") -> AuditReport
     if macos and version_tuple(f"{macos}.0") < version_tuple(needed):
         summary = summary if problems else f"{subject} needs macOS {needed}, not {macos}."
         problems.append(_old_macos(newest, needed, macos))
-    notes = [f"macOS {needed} is the minimum that {_base(newest)} declares."] * bool(needed)
+    notes = [f"macOS {needed} is the minimum that {_base(newest)} declares."] if needed else []
     notes += _python_notes(tensorflow, plugin) if plugin else ["There is no Metal plugin to check."]
     facts = {"audit": "metal", "macos": needed, "declared": declared, "architectures": shared}
     return AuditReport(summary, tuple(dict.fromkeys(problems)), tuple(notes), facts)

@@ -57,9 +57,8 @@ def render(report: SpeedReport, machine: Machine) -> str:
     title = _text(f"tfrecipes {report.task}: {report.workload.name}")
     stamp = f"{time.strftime('%Y-%m-%d %H:%M %Z')}, tfrecipes {__version__}"
     parts = [f"<h1>{title}</h1>", f'<p class="dim">{_text(stamp)}</p>']
-    parts += ["<p><b>Interrupted: these are the results so far.</b></p>"] * bool(
-        report.interruption
-    )
+    if report.interruption:
+        parts.append("<p><b>Interrupted: these are the results so far.</b></p>")
     parts += [f"<p>{_text(sentence)}</p>" for sentence in report.summary]
     if report.measured:
         parts += [*_chart(report.measured, report.workload.unit), _table(report.table())]

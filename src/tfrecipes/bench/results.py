@@ -148,7 +148,9 @@ def _cells(row: Row) -> tuple[str, ...]:
         row.survey.tensorflow,
         row.device,
         figure(time.value),
-        f"{figure(time.low)}–{figure(time.high)} ({time.confidence:.0%})" * bool(time.confidence),
+        f"{figure(time.low)}–{figure(time.high)} ({time.confidence:.0%})"
+        if time.confidence
+        else "",
         str(len(row.samples)),
         figure(gflops) if gflops else "",
         f"{gflops / ceiling:.0%} of {figure(ceiling)}" if gflops and ceiling else "",

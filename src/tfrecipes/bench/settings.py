@@ -58,7 +58,8 @@ class Settings:
         lines = []
         if self.device and mlcompute:
             lines.append("from tensorflow.python.compiler.mlcompute import mlcompute")
-            lines += ["tf.compat.v1.disable_eager_execution()"] * (self.device == "gpu")
+            if self.device == "gpu":
+                lines.append("tf.compat.v1.disable_eager_execution()")
             lines.append(f'mlcompute.set_mlc_device(device_name="{self.device}")')
         elif self.device == "cpu":
             lines.append('tf.config.experimental.set_visible_devices([], "GPU")')

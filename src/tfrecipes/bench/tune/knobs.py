@@ -77,7 +77,9 @@ def _threads(cores: int, short: bool) -> list[Settings]:
     # Half the logical cores is usually the number of physical ones.
     within = sorted({n for n in (1 if short else 0, 4, cores // 2) if (not short) < n < cores})
     options = [{INTRA_OP: count} for count in within]
-    options += [{INTRA_OP: 1, INTER_OP: 1}] * short + [{INTER_OP: 1}]
+    if short:
+        options.append({INTRA_OP: 1, INTER_OP: 1})
+    options.append({INTER_OP: 1})
     return [_variables(**option) for option in options]
 
 
