@@ -7,6 +7,7 @@ the machine lacks comes from conda-forge. Arguments after `--` go to the recipe:
 
 from __future__ import annotations
 
+import argparse
 import logging
 import os
 import re
@@ -24,11 +25,13 @@ try:
     import uv  # noqa: F401
     import virtualenv
 
-    from tfrecipes.cli import sessions
+    from tfrecipes.cli.advice import as_typed
     from tfrecipes.cli.program import run as tfrecipes
-    from tfrecipes.cli.terminal import printable
+    from tfrecipes.cli.terminal import Terminal, printable, say
+    from tfrecipes.engine import sessions
     from tfrecipes.model import RecipesError
     from tfrecipes.system import surroundings
+    from tfrecipes.system.work_context import WorkContext
 
     pinned = virtualenv.__version__ == PINNED_VIRTUALENV
 except ImportError:
@@ -72,11 +75,15 @@ def create_virtualenv(runner: SessionRunner) -> None:
         if not named and any(e.name == runner.name and e.func.python != version for e in chosen):
             session.skip(reason)
         session.error(reason)
+    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+    parser.add_argument("--mirror", nargs="?")
+    mirror = parser.parse_known_args(runner.posargs)[0].mirror or ""
     try:
-        runner.func.python = str(sessions.supply_python(version, runner.posargs))
+        ctx = WorkContext(reporter=Terminal(), mirror=mirror)
+        runner.func.python = str(sessions.supply_python(version, ctx))
         nox_create_virtualenv(runner)
     except RecipesError as error:
-        details = " ".join(f"{problem.cause} {problem.fix}" for problem in error.problems)
+        details = as_typed(" ".join(f"{each.cause} {each.fix}" for each in error.problems))
         session.error(printable(f"Python {version} not found, and not installed. {details}"))
     finally:
         runner.func.python = version
@@ -167,7 +174,7 @@ def releases(session: nox.Session) -> None:
 
 @nox.session(reuse_venv=True)
 def repairs(session: nox.Session) -> None:
-    """Make each broken plain install, and mend it with `doctor --fix`."""
+    """Make each broken plain install, and repair it with `doctor --fix`."""
     script(session, "checks/repairs.py")
 
 
@@ -235,6 +242,7 @@ def add_session(plan: sessions.RecipeSession) -> None:
 
 
 for each in sessions.recipe_sessions(
-    but=("install-cpu", "install-metal", "install-mlcompute", "enable-xla")
+    but=("install-cpu", "install-metal", "install-mlcompute", "enable-xla"),
+    warn=lambda cause: say(f"warning: {cause}"),
 ):
     add_session(each)

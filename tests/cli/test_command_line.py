@@ -1,9 +1,8 @@
-import subprocess
 import sys
 
 import pytest
 
-from support.program import PROGRAM, ROOT, variables
+from support.program import PROGRAM, ROOT
 
 INVOKE = (sys.executable, "-m", "invoke", "--search-root", ROOT)
 BOTH = pytest.mark.parametrize("program", [PROGRAM, INVOKE], ids=["tfrecipes", "invoke"])
@@ -49,6 +48,11 @@ def test_an_optional_word_is_taken_or_left(cli, program, tmp_path):
         ("setup --pyton 3.9", "Did you mean --python?"),
         ("setpu", "Did you mean setup?"),
         ("install-cpu.nope", "install-cpu.install"),
+        ("setup smoek", "Did you mean smoke?"),
+        ("setup 2.4 2.5", "There is no task 2.5"),
+        ("setup 2.4 --tf 2.5", "two values for --tf"),
+        ("help setpu", "Did you mean setup?"),
+        ("tune --plan", "Unless you pass --apply, tune leaves the environment as it is"),
         ("setup --tf", "--tf needs a value"),
         ("setup --model resnet", "mlp, mlp-dropout, cnn"),
         ("build-old-cpu --jobs abc", "whole number"),
@@ -96,19 +100,17 @@ def test_list_gives_evidence_and_fit(cli):
     assert recipes["install-cpu"]["evidence"] == "ran"
 
 
-def test_listing_imports_nothing_heavy():
-    argv = [sys.executable, "-X", "importtime", "-m", "tfrecipes", "--list"]
-    report = subprocess.run(argv, env=variables(), capture_output=True, text=True).stderr
-    imported = {line.rpartition("|")[2].strip() for line in report.splitlines()}
-    assert "invoke" in imported
-    assert not imported & {
-        "rich",
-        "rattler",
-        "virtualenv",
-        "iced_x86",
-        "filelock",
-        "urllib.request",
-    }
+def test_listing_imports_nothing_heavy(cli, recipe):
+    def heavy_imports():
+        done = cli("--list", program=(sys.executable, "-X", "importtime", "-m", "tfrecipes"))
+        assert "build-m1.configure" in done.stdout
+        imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+        return imported & {"rich", "rattler", "virtualenv", "iced_x86", "numpy", "tensorflow"}
+
+    assert heavy_imports() == set()
+    file = recipe("heavy", "Step('look', 'x', ())") / "recipe.py"
+    file.write_text(f"{file.read_text()}\nimport rich\n")
+    assert heavy_imports() == {"rich"}
 
 
 def test_shell_completion_offers_tasks_and_flags(cli):

@@ -9,7 +9,8 @@ from support.program import ROOT
 #: Nox, on a machine whose only Python is the one that runs it.
 ONE_PYTHON = """
 import os, runpy, sys
-from tfrecipes.runtime import conda, pythons
+from tfrecipes.conda import install as conda
+from tfrecipes.machines import pythons
 own = os.path.join(os.environ["TFRECIPES_HOME"], "pythons/*/bin")
 pythons._patterns = lambda: [own]
 pythons._candidates = lambda found=pythons._candidates: [os.path.realpath(sys.executable), *found()]

@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 import os
+import shlex
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, TypeVar
+from pathlib import Path
+from typing import Any, TypeVar
 
 from tfrecipes.system.reporter import Reporter
 
-if TYPE_CHECKING:
-    from rich.console import RenderableType
-
 _Options = TypeVar("_Options")
+
+
+class Verbatim(str):
+    """A line of a result that quotes the user or another program, and so holds no advice."""
 
 
 @dataclass(frozen=True)
@@ -22,8 +25,8 @@ class Result:
 
     #: The object for `--json`, which gains `format` and `ok`.
     data: Mapping[str, Any]
-    #: What people see instead. Strings are printed as they are: no markup, no wrapping.
-    text: Sequence[RenderableType] = field(default_factory=tuple)
+    #: The lines that people see instead. They are redacted, but not wrapped or marked up.
+    text: Sequence[str] = field(default_factory=tuple)
     #: False makes the exit status 1.
     ok: bool = True
 
@@ -57,9 +60,14 @@ def table(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> list[str]:
     return ["  ".join(map(str.ljust, line, widths)).rstrip() for line in lines]
 
 
+def started_by_invoke() -> bool:
+    """Whether the user typed `invoke`, `inv` or `python -m invoke`."""
+    script = Path(sys.argv[0])
+    return (script.parent if script.name == "__main__.py" else script).name in ("invoke", "inv")
+
+
 def program_name() -> str:
-    """What the user typed to start us: `tfrecipes`, `invoke` or `./run`."""
-    name = os.path.basename(sys.argv[0])
-    return os.environ.get("TFRECIPES_PROGRAM") or (
-        name if name in ("invoke", "inv") else "tfrecipes"
-    )
+    """What the user typed to start the program, quoted for a shell: `./run`, for example."""
+    if started_by_invoke():
+        return "inv" if Path(sys.argv[0]).name == "inv" else "invoke"
+    return shlex.quote(os.environ.get("TFRECIPES_PROGRAM") or "tfrecipes")

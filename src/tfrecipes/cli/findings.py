@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from tfrecipes.cli.command import Verbatim
 from tfrecipes.model.findings import Finding
 
 
@@ -14,16 +15,17 @@ def finding_lines(findings: Sequence[Finding]) -> list[str]:
     for finding in findings:
         if finding.check and finding.evidence != ambiguous:
             ambiguous = finding.evidence
-            lines += [f'"{ambiguous}" has several possible causes, likeliest first.', ""]
+            lines += [Verbatim(f'"{ambiguous}" has several possible causes, likeliest first.'), ""]
         label = "possible" if finding.check else finding.severity
         details = {
-            "Log": "" if finding.check else finding.evidence,
             "Cause": finding.cause,
             "Check": finding.check,
             "Fix": finding.fix,
             "See": finding.report,
         }
         lines.append(f"{label}: {finding.kind}")
+        if finding.evidence and not finding.check:
+            lines.append(Verbatim(f"  Log:   {finding.evidence}"))
         lines += [f"  {name + ':':6} {text}" for name, text in details.items() if text]
         lines.append("")
     return lines[:-1]

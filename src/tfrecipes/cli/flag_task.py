@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Sequence
-from functools import cached_property
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from invoke.context import Context
@@ -18,50 +17,46 @@ from tfrecipes.cli.output import Display, conclude
 from tfrecipes.model import BadInput
 from tfrecipes.system.reporter import Reporter
 
-_Work = Callable[[dict[str, Any], Reporter], Result]
-
-
-def task_flags(options: Sequence[type]) -> list[Flag]:
-    """The flags of a task with these options."""
-    flags = [flag for each in (*options, Display) for flag in flags_of(each)]
-    # A recipe's own `fresh` may be older than the shared flag, and keeps its meaning.
-    for shared in [flag for flag in flags if flag.name == "fresh"][1:]:
-        flags.remove(shared)
-    if len({flag.name for flag in flags}) < len(flags):
-        raise ValueError("one of its options has the name of a flag that all recipes share")
-    return flags
-
 
 class FlagTask(Task[Callable[..., None]]):
-    """A task whose flags come from options dataclasses, not from a function's signature."""
+    """A task whose flags come from options dataclasses, not from a function's signature.
+
+    `shorthands` maps each flag that a bare word can fill to the pattern of such words.
+    """
 
     def __init__(
-        self, name: str, help: str, options: Callable[[], Sequence[type]], work: _Work, line: str
+        self,
+        name: str,
+        help: str,
+        options: Sequence[type],
+        work: Callable[[dict[str, Any], Reporter], Result],
+        shorthands: Mapping[str, str],
     ) -> None:
-        self._options = options
-        #: Invoke has no optional positional argument, so one is declared only if it was typed.
-        self.takes_word = False
-        #: Invoke copies the flags of every task, which is slow, so a task not typed shows none.
-        self.idle = False
+        self.flags = _flags(options)
+        self.shorthands = shorthands
+        names = [flag.name for flag in self.flags]
 
         def body(context: Context, **values: Any) -> None:
-            def guarded(reporter: Reporter) -> Result:
-                if context.config.run.dry and "plan" not in values:
-                    raise BadInput(f"{name} has no dry run.", "Drop --dry.")
+            def checked_work(reporter: Reporter) -> Result:
+                if unknown := sorted(values.keys() - names):  # From `call` in tasks.py.
+                    fix = f"Choose from: {', '.join(names)}."
+                    raise BadInput(f"There is no option {unknown[0]}.", fix)
                 if context.config.run.dry:
+                    if "plan" not in names:
+                        raise BadInput(f"{name} has no dry run.", "Drop --dry.")
                     values["plan"] = True
                 return work(values, reporter)
 
-            if status := conclude(guarded, Display(**given(Display, values)), line):
+            display = Display(**given(Display, values))
+            if status := conclude(checked_work, display, context.config.get("command_line", "")):
                 raise Exit(code=status)
 
         body.__doc__ = inspect.cleandoc(help)
+        bare = [flag for flag in self.flags if flag.positional or flag.name in shorthands]
+        if bare:
+            spellings = " or ".join(flag.spelling for flag in bare)
+            body.__doc__ += f"\n\nA word after the task's name is the value of {spellings}."
         super().__init__(body, name=name, positional=[])
-
-    @cached_property
-    def flags(self) -> list[Flag]:
-        """Asking for them loads the task's code."""
-        return task_flags(self._options())
 
     def __eq__(self, other: object) -> bool:
         """Invoke would take `a.source` and `b.source` for one task, and run only the first."""
@@ -74,5 +69,14 @@ class FlagTask(Task[Callable[..., None]]):
         return self
 
     def get_arguments(self, ignore_unknown_help: bool | None = None) -> list[Argument]:
-        flags = () if self.idle else self.flags
-        return [flag.argument(positional=flag.positional and self.takes_word) for flag in flags]
+        return [flag.argument() for flag in self.flags]
+
+
+def _flags(options: Sequence[type]) -> list[Flag]:
+    flags: dict[str, Flag] = {}
+    for flag in (flag for each in (*options, Display) for flag in flags_of(each)):
+        # A recipe's own `fresh` may be older than the shared flag, and keeps its meaning.
+        if flag.name in flags and flag.name != "fresh":
+            raise ValueError("one of its options has the name of a flag that all recipes share")
+        flags.setdefault(flag.name, flag)
+    return list(flags.values())

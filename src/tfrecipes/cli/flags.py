@@ -32,7 +32,7 @@ class Flag:
     def spelling(self) -> str:
         return f"--{self.name.replace('_', '-')}"
 
-    def argument(self, *, positional: bool = False) -> Argument:
+    def argument(self) -> Argument:
         """Invoke converts badly, so every value but a switch reaches us as text, or as None."""
         text = self.help
         if self.choices:
@@ -45,7 +45,6 @@ class Flag:
             kind=kind,
             default=self.default if kind is bool else None,
             help=text,
-            positional=positional,
             attr_name=self.name if "_" in self.name else None,
         )
 
@@ -53,9 +52,9 @@ class Flag:
         if self.kind is bool:
             return value
         if self.kind is tuple:
-            return tuple(self._choose(item) for item in value)
+            return tuple(map(self._choose, [value] if isinstance(value, str) else value))
         try:
-            return _CONVERTERS[self.kind](self._choose(value))
+            return _CONVERTERS[self.kind](self._choose(str(value)))
         except ValueError:
             what = {int: "a whole number", float: "a number"}.get(self.kind, "a path")
             raise BadInput(f"{self.spelling} takes {what}, not {value!r}.", self.help) from None

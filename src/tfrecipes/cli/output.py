@@ -12,9 +12,12 @@ from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from typing import Any
 
+from tfrecipes.cli.advice import as_typed, json_as_typed
 from tfrecipes.cli.command import Result
+from tfrecipes.cli.failures import explain
 from tfrecipes.cli.terminal import Terminal, printable, say
 from tfrecipes.model import RecipesError, StepFailed, option
+from tfrecipes.system.plain import plain
 from tfrecipes.system.process import unwinding_on_signals
 from tfrecipes.system.reporter import Reporter
 from tfrecipes.system.storage import FORMAT
@@ -39,15 +42,20 @@ def conclude(work: Callable[[Reporter], Result], display: Display, command_line:
             result = work(Terminal())
             _show(result, display)
         return 0 if result.ok else 1
-    except BrokenPipeError:  # As in `tfrecipes list | head -1`.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 128 + signal.SIGPIPE
+    except BrokenPipeError:
+        return reader_left()
     except (Exception, KeyboardInterrupt) as error:
         if display.debug:
             say(traceback.format_exc())
         failure = _as_failure(error)
-        _show_failure(failure, display, command_line)
+        show_failure(failure, display, command_line)
         return failure.exit_code
+
+
+def reader_left() -> int:
+    """End quietly when a pipe closes, as in `tfrecipes list | head -1`. Returns the exit status."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    return 128 + signal.SIGPIPE
 
 
 def _as_failure(error: BaseException) -> RecipesError:
@@ -66,36 +74,33 @@ def _as_failure(error: BaseException) -> RecipesError:
 
 
 def _print_json(data: dict[str, Any]) -> None:
-    from tfrecipes.system.plain import plain
-
-    print(json.dumps(plain({"format": FORMAT, **data}), indent=2), flush=True)
+    print(json.dumps(json_as_typed(plain({"format": FORMAT, **data})), indent=2), flush=True)
 
 
 def _show(result: Result, display: Display) -> None:
     if display.json:
         _print_json({"ok": result.ok, **result.data})
         return
-    for item in result.text:
-        if isinstance(item, str):
-            print(printable(item))
-        else:
-            from rich.console import Console
-
-            Console(markup=False, highlight=False, emoji=False).print(item)
+    for line in result.text:
+        print(printable(as_typed(line)))
     sys.stdout.flush()
 
 
-def _show_failure(error: RecipesError, display: Display, command_line: str) -> None:
-    from tfrecipes.cli.failures import explain
-
+def show_failure(error: RecipesError, display: Display, command_line: str = "") -> None:
+    """Print the causes and their fixes, and for a failed step its log and how to resume."""
     problems = explain(error)
     lines = [f"Step {error.step} failed."] if error.step else []
     for problem in problems:
         lines.append(f"error: {problem.cause}".replace("\n", "\n       "))
-        lines += [f"  fix: {problem.fix}".replace("\n", "\n       ")] * bool(problem.fix)
+        if problem.fix:
+            lines.append(f"  fix: {problem.fix}".replace("\n", "\n       "))
+    lines = [as_typed(line) for line in lines]
     log = str(error.log) if error.log and error.log.is_file() else None
-    resume = redact(command_line) if error.step else None
-    lines += [f"  log: {log}"] * bool(log) + [f"To resume: {resume}"] * bool(resume)
+    resume = redact(command_line) if error.step and command_line else None
+    if log:
+        lines.append(f"  log: {log}")
+    if resume:
+        lines.append(f"To resume: {resume}")
     say("\n".join(lines))
     if display.json:
         _print_json(

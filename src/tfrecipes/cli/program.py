@@ -1,43 +1,135 @@
-"""The installed `tfrecipes` program: Invoke, with our namespace built in."""
+"""The one Invoke program behind `tfrecipes`, `./run` and `invoke`."""
 
 from __future__ import annotations
 
+import shlex
 import sys
 from collections.abc import Sequence
+from typing import Any
 
-from invoke.exceptions import Exit, ParseError
+from invoke.collection import Collection
+from invoke.exceptions import CollectionNotFound, Exit, ParseError
+from invoke.loader import FilesystemLoader
 from invoke.program import Program
+from invoke.tasks import Task
 
 from tfrecipes import __version__
-from tfrecipes.cli.command import program_name
+from tfrecipes.cli.command import program_name, started_by_invoke
+from tfrecipes.cli.help import overview
+from tfrecipes.cli.output import Display, reader_left, show_failure
+from tfrecipes.cli.read_ahead import spell_out, unknown_task
 from tfrecipes.cli.tasks import build_namespace
-from tfrecipes.cli.terminal import printable
-from tfrecipes.model import BadInput
+from tfrecipes.cli.terminal import say
+from tfrecipes.engine.catalogue import catalogue
+from tfrecipes.model import BadInput, RecipesError
+from tfrecipes.system.home import shipped_content
 
 
 class _Program(Program):
-    def execute(self) -> None:
+    """Invoke, with short help, optional arguments, and errors that name a fix."""
+
+    has_started = False
+
+    def parse_core(self, argv: list[str] | None) -> None:
+        _Program.has_started = True
+        super().parse_core(argv)
         sys.dont_write_bytecode = bool(sys.flags.dont_write_bytecode)  # Invoke turned it off.
-        super().execute()
+        self.config["command_line"] = f"{program_name()} {shlex.join(self.argv[1:])}"
+        if self.args.help.value is True:  # Invoke would print its help before it loads our tasks.
+            self.load_collection()
+
+    def load_collection(self) -> None:
+        """Load the checkout's tasks.py. An installed copy has none, and builds the namespace."""
+        start = self.args["search-root"].value
+        if not (start or started_by_invoke()):
+            if not (shipped_content() / "tasks.py").is_file():
+                self.collection = build_namespace()
+                return
+            start = str(shipped_content())
+            sys.path.append(start)  # Invoke would put it first, where a stray file hides a library.
+        try:
+            module, folder = FilesystemLoader(start, config=self.config).load(
+                self.args.collection.value
+            )
+        except (CollectionNotFound, ImportError) as error:
+            raise Exit(f"error: The tasks could not be loaded: {error!r}") from error
+        self.config.set_project_location(folder)
+        self.config.load_project()
+        self.collection = Collection.from_module(module, loaded_from=folder)
+        # Invoke ignores the plain tasks of a module that has a namespace.
+        known = list(self._tasks().values())
+        for value in vars(module).values():
+            if isinstance(value, Task) and value not in known:
+                if self.collection.transform(value.name) in self._tasks():
+                    say(f"warning: tasks.py must rename {value.name}, because that name is taken.")
+                else:
+                    self.collection.add_task(value)
+                known.append(value)
 
     def parse_tasks(self) -> None:
         try:
+            self._read_help_or_tasks()
             super().parse_tasks()
-        except ParseError as error:
-            raise Exit(printable(f"error: {error}"), code=BadInput.exit_code) from error
+        except (ParseError, RecipesError) as error:
+            failure = error if isinstance(error, RecipesError) else _as_bad_input(error)
+            show_failure(failure, Display(json="--json" in self.argv))
+            raise Exit(code=failure.exit_code) from None
+        for problem in catalogue().faults.values():
+            say(f"warning: {problem.cause}")
+
+    def _read_help_or_tasks(self) -> None:
+        tasks, words = self._tasks(), self.core.unparsed
+        if words[:1] == ["help"] and "help" not in tasks:
+            self.args.help.set_value(words[1] if words[1:] else True, cast=False)
+            words = []
+        topic = self.args.help.value
+        if isinstance(topic, str) and topic not in tasks:
+            if topic == "options":
+                self.print_columns(self.initial_context.help_tuples())
+            elif topic in ("help", "--help", "-h"):
+                self.print_help()
+            else:
+                raise unknown_task(topic, tasks)
+            raise Exit
+        self.core.unparsed = spell_out(words, tasks, self.initial_context)
+
+    def _tasks(self) -> dict[str, Task[Any]]:
+        """Every task, by each of its names."""
+        names = self.collection.task_names.items()
+        return {name: self.collection[main] for main, aliases in names for name in (main, *aliases)}
+
+    def print_help(self) -> None:
+        print(overview(self.collection))
+
+
+def _as_bad_input(error: ParseError) -> BadInput:
+    return BadInput(str(error), "`tfrecipes help TASK` shows a task's arguments.")
 
 
 def run(words: Sequence[str]) -> int:
     """Run a command line in this process, and return its exit status."""
     name = program_name()
-    argv = [name, *words]
+    program = _Program(__version__, name="tfrecipes", binary=name, binary_names=[name])
     try:
-        namespace = build_namespace(argv)
-        _Program(__version__, namespace, "tfrecipes", name, binary_names=[name]).run(argv)
-    except (Exit, SystemExit) as ending:
+        try:
+            program.run([name, *words])
+        finally:
+            if sys.stdout:
+                sys.stdout.flush()
+    except SystemExit as ending:
+        if isinstance(ending.code, str):  # A plain task called sys.exit with a message.
+            raise
         return int(ending.code or 0)
+    except BrokenPipeError:
+        return reader_left()
     return 0
 
 
 def main() -> None:
     sys.exit(run(sys.argv[1:]))
+
+
+def take_over_from_invoke() -> None:
+    """When `invoke` is loading tasks.py, run its command line with this program, and exit."""
+    if started_by_invoke() and not _Program.has_started:
+        main()

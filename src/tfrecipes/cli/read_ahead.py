@@ -1,72 +1,129 @@
-"""Reading the command line before Invoke does."""
+"""Reads the command line before Invoke does, which has no optional positional arguments."""
 
 from __future__ import annotations
 
 import difflib
-from collections.abc import Sequence
+import re
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
 
-from invoke.collection import Collection
-from invoke.program import Program
+from invoke.parser.context import ParserContext
+from invoke.parser.parser import Parser
+from invoke.tasks import Task
 
 from tfrecipes.cli.flag_task import FlagTask
 from tfrecipes.cli.flags import Flag
-from tfrecipes.engine.catalogue import BrokenRecipe, Catalogue
-from tfrecipes.model import BadInput
+from tfrecipes.engine.catalogue import BrokenRecipe, catalogue
+from tfrecipes.model import BadInput, RecipesError
 
-#: Invoke's own flags that make sense after a task's name.
-_CORE_FLAGS = ("--dry", "--echo", "--no-dedupe", "--write-pyc")
+#: Invoke's own flags that make sense after the name of one of our tasks.
+_CORE_FLAGS = ("--dry", "--echo", "--no-dedupe", "--write-pyc", "--list", "-l")
 
 
-def read_ahead(words: Sequence[str], namespace: Collection, recipes: Catalogue) -> None:
-    """Find each task's positional argument, and refuse as bad input what Invoke could not parse."""
-    names = [name for main, others in namespace.task_names.items() for name in (main, *others)]
-    tasks = {name: namespace[name] for name in names}
-    typed = {tasks.get(word.split("=")[-1]) for word in words}
-    for each in tasks.values():
-        # Typed tasks load here, where a failure gets a clear message.
-        each.idle = bool(words) and not (each in typed and each.flags)
-    if {"--complete", "--help", "-h", "--list", "-l"} & set(words):
-        return
-    while words and words[0].startswith("-") and words[0] != "--":
-        words = words[2 if words[0] in _core_flags_with_values() else 1 :]
-    task: FlagTask | None = None
-    flags: dict[str, Flag] = {}
-    rest = iter(words)
-    for word in rest:
+def spell_out(
+    words: Sequence[str], tasks: Mapping[str, Task[Any]], core: ParserContext
+) -> list[str]:
+    """The tasks and their flags, with each bare argument turned into the flag that it stands for.
+
+    Raises `BadInput`, with the choices, for an unknown task or flag.
+    """
+    rest, spelled = list(words), []
+    while rest:
+        name = rest.pop(0)
+        task = tasks.get(name)
+        if task is None:
+            raise unknown_task(name, tasks)
+        if isinstance(task, FlagTask):
+            spelled += [name, *_take_arguments(rest, name, task, tasks)]
+        else:  # Invoke itself says where the arguments of a plain task end.
+            context = ParserContext(name, args=task.get_arguments())
+            unparsed = (
+                Parser([context], core, ignore_unknown=True).parse_argv([name, *rest]).unparsed
+            )
+            if unparsed and unparsed[0].startswith("-"):
+                raise _unknown("flag", unparsed[0], context.flag_names())
+            spelled += [name, *rest[: len(rest) - len(unparsed)]]
+            rest = unparsed
+    return spelled
+
+
+def _take_arguments(
+    rest: list[str], name: str, task: FlagTask, task_names: Collection[str]
+) -> list[str]:
+    """Remove this task's arguments from the start of `rest`, and return them as flags."""
+    flags = {flag.spelling: flag for flag in task.flags}
+    flags.update({f"--no-{s[2:]}": flag for s, flag in flags.items() if flag.default is True})
+    spelled: list[str] = []
+    seen: set[Flag] = set()
+    while rest:
+        word = rest[0]
         spelling = word.partition("=")[0]
-        if word == "--":
-            return
-        if spelling in flags:
-            if (
-                flags[spelling].kind is not bool
-                and "=" not in word
-                and next(rest, "--")[:2] == "--"
-            ):
-                raise BadInput(f"{word} needs a value.", flags[spelling].help)
-        elif word in _CORE_FLAGS:
+        if word in ("--help", "-h"):
+            rest.clear()
+            return [word]
+        if word in _CORE_FLAGS:
+            spelled.append(rest.pop(0))
             continue
+        if spelling in flags:
+            flag = flags[spelling]
+            spelled.append(rest.pop(0))
+            if flag.kind is not bool and "=" not in word:
+                if not rest or rest[0].startswith("--"):
+                    raise BadInput(f"{word} needs a value.", flag.help)
+                spelled.append(rest.pop(0))
         elif word.startswith("-") and word != "-":
-            raise _unknown("flag", spelling, list(flags))
-        elif task and not task.takes_word and any(flag.positional for flag in task.flags):
-            task.takes_word = True
-        elif word in names:
-            task = namespace[word]
-            flags = {flag.spelling: flag for flag in task.flags}
-            flags.update({f"--no-{s[2:]}": f for s, f in flags.items() if f.default is True})
-        elif word.partition(".")[0] in recipes.faults:
-            raise BrokenRecipe.of([recipes.faults[word.partition(".")[0]]])
+            raise _unknown_flag(spelling, name, flags)
+        elif filled := _flag_for(word, task, seen, task_names):
+            flag = filled
+            spelled += [flag.spelling, rest.pop(0)]
         else:
-            steps = [name for name in names if name.startswith(f"{word.partition('.')[0]}.")]
-            raise _unknown("task", word, steps or [name for name in names if "." not in name])
+            break
+        if flag in seen and flag.kind not in (bool, tuple):
+            raise BadInput(f"{name} was given two values for {flag.spelling}.", "Give only one.")
+        seen.add(flag)
+    return spelled
 
 
-def _core_flags_with_values() -> set[str]:
-    arguments = (*Program().core_args(), *Program().task_args())
-    names = (name for argument in arguments if argument.takes_value for name in argument.names)
-    return {f"-{name}" if len(name) == 1 else f"--{name}" for name in names}
+def _flag_for(
+    word: str, task: FlagTask, seen: Collection[Flag], task_names: Collection[str]
+) -> Flag | None:
+    """The flag that a bare word fills, or None if the word should be the next task."""
+    for flag in task.flags:
+        if flag.positional and flag not in seen:
+            return flag
+    recipe = word.partition(".")[0]
+    if word in task_names or (recipe in catalogue().folders and not word.endswith(".py")):
+        return None
+    for name, pattern in task.shorthands.items():
+        if re.fullmatch(pattern, word):
+            flag = next(flag for flag in task.flags if flag.name == name)
+            return flag if flag.kind is tuple or flag not in seen else None
+    return None
 
 
-def _unknown(what: str, word: str, choices: Sequence[str]) -> BadInput:
+def unknown_task(word: str, names: Collection[str]) -> RecipesError:
+    """The error for a word that stands where a task's name should."""
+    recipe = word.partition(".")[0]
+    if recipe in catalogue().faults:
+        return BrokenRecipe.of([catalogue().faults[recipe]])
+    if word.startswith("-"):
+        return BadInput(f"{word} must follow a task's name.", "`tfrecipes help` lists the tasks.")
+    steps = [name for name in names if name.startswith(f"{recipe}.")]
+    return _unknown("task", word, steps or [name for name in names if "." not in name])
+
+
+def _unknown_flag(spelling: str, name: str, flags: Collection[str]) -> BadInput:
+    if spelling != "--plan":
+        return _unknown("flag", spelling, flags)
+    fix = "Drop --plan."
+    for switch in ("--apply", "--fix"):
+        if switch in flags:
+            fix += f" Unless you pass {switch}, {name} leaves the environment as it is."
+    return BadInput(f"{name} has no plan to show: only setup, clean and the recipes do.", fix)
+
+
+def _unknown(what: str, word: str, choices: Collection[str]) -> BadInput:
     close = difflib.get_close_matches(word, choices, n=1)
     guess = f"Did you mean {close[0]}? " if close else ""
-    return BadInput(f"There is no {what} {word}.", f"{guess}Choose from: {', '.join(choices)}.")
+    listing = f"Choose from: {', '.join(choices)}." if choices else "Leave it out."
+    return BadInput(f"There is no {what} {word}.", guess + listing)

@@ -6,7 +6,7 @@ import shlex
 from dataclasses import asdict
 from pathlib import Path
 
-from tfrecipes.cli.command import Result, program_name
+from tfrecipes.cli.command import Result
 from tfrecipes.engine.preview import Preview
 from tfrecipes.engine.running import Finished
 from tfrecipes.envs.prefixes import Prefix
@@ -43,7 +43,7 @@ def _summary(run: Finished) -> list[str]:
             f"TensorFlow {receipt.tensorflow} works, on Python {prefix.python_version}.",
             f"  Use it:     {activate}",
             f"  Or run:     {shlex.quote(str(receipt.python))}",
-            f"  Go faster:  {program_name()} tune --env {shlex.quote(receipt.env)}",
+            f"  Go faster:  tfrecipes tune --env {shlex.quote(receipt.env)}",
         ]
     if receipt.published is not None:
         lines.append(f"Not yet proven or published. Its interpreter: {receipt.python}")

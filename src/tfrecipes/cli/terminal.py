@@ -9,6 +9,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
+from tfrecipes.cli.advice import as_typed
+from tfrecipes.cli.command import Verbatim
 from tfrecipes.system.reporter import Reporter
 from tfrecipes.system.text import redact
 
@@ -62,7 +64,7 @@ class Terminal(Reporter):
         if self._live:
             self._live.update(self._live.task_ids[0], description=printable(text).strip())
         elif time.monotonic() - self._last_sign > _HEARTBEAT_SECONDS:
-            self.note(text.strip()[:160])
+            self.note(Verbatim(text.strip()[:160]))
 
     def progress(self, done: float, total: float) -> None:
         if self._live and total:
@@ -70,7 +72,7 @@ class Terminal(Reporter):
 
     def note(self, text: str) -> None:
         self._last_sign = time.monotonic()
-        say(f"    {text}")
+        say(f"    {as_typed(text)}")
 
     @contextmanager
     def _live_line(self) -> Iterator[None]:

@@ -1,1 +1,55 @@
-"""One module for each task that is not a recipe. Every `Command` here becomes a task."""
+"""The tasks that are not recipes. Each has a module here, and a place in `GROUPS`."""
+
+from tfrecipes.cli.commands import (
+    audit,
+    bench,
+    bundle,
+    clean,
+    diagnose,
+    doctor,
+    listing,
+    lock,
+    new_recipe,
+    setup,
+    smoke,
+    test,
+    tune,
+)
+
+#: The commands, under the headings and in the order of the help.
+GROUPS = {
+    "Common tasks": (
+        setup.setup,
+        doctor.doctor,
+        diagnose.diagnose,
+        smoke.smoke,
+        tune.tune,
+        listing.list_environments,
+        clean.clean,
+    ),
+    "Other tasks": (
+        listing.list_recipes,
+        bench.bench,
+        audit.audit,
+        bundle.bundle,
+        new_recipe.new_recipe,
+        lock.lock,
+        test.test,
+    ),
+}
+COMMANDS = {command.name: command for group in GROUPS.values() for command in group}
+
+#: The flag that a bare word fills is the first whose pattern it matches: `setup 2.4` means
+#: `setup --tf 2.4`. A task's name is never such a word, so `clean setup` runs two tasks.
+#: An option marked `positional` differs in that it takes any word, as in `lock install-cpu`.
+RELEASE = {"tf": r"\d.*"}
+_ENVIRONMENT = {"env": r".+"}
+_WORKLOAD = {"script": r".+\.py", "model": r".+\.py:\w+", **_ENVIRONMENT}
+SHORTHANDS = {
+    "setup": RELEASE,
+    "doctor": _ENVIRONMENT,
+    "smoke": _ENVIRONMENT,
+    "clean": _ENVIRONMENT,
+    "bench": _WORKLOAD,
+    "tune": _WORKLOAD,
+}

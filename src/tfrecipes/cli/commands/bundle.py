@@ -28,19 +28,19 @@ class BundleOptions(InstallOptions):
 
 @command("bundle", BundleOptions)
 def bundle(options: BundleOptions, reporter: Reporter) -> Result:
-    """Collect all that an install needs into one folder, for a machine with no network."""
+    """Pack an install into one folder, for a machine with no network."""
     from tfrecipes.bundle.making import make_bundle
 
-    machine, wishes = machine_for(options.machine), changed(InstallOptions, options)
-    name = options.recipe or choose_recipe(machine, wishes)
+    machine, requested = machine_for(options.machine), changed(InstallOptions, options)
+    name = options.recipe or choose_recipe(machine, requested)
     takes = {flag.name for flag in flags_of(catalogue().recipe(name).options)} - {"model", "data"}
-    for flag in wishes.keys() - takes:
+    if refused := sorted(requested.keys() - takes):
         raise BadInput(
-            f"A bundle of {name} takes no --{flag}.",
+            f"A bundle of {name} takes no --{refused[0]}.",
             "Drop it. --model and --data go to the bundle's `install` script.",
         )
     output = options.output or Path("tfrecipes-bundle").resolve()
-    plan = fitting_plan(name, machine, wishes)
+    plan = fitting_plan(name, machine, requested)
     manifest = make_bundle(name, plan, machine, output, reporter)
     size = sum(path.stat().st_size for path in output.rglob("*") if path.is_file())
     lines = [

@@ -20,17 +20,20 @@ class CleanOptions:
 
 @command("clean", CleanOptions)
 def clean(options: CleanOptions, reporter: Reporter) -> Result:
-    """Reclaim disk: delete caches, logs, and environments that were replaced or never finished."""
+    """Reclaim disk space, or delete one environment.
+
+    It deletes caches, logs, and environments that were replaced or never finished.
+    """
     from tfrecipes.envs import cleanup, environments
     from tfrecipes.envs.user_changes import listed
     from tfrecipes.system import keeping
     from tfrecipes.system.storage import exclusive, using_home
 
-    with ExitStack() as held:
+    with ExitStack() as locks:
         if not options.plan:  # One environment need not wait for hours of another's build.
-            held.enter_context(using_home(reporter.note, alone=not options.env))
+            locks.enter_context(using_home(reporter.note, alone=not options.env))
             if options.env:
-                held.enter_context(exclusive(environments.location(options.env), reporter.note))
+                locks.enter_context(exclusive(environments.location(options.env), reporter.note))
         if options.env:
             items = cleanup.environment_items(options.env)
         else:
@@ -38,9 +41,9 @@ def clean(options: CleanOptions, reporter: Reporter) -> Result:
         going = [item for item in items if not item.kept]
         freed = cleanup.bytes_freed(item.path for item in going)
         moved = [item for item in going if item.theirs or item.added]
-        refuge = keeping.kept_folder("clean")
+        kept_folder = keeping.kept_folder("clean")
         if not options.plan:
-            cleanup.remove(going, refuge)
+            cleanup.remove(going, kept_folder)
     going = [item for item in going if item.theirs != (item.path.name,)]
     verb = "Would delete" if options.plan else "Deleted"
     logs = Counter(item.path.parent for item in going if item.what == "log")
@@ -48,9 +51,11 @@ def clean(options: CleanOptions, reporter: Reporter) -> Result:
     lines += [f"{verb} {count} logs in {folder}" for folder, count in logs.items()]
     for item in moved:
         what = [*item.theirs, "a list of your packages and settings"] if item.added else item.theirs
-        lines.append(f"{'Would move' if options.plan else 'Moved'} to {refuge}: {listed(what)}")
+        lines.append(
+            f"{'Would move' if options.plan else 'Moved'} to {kept_folder}: {listed(what)}"
+        )
     lines += [f"Kept {item.what} {item.path}: {item.kept}" for item in items if item.kept]
     lines.append(f"{'Would free' if options.plan else 'Freed'} {freed / 1e6:,.0f} MB.")
     kept = [{"path": item.path, "reason": item.kept} for item in items if item.kept]
     data = {"deleted": [item.path for item in going], "kept": kept, "bytes": freed}
-    return Result({**data, "moved_to": refuge if moved else None, "plan": options.plan}, lines)
+    return Result({**data, "moved_to": kept_folder if moved else None, "plan": options.plan}, lines)

@@ -1,4 +1,4 @@
-"""`doctor`: describe the machine, or check an environment and mend it."""
+"""`doctor`: describe the machine, or check an environment and repair it."""
 
 from __future__ import annotations
 
@@ -12,15 +12,17 @@ from tfrecipes.system.reporter import Reporter
 @dataclass(frozen=True)
 class Options:
     env: str = option("", "The environment to check: a name, a virtualenv or a conda prefix.")
-    fix: bool = option(False, "Make the smallest change that mends it, prove it, or else undo it.")
+    fix: bool = option(
+        False, "Make the smallest change that repairs it. Undo it if the proof fails."
+    )
     machine: str = option("", "Advise for a built-in profile, or the output of `doctor --json`.")
 
 
 @command("doctor", Options, uses_home=True)
 def doctor(options: Options, reporter: Reporter) -> Result:
-    """Describe the machine, or check an environment; recommend a recipe."""
+    """Describe the machine, or check and repair an environment."""
     if options.fix and not options.env:
-        raise BadInput("--fix needs an environment to mend.", "Add --env PATH.")
+        raise BadInput("--fix needs an environment to repair.", "Add --env PATH.")
     if options.fix and options.machine:
         raise BadInput(
             "A repair can be proven only on this machine.", "Leave out --fix or --machine."

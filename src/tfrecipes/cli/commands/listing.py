@@ -23,7 +23,7 @@ class ListOptions:
 
 @command("list", ListOptions)
 def list_recipes(options: ListOptions, reporter: Reporter) -> Result:
-    """List the recipes, how far each is proven, and which fit this machine."""
+    """List the recipes, how far each is proven, and which fit here."""
     recipes, machine = catalogue(), machine_for(options.machine)
     entries, rows = [], []
     for name, recipe in recipes.recipes.items():
@@ -54,7 +54,7 @@ def list_recipes(options: ListOptions, reporter: Reporter) -> Result:
 
 @command("envs", NoOptions)
 def list_environments(options: NoOptions, reporter: Reporter) -> Result:
-    """List the environments. The first is the one that tasks use without --env."""
+    """List the environments. Tasks use the first one by default."""
     entries, rows, repairs = [], [], []
     replaced = environments.replaced()
     for prefix in (*environments.published(), *replaced):
@@ -77,7 +77,7 @@ def list_environments(options: NoOptions, reporter: Reporter) -> Result:
         entries.append({**entry, "prefix": str(prefix.path)})
         rows.append([value or "?" for value in entry.values()])
     headings = ["Name", "State", "TensorFlow", "Python", "Recipe", "Proven", "Interpreter"]
-    lines = table(headings, rows) if rows else ["None yet: `setup` makes one."]
+    lines = table(headings, rows) if rows else ["There are none yet. `tfrecipes setup` makes one."]
     repair = " && ".join(repairs) or None
     if repair:
         lines += ["", "To repair those that cannot run, with your packages and settings:", repair]

@@ -13,7 +13,7 @@ from tfrecipes.system.work_context import QUIET, WorkContext
 @dataclass(frozen=True)
 class LockOptions:
     recipe: str = option("", "A recipe, or a folder of constraints. Default: all.", positional=True)
-    row: str = option("", "Only the rows whose name holds this, such as tf2.4 or py3.9.")
+    row: str = option("", "Only the rows whose name contains this, such as tf2.4 or py3.9.")
     check: bool = option(
         False, "Change nothing: prove each lock complete and in step with its .in."
     )
@@ -23,7 +23,7 @@ class LockOptions:
 
 @command("lock", LockOptions, uses_home=True)
 def lock(options: LockOptions, reporter: Reporter) -> Result:
-    """Compile each constraints/<recipe>/<row>.in to a hashed lock, or check the locks."""
+    """Compile the .in files of constraints/ to locks, or check them."""
     from tfrecipes.engine.catalogue import BrokenRecipe, catalogue
     from tfrecipes.locking import batch
 

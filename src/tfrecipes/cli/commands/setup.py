@@ -25,13 +25,13 @@ class SetupOptions(RunFlags, InstallOptions):
 
 @command("setup", SetupOptions)
 def setup(options: SetupOptions, reporter: Reporter) -> Result:
-    """Choose the best recipe for this machine, run it, and prove the result."""
+    """Install the best TensorFlow for this machine, and prove it."""
     machine = machine_for(options.machine)
-    wishes = changed(InstallOptions, options)
+    requested = changed(InstallOptions, options)
     if options.bundle:
         from tfrecipes.bundle.making import install_bundle
 
-        return present(install_bundle(options.bundle, wishes, options, machine, reporter))
-    name = choose_recipe(machine, wishes, env=options.env, gpu=options.gpu)
+        return present(install_bundle(options.bundle, requested, options, machine, reporter))
+    name = choose_recipe(machine, requested, env=options.env, gpu=options.gpu)
     reporter.note(f"Recipe: {name}")
-    return present(run_or_use_cpu(name, wishes, options, reporter, machine))
+    return present(run_or_use_cpu(name, requested, options, reporter, machine))

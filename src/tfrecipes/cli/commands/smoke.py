@@ -28,7 +28,10 @@ class Options:
 
 @command("smoke", Options, uses_home=True)
 def smoke(options: Options, reporter: Reporter) -> Result:
-    """Prove an environment: train a model, and check its numbers, device, saving and LSTM."""
+    """Prove an environment by training a model.
+
+    It checks the numbers, the device, saving and loading, and an LSTM.
+    """
     from tfrecipes.envs import environments
     from tfrecipes.smoke.proof import examine, label, problems, summary
     from tfrecipes.system import home

@@ -1,14 +1,11 @@
-"""What `noxfile.py` needs from the tool."""
+"""How recipes become Nox sessions, and where those get their Pythons and tools."""
 
 from __future__ import annotations
 
-import argparse
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from tfrecipes.cli.flags import flags_of
-from tfrecipes.cli.terminal import Terminal, say
 from tfrecipes.engine.catalogue import catalogue
 from tfrecipes.envs import installer
 from tfrecipes.envs.prefixes import Prefix
@@ -35,27 +32,31 @@ class RecipeSession:
 
     def flags(self, python: str) -> list[str]:
         chosen = ["--python", python] if python and self.takes_python else []
-        return [*chosen, "--env", f"nox-{self.recipe}{python and '-'}{python}"]
+        env = f"nox-{self.recipe}-{python}" if python else f"nox-{self.recipe}"
+        return [*chosen, "--env", env]
 
 
-def recipe_sessions(*, but: Collection[str]) -> Iterator[RecipeSession]:
+def recipe_sessions(
+    *, but: Collection[str], warn: Callable[[str], None]
+) -> Iterator[RecipeSession]:
+    """A session for each recipe not named in `but`. `warn` is told of those that are broken."""
     recipes = catalogue()
     for problem in recipes.broken.values():
-        say(f"warning: {problem.cause}")
+        warn(problem.cause)
     for name, recipe in recipes.recipes.items():
         if name in but:
             continue
         try:
             plan = recipes.plan(name, PROFILES[recipe.example])
-            takes_python = any(flag.name == "python" for flag in flags_of(recipe.options))
         except (RecipesError, KeyError, TypeError, NameError) as error:
-            say(f"warning: {name} has no session: {error}")
+            warn(f"{name} has no session: {error}")
             continue
         actions = list(plan.actions())
         own = [a.python for a in actions if isinstance(a, Environment) and a.at == ENV]
         uses = refs_in(actions) & {ENV, PYTHON} or any(isinstance(a, Smoke) for a in actions)
         borrows = bool(uses) and not plan.makes_environment
         pythons = list(recipe.pythons or own) or None
+        takes_python = "python" in recipes.option_names(name)
         yield RecipeSession(
             name, recipe.summary, pythons, bool(own) or borrows, borrows, takes_python
         )
@@ -70,18 +71,14 @@ def why_impossible(version: str) -> str:
     return ""
 
 
-def supply_python(version: str, recipe_flags: Sequence[str]) -> Path:
+def supply_python(version: str, ctx: WorkContext) -> Path:
     """The interpreter that `setup` would use for this `X.Y`, installed first if it is missing."""
-    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
-    parser.add_argument("--mirror", nargs="?")
-    mirror = parser.parse_known_args(recipe_flags)[0].mirror or ""
-    terminal = Terminal()
-    with using_home(terminal.note):
-        return ensure_python(version, WorkContext(reporter=terminal, mirror=mirror))
+    with using_home(ctx.reporter.note):
+        return ensure_python(version, ctx)
 
 
 def install_dev_tools(virtualenv: Path, checkout: Path) -> None:
-    """Make a virtualenv hold exactly the development lock, and see the checkout's source."""
+    """Make a virtualenv contain exactly the development lock, and see the checkout's source."""
     prefix = Prefix(virtualenv)
     lock = checkout / "constraints" / "tool" / "dev.txt"
     installer.uv(["pip", "sync", "--python", prefix.python, "--require-hashes", lock])
