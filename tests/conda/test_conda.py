@@ -255,7 +255,7 @@ def test_python_37_on_apple_silicon_is_refused(prefix):
 
 @pytest.mark.registry
 def test_a_real_python_survives_interruptions_and_an_awkward_path(prefix, tmp_path):
-    code = "import sys, pathlib; from tfrecipes.runtime import conda; "
+    code = "import sys, pathlib; from tfrecipes.conda import install as conda; "
     code += "conda.install_python('3.9', pathlib.Path(sys.argv[1]))"
     for number in (signal.SIGINT, signal.SIGKILL):
         with subprocess.Popen([sys.executable, "-c", code, prefix]) as child:
