@@ -97,8 +97,8 @@ def main() -> int:
     rows = (
         (f"Cold `setup` over venv, pip and the same smoke test ({both})", ratio, 0.5, "×"),
         ("A second environment, until its smoke test", statistics.median(warm), 2, " s"),
-        ("`invoke --list`", listing, 0.5, " s"),
-        ("`invoke setup --plan`", planning, 0.5, " s"),
+        ("`invoke --list`", listing, 1, " s"),
+        ("`invoke setup --plan`", planning, 1, " s"),
         ("Peak memory while a step prints 500 MB", memory, 100, " MB"),
     )
     machine = machine_for("")
