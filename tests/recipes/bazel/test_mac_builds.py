@@ -322,5 +322,5 @@ def test_a_flag_is_used_only_if_the_compiler_takes_it(tmp_path):
 )
 def test_the_build_says_how_this_xcode_stands(banner, said, tmp_path):
     script(tmp_path / "clang", f"echo '{banner}'")
-    (note,) = with_compiler(JudgeClang, str(tmp_path / "clang")).reporter.notes
+    (note,) = with_compiler(JudgeClang, str(tmp_path / "clang")).ctx.reporter.notes
     assert said in note
