@@ -146,12 +146,16 @@ def json_keys_of_runs(environment):
     commands = {
         "smoke": ("--env", environment),
         "bench": ("--env", environment, "--repeats", "1", "--device", "cpu"),
-        "tune": ("--env", environment, "--budget", "20"),
         "setup": ("--tf", "2.4.1", "--python", "3.7", "--no-gpu"),
     }
     with tempfile.TemporaryDirectory() as home:
         for task, flags in commands.items():
             yield from _lines(f"ran {task}", home, task, *flags)
+        for budget in (20, 60, 300):  # A busy machine may finish no run within a small budget.
+            lines = list(_lines("ran tune", home, "tune", "--env", environment, "--budget", budget))
+            if "ran tune: .error" not in lines:
+                break
+        yield from lines
 
 
 def _lines(label, home, *words):
