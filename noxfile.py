@@ -197,7 +197,7 @@ def benchmark(session: nox.Session) -> None:
 def tests(session: nox.Session) -> None:
     """Run pytest. With `-- --all`, a test fails if a tool that it needs is missing."""
     install_dev_tools(session)
-    # In the order of their names, so that the long Bazel tests start early.
+    # In the order of their collection, which has the long Bazel tests first.
     parallel = ("--numprocesses=auto", "--dist=loadfile", "--no-loadscope-reorder")
     session.run("pytest", *parallel, *session.posargs)
 

@@ -29,6 +29,12 @@ def pytest_itemcollected(item):
         item.add_marker(pytest.mark.needs("linux"))  # The tests' releases are Linux wheels.
 
 
+def pytest_collection_modifyitems(items):
+    """Start the files with Bazel's long tests first, or one core would finish them alone."""
+    long = {item.path for item in items if item.get_closest_marker("bazel")}
+    items.sort(key=lambda item: item.path not in long)
+
+
 @pytest.fixture(scope="session")
 def shared(tmp_path_factory):
     """A folder for the whole run, the same in each of pytest-xdist's workers."""

@@ -40,7 +40,8 @@ if __name__ == "__main__":
 
 @pytest.mark.tensorflow
 def test_a_built_in_model_gives_a_table_json_and_a_page(cli, tensorflow_env, tmp_path):
-    page = tmp_path / "new folder" / "report.html"
+    page = tmp_path / "index.html"
+    page.write_text("the user's")
     flags = ("--model", "MLP", "--repeats", 1, "--report", page, "--json")
     done = cli("bench", "--env", tensorflow_env(*OLD), *flags)
     assert done.returncode == 0, done.stderr
@@ -51,6 +52,8 @@ def test_a_built_in_model_gives_a_table_json_and_a_page(cli, tensorflow_env, tmp
     assert result["gflops"] * result["ms_per_step"] * 1e6 == pytest.approx(flops)
     assert result["ceiling_gflops"] > 0
     assert "ms/step" in page.read_text("utf-8")
+    assert (tmp_path / "index.html.bak").read_text() == "the user's"
+    assert "index.html.bak" in done.stderr
     assert json.loads(Path(done.json["receipt"]).read_text())["results"] == [result]
 
 

@@ -241,7 +241,7 @@ def test_a_moved_home_works_or_prints_its_repair(cli, tool, env, home, index, li
 
 def test_export_keeps_a_file_that_is_not_its_own(tool, tmp_path):
     file = tmp_path / "out" / "requirements.txt"
-    file.parent.mkdir()
+    tool("--export", file)  # Its folder is made.
     file.write_text("mine")
     assert "requirements.txt.bak" in tool("--export", file)["notes"][0]
     tool("--export", file, pins=OTHER_LOCK)
