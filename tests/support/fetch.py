@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import unquote, urlsplit
 
-from tfrecipes.conda.locks import Package
+from tfrecipes.conda.locks import CondaPackage
 from tfrecipes.system.reporter import Reporter
 
 
@@ -121,7 +121,7 @@ def conda_channel(folder, *specs):
         paths = {"paths_version": 1, "paths": [{**entry, "sha256": sha256(content.encode())}]}
         texts = {"info/index.json": json.dumps(about), "info/paths.json": json.dumps(paths)}
         data = tar_bytes({k: v.encode() for k, v in {**texts, path: content}.items()}, "bz2")
-        package = Package(name, version, "0", "linux-64", "tar.bz2", sha256(data))
+        package = CondaPackage(name, version, "0", "linux-64", "tar.bz2", sha256(data))
         (folder / "linux-64" / package.file_name).write_bytes(data)
         index[package.file_name] = {**about, "sha256": package.sha256, "size": len(data)}
         packages.append(package)

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from tfrecipes.conda.channel import VARIABLE, channel_url
-from tfrecipes.conda.locks import Package, find_lock, read_lock
+from tfrecipes.conda.locks import CondaPackage, find_lock, read_lock
 from tfrecipes.conda.paths import mend_quotes
 from tfrecipes.envs import records as record
 from tfrecipes.envs.records import CONDA_MARK
@@ -51,7 +51,7 @@ def is_whole(prefix: Path) -> bool:
     return read_json(prefix / CONDA_MARK).get("prefix") == str(prefix.resolve())
 
 
-def holds(prefix: Path, packages: Sequence[Package]) -> bool:
+def holds(prefix: Path, packages: Sequence[CondaPackage]) -> bool:
     """Whether exactly these packages were installed there."""
     return read_json(prefix / CONDA_MARK).get("packages") == _key(packages)
 
@@ -92,7 +92,7 @@ def install_python(
 
 
 def install(
-    packages: Sequence[Package],
+    packages: Sequence[CondaPackage],
     prefix: Path,
     ctx: WorkContext = QUIET,
     *,
@@ -111,7 +111,7 @@ def solve(
     *,
     ctx: WorkContext = QUIET,
     fix: str = "",
-) -> tuple[Package, ...]:
+) -> tuple[CondaPackage, ...]:
     """The packages that meet `specs`. `system` gives virtual packages, such as `__glibc`."""
     kernel = {"__linux": "3.10"} if target.startswith("linux") else {}
     request = {
@@ -124,10 +124,10 @@ def solve(
     }
     what = f"Could not solve for {target} from conda-forge"
     answer = _ask_worker(request, what, fix, ctx, {VARIABLE: channel_url()})
-    return tuple(sorted(Package(*fields) for fields in answer))
+    return tuple(sorted(CondaPackage(*fields) for fields in answer))
 
 
-def download(packages: Sequence[Package], ctx: WorkContext) -> dict[Package, Path]:
+def download(packages: Sequence[CondaPackage], ctx: WorkContext) -> dict[CondaPackage, Path]:
     """Each package's file in the download cache."""
     from tfrecipes.fetch.downloads import fetch
 
@@ -160,7 +160,7 @@ def _this_system() -> dict[str, str]:
     return {"__glibc": version} if library == "glibc" else {}
 
 
-def _key(packages: Sequence[Package]) -> str:
+def _key(packages: Sequence[CondaPackage]) -> str:
     return key_of(sorted(map(astuple, packages)))
 
 
@@ -168,7 +168,7 @@ def _intact(prefix: Path) -> bool:
     return is_whole(prefix) and unchanged(prefix, read_json(prefix / CONDA_MARK).get("files"))
 
 
-def _make(prefix: Path, packages: Sequence[Package], ctx: WorkContext) -> None:
+def _make(prefix: Path, packages: Sequence[CondaPackage], ctx: WorkContext) -> None:
     prefix = prefix.resolve()  # Packages get this path written into them, so it cannot be staged.
     if len(bytes(prefix)) > _LONGEST_PREFIX:
         raise BadInput(

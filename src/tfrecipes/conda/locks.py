@@ -21,7 +21,7 @@ _REGENERATE = "Write it again with `tfrecipes lock`."
 
 
 @dataclass(frozen=True, order=True)
-class Package:
+class CondaPackage:
     """One build of one conda package."""
 
     name: str
@@ -42,7 +42,7 @@ class Package:
 class Locked:
     """What a lock file holds."""
 
-    packages: tuple[Package, ...]
+    packages: tuple[CondaPackage, ...]
     #: Stands for the specs that it was solved from.
     inputs: str = ""
 
@@ -56,7 +56,7 @@ def read_lock(path: Path) -> Locked:
     header = dict(re.findall(r"(?m)^\s*#\s*(format|inputs|packages):\s*(\w{1,64})\s*$", text))
     if header.get("format", str(FORMAT)) != str(FORMAT):
         raise BadInput(f"{path} was written by a newer tfrecipes.", "Upgrade tfrecipes.")
-    packages: dict[str, Package] = {}
+    packages: dict[str, CondaPackage] = {}
     for number, line in enumerate(text.split("\n"), 1):
         if not (line := line.partition("#")[0].strip()):
             continue
@@ -65,7 +65,7 @@ def read_lock(path: Path) -> Locked:
                 f"{path}:{number} is not `name version build subdir type sha256:HASH`.", _REGENERATE
             )
         name, version, build, subdir, extension, sha256 = match.groups()
-        package = Package(
+        package = CondaPackage(
             name.lower(), version, build, subdir.lower(), extension.lower(), sha256.lower()
         )
         if packages.setdefault(package.name, package) != package:
@@ -75,7 +75,7 @@ def read_lock(path: Path) -> Locked:
     return Locked(tuple(packages.values()), header.get("inputs", ""))
 
 
-def lock_text(packages: Iterable[Package], inputs: str) -> str:
+def lock_text(packages: Iterable[CondaPackage], inputs: str) -> str:
     lines = [
         f"{p.name} {p.version} {p.build} {p.subdir} {p.extension} sha256:{p.sha256}"
         for p in sorted(packages)

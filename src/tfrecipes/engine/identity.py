@@ -12,7 +12,7 @@ from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_version
 
 from tfrecipes.conda import install as conda
-from tfrecipes.conda.locks import Package
+from tfrecipes.conda.locks import CondaPackage
 from tfrecipes.envs.lock_entries import Entry
 from tfrecipes.envs.prefixes import Prefix
 from tfrecipes.envs.records import Record, kept_lock
@@ -30,7 +30,7 @@ class Identity:
     python: str = ""
     #: The entries of each lock, in the order of their installs.
     locks: tuple[tuple[Entry, ...], ...] = ()
-    conda: tuple[Package, ...] = ()
+    conda: tuple[CondaPackage, ...] = ()
     #: The user's packages on top of conda's.
     on_top: tuple[Requirement, ...] = ()
 

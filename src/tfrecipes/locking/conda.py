@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tfrecipes.conda import install as conda
-from tfrecipes.conda.locks import Package, lock_text, read_lock
+from tfrecipes.conda.locks import CondaPackage, lock_text, read_lock
 from tfrecipes.model import BadInput, CondaLock, Problem, RecipesError, StepFailed
 from tfrecipes.system.home import constraint_file, content_roots
 from tfrecipes.system.storage import key_of, write_atomically
@@ -39,7 +39,7 @@ class _Wanted:
     def inputs(self) -> str:
         return key_of(self.platform, sorted(self.specs), self.system)
 
-    def solve(self, pinned: Iterable[Package] = ()) -> tuple[Package, ...]:
+    def solve(self, pinned: Iterable[CondaPackage] = ()) -> tuple[CondaPackage, ...]:
         exact = [f"{package.name} =={package.version} {package.build}" for package in pinned]
         specs, fix = [*self.specs, *exact], f"Change the specs in {self.path}."
         return conda.solve(specs, self.platform, self.system, fix=fix)
