@@ -39,7 +39,7 @@ def read_arrays(source: dict[str, Any]) -> list[Any]:
 def _reading(path: str) -> Iterator[None]:
     try:
         yield
-    except BadInput:
+    except (BadInput, AttributeError, ImportError):  # The last two mean a broken NumPy.
         raise
     except PermissionError as error:
         raise BadInput(f"Cannot read {path}: {error.strerror}.", "Check the path.") from error
