@@ -215,7 +215,10 @@ def with_cuda(build: Build, options: Options, *, on_mac: bool) -> Build:
 
 
 def capabilities(text: str) -> str:
-    """The list as `configure` takes it. Given one that it cannot read, it takes its default."""
+    """Return the compute capabilities in the form that `configure` accepts.
+
+    Given a list that it cannot read, `configure` would use its default.
+    """
     items = [item for item in re.split(r"[\s,;]+", text.lower()) if item]
     for item in items or [text]:
         if re.sub(r"^(?:sm|compute)_(\d)(\d)$", r"\1.\2", item) not in CUDA["capabilities"]:

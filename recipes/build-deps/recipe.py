@@ -84,7 +84,7 @@ class Options:
 class Library:
     """Where a C library should be on the machine."""
 
-    #: Holds `include` and `lib`. Empty where the compiler finds the library unaided.
+    #: The folder with `include` and `lib`. Empty if the compiler finds the library by itself.
     prefix: str
     #: What the linker will open. Debian has this name only in the package with the headers.
     file: str
@@ -99,7 +99,7 @@ def library(name: str, machine: Machine, own: Path | None) -> Library:
     if own:
         prefix, fix = str(own), f"Give --{name} a folder that holds include/ and lib/."
     elif mac:
-        # Not `brew --prefix`: the first brew on PATH may be Intel's, left from an older Mac.
+        # `brew --prefix` is not used: the first brew on PATH may be Intel's, from an older Mac.
         brew = "/opt/homebrew" if machine.arch == "arm64" else "/usr/local"
         prefix, install = f"{brew}/opt/{pin['brew']}", (f"{brew}/bin/brew", "install", pin["brew"])
     else:
@@ -126,7 +126,7 @@ LOCKS = tuple(
 
 
 def chosen(options: Options) -> dict[str, str]:
-    """The version of each package to build."""
+    """Return the version of each package to build."""
     versions: dict[str, str] = {}
     requests = [*(options.package or DEFAULTS)]
     if options.libclang:
@@ -180,7 +180,7 @@ def build(name: str, version: str, machine: Machine, options: Options) -> tuple[
     jobs = str(options.jobs or max(1, min(machine.cores, int(machine.memory_gb) - 1)))
     if name == "numpy":
         blas = library("openblas", machine, options.openblas)
-        # Otherwise it takes whatever it finds: Apple's faulty Accelerate, or no BLAS at all.
+        # Otherwise numpy takes whatever it finds: Apple's faulty Accelerate, or no BLAS at all.
         env = {**env, "NPY_BLAS_ORDER": "openblas", "NPY_LAPACK_ORDER": "openblas"}
         env |= {"CFLAGS": OLD_C, **linking(blas, machine)}
         env |= {"OPENBLAS": blas.prefix} if blas.prefix else {}
@@ -199,7 +199,7 @@ def build(name: str, version: str, machine: Machine, options: Options) -> tuple[
         return (ssl.probe, zlib, wheel) if machine.os == "linux" else (ssl.probe, wheel)
     if name == "h5py":
         hdf5 = library("hdf5", machine, options.hdf5)
-        # Its setup.py would fetch and build a numpy of its own choice.
+        # h5py's setup.py would otherwise fetch and build a numpy of its own choice.
         env = {**env, "HDF5_DIR": hdf5.prefix, "H5PY_SETUP_REQUIRES": "0", "CFLAGS": OLD_C}
         wheel = replace(wheel, env=env, against=wheels.built("numpy"), inputs=(hdf5.file,))
         return (hdf5.probe, including("new-hdf5.h", wheel))
@@ -207,14 +207,17 @@ def build(name: str, version: str, machine: Machine, options: Options) -> tuple[
 
 
 def including(header: str, wheel: BuildWheel) -> BuildWheel:
-    """Fix a source without changing it: one of our headers is read before each of its files."""
+    """Fix a source tree without editing it, by including a header before each of its files."""
     path = str(HERE / header)
     env = {**wheel.env, "CFLAGS": f"{wheel.env['CFLAGS']} -include {shlex.quote(path)}"}
     return replace(wheel, env=env, inputs=(*wheel.inputs, path))
 
 
 def linking(found: Library, machine: Machine) -> dict[str, str]:
-    """Linux must also be told where the library is at run time. A Mac library knows its path."""
+    """Return the variables for linking against a library.
+
+    Linux must also be told where the library is at run time. A Mac library records its own path.
+    """
     flags = [f"-L{found.prefix}/lib"]
     if machine.os == "linux":
         flags.append(f"-Wl,-rpath,{found.prefix}/lib")
@@ -225,7 +228,7 @@ def libclang(wheel: BuildWheel, machine: Machine, jobs: str) -> tuple[Action, ..
     archive, source, objects = Ref("llvm archive"), WORK / "llvm", WORK / "llvm-build"
     settings = {
         "CMAKE_BUILD_TYPE": "MinSizeRel",
-        "CMAKE_CXX_FLAGS": "-include cstdint",  # GCC 13's headers no longer bring it in.
+        "CMAKE_CXX_FLAGS": "-include cstdint",  # GCC 13's headers no longer include it.
         "LLVM_ENABLE_PROJECTS": "clang",
         "LLVM_TARGETS_TO_BUILD": "AArch64" if machine.arch == "arm64" else "X86",
         **{f"LLVM_ENABLE_{name}": "OFF" for name in ("TERMINFO", "ZLIB", "LIBXML2")},
@@ -265,7 +268,8 @@ def plan(machine: Machine, options: Options) -> Plan:
         )
     summary = "Install the locked build dependencies"
     prepare = tools(machine, options.python, versions)
-    if options.output:  # Now, so that a path that cannot be a folder fails before the builds.
+    # The output folder is handled first, so that a bad path fails before the builds.
+    if options.output:
         prepare = (Run(("mkdir", "-p", str(options.output))), *prepare)
     steps = [Step("wheel-tools", summary, prepare, needs=())]
     for name, how in PACKAGES.items():

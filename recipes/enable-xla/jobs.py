@@ -48,7 +48,7 @@ def xla_detect(run: Execution, env: str, model: str) -> dict[str, Any]:
 
 
 def xla_persist(run: Execution, env: str, flags: str) -> dict[str, Any]:
-    """Try the flags, since one that TensorFlow does not know aborts it, and then keep them."""
+    """Test the flags, since an unknown flag aborts TensorFlow, and then persist them."""
     prefix = _prefix(run, env)
     variables.require_writable(prefix)
     wanted = _wanted(run, prefix, flags)
@@ -66,7 +66,8 @@ def xla_persist(run: Execution, env: str, flags: str) -> dict[str, Any]:
             f"Check --flags, and any {XLA_FLAGS} in your shell.",
             log=run.ctx.log,
         )
-    # With more flags than these, such as a larger cluster size, compiling nothing can be right.
+    # With other flags too, such as a larger cluster size, it can be correct that nothing is
+    # compiled.
     plain = set(reply.data["flags"].split()) - {DEVICES_FLAG} == set(AUTO_JIT.split())
     if plain and not reply.data["compiled"]:
         raise Unsupported(
@@ -157,7 +158,10 @@ def _shell_flags() -> str:
 
 
 def _wanted(run: Execution, prefix: Prefix, flags: str) -> str:
-    """The new flags on top of those kept earlier. Before 2.4, XLA's devices are always there."""
+    """Return the new flags merged with those persisted earlier.
+
+    Before 2.4, XLA's devices are always present.
+    """
     earlier = variables.persisted(prefix).get(OWNER, {}).get(XLA_FLAGS, "")
     needless = DEVICES_FLAG if version_tuple(run.receipt.tensorflow or "") < (2, 4) else ""
     return " ".join(flag for flag in merge_flags(earlier, flags).split() if flag != needless)

@@ -28,7 +28,8 @@ def main(request: dict[str, Any]) -> dict[str, Any]:
 
     if tf.executing_eagerly():
         function = tf.function(layers, autograph=False)
-        values = [function(tf.constant(x)).numpy() for _ in range(5)]  # XLA waits for a repeat.
+        # XLA compiles only on a repeated call.
+        values = [function(tf.constant(x)).numpy() for _ in range(5)]
     else:
         slot = tf.compat.v1.placeholder(x.dtype, x.shape)
         result = layers(slot)

@@ -44,7 +44,7 @@ def plan(machine: Machine, options: InstallOptions) -> Plan:
 
 
 def idle_gpu(machine: Machine, version: str) -> list[str]:
-    """Why this environment leaves the machine's GPU unused."""
+    """Return notes that say why this environment leaves the machine's GPU unused."""
     gpu = machine.gpu("nvidia") or machine.gpu("apple", "amd")
     if gpu is None:
         return []

@@ -36,7 +36,8 @@ def plan(machine: Machine, options: InstallOptions) -> Plan:
         except NoWheel:
             choice = choose(NAME, machine, options, WHEELS, LOCKS)
     except NoWheel as error:
-        # If the CPU has no wheel for the pair either, the input is at fault and this says so.
+        # If there is no CPU wheel for the pair either, the input is wrong, and this call raises
+        # that error.
         choose("TensorFlow", machine, options, releases.cpu_wheels(machine.os, machine.arch))
         problem = error.problems[0]
         raise Unsupported(problem.cause, f"{problem.fix} Or run install-cpu.") from error

@@ -48,7 +48,7 @@ class Options(InstallOptions):
 
 
 def pairs(arch: str) -> tuple[Wheel, ...]:
-    """Each release with its plugin, oldest first."""
+    """Return each release with its plugin, oldest first."""
     first = (
         Wheel("tensorflow-macos", version, "macos", arch, metal.pythons, metal.macos, metal.version)
         for version in BUILT
@@ -62,7 +62,7 @@ def built_for(version: str, arch: str) -> list[str]:
 
 
 def with_built(lock: Lock, built: list[str]) -> Lock:
-    """The lock, holding each package that build-deps builds to that very version."""
+    """Return the lock with each package that build-deps builds pinned to the built version."""
     bounds = (Bound(pin, "It has no arm64 wheel, and build-deps builds this one.") for pin in built)
     sources = sorted({*lock.from_source, *map(project_name, built)})
     return replace(lock, bounds=(*lock.bounds, *bounds), from_source=tuple(sources))
@@ -88,7 +88,7 @@ def plan(machine: Machine, options: Options) -> Plan:
         install = replace(install, wheels=wheels.built(*built))
     for_plugin: list[Action] = [NO_FUSION, Job("audit.metal", {"env": ENV})]
     if not options.gpu:
-        # The very same lock, so that `setup` needs no download after a GPU has failed its test.
+        # The same lock is used, so that `setup` needs no download after a GPU has failed its test.
         install, for_plugin = replace(install, without=(releases.METAL,)), []
         choice = replace(choice, wheel=replace(choice.wheel, plugin=""))
     env, installing, smoke = install_steps(
@@ -148,7 +148,7 @@ def gpu_require(machine: Machine) -> Require:
 
 
 def older_pair(version: str, machine: Machine) -> list[str]:
-    """What to try where the GPU failed: the newest earlier pair that fuses nothing by default."""
+    """Suggest, for a GPU that failed, the newest earlier pair that fuses nothing by default."""
     older = [
         pair
         for pair in pairs(machine.arch)

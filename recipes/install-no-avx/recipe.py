@@ -37,7 +37,10 @@ ROWS = tuple(Row(**row) for row in PINS["rows"])
 
 
 def choose(machine: Machine, options: InstallOptions) -> Row:
-    """The newest build that the user would accept and the CPU can run. It brings its own Python."""
+    """Return the newest build that the user accepts and the CPU can run.
+
+    Each build brings its own Python.
+    """
     python = requested.requested_python(options.python)
     request = requested.requested_releases(options.tf, options.requirements)
     rows = [row for row in ROWS if row.tf in request.versions and python in ("", row.python)]

@@ -1,6 +1,7 @@
 """Registers an interpreter as a kernel for this user: register.py NAME PYTHON
 
-A kernel of that name stays on the list under another, unless this script wrote it as it is.
+An existing kernel of that name is kept under another name, unless this script wrote it and it is
+unchanged.
 """
 
 import itertools

@@ -26,7 +26,7 @@ _InflateError = cast("type[Exception]", zlib_ng.error)  # Its stub calls it an i
 
 
 class Malformed(Exception):
-    """The bytes are not what their format promises."""
+    """The bytes are not valid in the file's format."""
 
 
 class Binary(ABC):
@@ -40,7 +40,7 @@ class Binary(ABC):
         self.origin = origin
 
     def read(self, offset: int, size: int) -> bytes:
-        """Exactly these bytes."""
+        """Return exactly `size` bytes, starting at `offset`."""
         if offset < 0 or size < 0 or offset + size > self.size:
             raise Malformed("it points past its own end")
         if size > MAX_READ:
@@ -55,11 +55,11 @@ class Binary(ABC):
 
     @abstractmethod
     def head(self) -> bytes:
-        """Its first 64 bytes, or all of it, read cheaply."""
+        """Return the first 64 bytes, or the whole of a shorter file, without a costly read."""
 
     @abstractmethod
     def finish(self) -> None:
-        """Check its checksum if it has one, and drop what was kept to make reading quick."""
+        """Verify the file's checksum if it has one, and free the data cached for reading."""
 
     @contextmanager
     def parsing(self) -> Iterator[None]:
@@ -78,7 +78,7 @@ class Binary(ABC):
 
 
 class Plain(Binary):
-    """Bytes that lie in a file as they are."""
+    """A binary whose bytes are stored uncompressed in a file."""
 
     def __init__(self, name: str, size: int, origin: Path, path: Path, start: int = 0) -> None:
         super().__init__(name, size, origin)

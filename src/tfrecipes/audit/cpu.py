@@ -18,7 +18,7 @@ from tfrecipes.knowledge.cpus import find_cpu
 from tfrecipes.model import BadInput, Unsupported
 from tfrecipes.system.work_context import QUIET, WorkContext
 
-#: Functions to decode, shared among the binaries, and the fewest for any one of them.
+#: How many functions to decode across all binaries, and the minimum for each binary.
 _BUDGET, _FEWEST = 20_000, 300
 #: The name of one of several builds of a library, such as `libmkl_avx2.so`.
 _VARIANT = re.compile(
@@ -26,7 +26,7 @@ _VARIANT = re.compile(
     r"|(ice|alder|cascade|cooper)lake|sapphirerapids)(?![a-z])[^/]*$",
     re.IGNORECASE,
 )
-#: Features that every CPU with the first has too, where a list of features leaves them out.
+#: Each key implies its value, which a list of CPU features may leave out.
 _IMPLIED = {"pni": "sse3", "ssse3": "sse3", "sse4a": "sse3", "abm": "popcnt"}
 
 
@@ -109,7 +109,7 @@ def audit(
 def _read(
     binaries: Sequence[Binary], ctx: WorkContext
 ) -> tuple[dict[str, dict[str, str]], list[str]]:
-    """For each needed feature, the files that need it and their signs; and the files not read."""
+    """Return the files that need each feature, with their evidence; and the files not read."""
     from tfrecipes.audit.instructions import FEATURES
 
     needs: dict[str, dict[str, str]] = {feature: {} for feature in FEATURES}
@@ -123,7 +123,10 @@ def _read(
 
 
 def _examined(binaries: Sequence[Binary], ctx: WorkContext) -> list[dict[str, str] | None]:
-    """Inflating the largest binary takes as long as all the rest, which a second thread reads."""
+    """Return the features that each binary needs.
+
+    Inflating the largest takes as long as all the rest, so a second thread reads the rest.
+    """
     from tfrecipes.audit.instructions import needed_features
 
     def examine(binary: Binary) -> dict[str, str] | None:
@@ -146,7 +149,7 @@ def _examined(binaries: Sequence[Binary], ctx: WorkContext) -> list[dict[str, st
 
 
 def _binaries(tree: Tree) -> list[Binary]:
-    """The x86_64 ELF files, largest first."""
+    """Return the x86_64 ELF files, largest first."""
     ours, foreign = [], []
     for binary in tree.candidates():
         with binary.parsing():
@@ -180,7 +183,7 @@ def _binaries(tree: Tree) -> list[Binary]:
 
 
 def _variants(names: Sequence[str]) -> list[str]:
-    """The files that are one CPU's build of a library, which a loader picks among others."""
+    """Return the files that are one CPU's build of a library, among which a loader chooses."""
 
     def is_variant(name: str) -> bool:
         match = _VARIANT.search(name)
@@ -194,7 +197,7 @@ def _variants(names: Sequence[str]) -> list[str]:
 def _lacking(feature: str, files: dict[str, str], cpu: str) -> Incompatibility:
     from tfrecipes.audit.instructions import AT_LOAD
 
-    file = min(files, key=lambda name: files[name] != AT_LOAD)  # The surest sign, if it was seen.
+    file = min(files, key=lambda name: files[name] != AT_LOAD)  # Prefer the strongest evidence.
     more = f" So do {len(files) - 1} more." if len(files) > 2 else ""
     cause = f"{cpu} lacks {feature}: {file} uses it {files[file]}.{more}"
     fix = f"Rebuild it for {cpu}, with that CPU's -march in place of -march=native."

@@ -10,10 +10,11 @@ from tfrecipes.audit.binaries import Binary
 from tfrecipes.audit.macho import FLAT, Image, Import, slices
 from tfrecipes.audit.trees import Tree
 
-#: A flat import does not say where it should come from, and macOS's libraries are not here to be
-#: read. So it counts as TensorFlow's if it is C++, or has a prefix of TensorFlow's C API...
+#: A flat import does not name its library, and macOS's libraries are not available to read. So a
+#: symbol counts as TensorFlow's if it is C++, or has a prefix of TensorFlow's C API.
 _TENSORFLOW = re.compile(r"__Z|_(TF[A-Z]*|SE|SP|TP|TSL|PJRT)_")
-#: ...unless it is in `std` or `__cxxabiv1`, a global operator, or a built-in type's type_info.
+#: The exceptions are symbols in `std` or `__cxxabiv1`, global operators, and the type_info of
+#: built-in types.
 _LIBCXX = re.compile(
     r"__Z(T[A-Z]|GV|Th\w+?_)?(N?[KR]*(S[tabsiod]|10__cxxabiv1)|n[wa]|d[la]|P?K?[a-z]$)"
 )
@@ -28,14 +29,13 @@ class Process:
         self.images: dict[str, Image] = {}
         #: Each image's dependencies in order. None is a library that is not among the files.
         self._links: dict[Image, list[Image | None]] = {}
-        #: Opened with RTLD_LOCAL, which hides the image itself from flat look-ups, not its
-        #: dependencies.
+        #: Images opened with RTLD_LOCAL. Flat look-ups skip them, but not their dependencies.
         self._hidden: set[Image] = set()
         #: Each library that was not found, after the image that needs it.
         self.missing_libraries: list[tuple[Image, str]] = []
 
     def open(self, binary: Binary) -> Image:
-        """`dlopen` with RTLD_LOCAL, as TensorFlow opens its own module and each plugin."""
+        """Simulate `dlopen` with RTLD_LOCAL, as TensorFlow opens its own module and each plugin."""
         top = self._load(binary)
         if top is None:
             raise ValueError(f"{binary.name} has no {self._arch} code")
@@ -56,7 +56,7 @@ class Process:
         return top
 
     def lacks(self, image: Image, wanted: Import) -> bool:
-        """Whether binding this import must fail. Those from macOS itself are taken on trust."""
+        """Return whether binding this import must fail. Imports from macOS are assumed to exist."""
         if wanted.weak:
             return False
         if wanted.ordinal > 0:
@@ -108,7 +108,7 @@ class Process:
 
 
 def is_tensorflows(symbol: str) -> bool:
-    """Whether a flat import can only come from TensorFlow, and not from macOS."""
+    """Return whether a flat import can only come from TensorFlow, and not from macOS."""
     return bool(_TENSORFLOW.match(symbol)) and not _LIBCXX.match(symbol)
 
 

@@ -22,7 +22,7 @@ _RELOCATIONS_A_READ = 24 << 16
 
 
 def architecture(head: bytes) -> str:
-    """The CPU family of an ELF program or shared library; empty for any other file."""
+    """Return the CPU family of an ELF program or shared library; empty for any other file."""
     if len(head) < 64 or head[:4] != b"\x7fELF":
         return ""
     kind, machine = struct.unpack_from("<HH" if head[5] == 1 else ">HH", head, 16)
@@ -46,7 +46,7 @@ class Elf:
             raise Malformed("it is truncated")
 
     def read(self, address: int, size: int) -> bytes:
-        """The bytes that the loader maps at this address."""
+        """Return the bytes that the loader maps at this address."""
         for offset, start, length in self._segments:
             if start <= address and address + size <= start + length:
                 return self.binary.read(offset + address - start, size)
@@ -57,10 +57,10 @@ class Elf:
         return len(self._index[0])
 
     def bounds(self, functions: Iterable[int]) -> dict[int, tuple[int, int]]:
-        """The address and size of each of these functions, which are numbered in address order."""
+        """Return the address and size of each given function. They are numbered by address."""
         base, (starts, frames) = self._special.get(_EH_FRAME, (0, 0, 0))[1], self._index
         found = {}
-        for number in sorted(functions, key=frames.__getitem__):  # In the order of the file.
+        for number in sorted(functions, key=frames.__getitem__):  # Read in file order.
             frame = base + frames[number]
             start, size = struct.unpack("<8xii", self.read(frame, 16))
             if number + 1 < len(starts):
@@ -70,13 +70,13 @@ class Elf:
         return found
 
     def function_at(self, address: int) -> int | None:
-        """The number of the function that starts at this address."""
+        """Return the number of the function that starts at this address."""
         wanted, starts = address - self._special.get(_EH_FRAME, (0, 0, 0))[1], self._index[0]
         number = bisect.bisect_left(starts, wanted)
         return number if number < len(starts) and starts[number] == wanted else None
 
     def initialisers(self) -> set[int]:
-        """The functions in `.init_array`, which run as soon as the file is loaded."""
+        """Return the functions in `.init_array`, which run as soon as the file is loaded."""
         start, size = self._dynamic.get(_INIT_ARRAY, 0), self._dynamic.get(_INIT_ARRAYSZ, 0) & ~7
         if not start or not size:
             return set()
@@ -88,14 +88,14 @@ class Elf:
         return {n for n in map(self.function_at, addresses) if n is not None}
 
     def code_sections(self) -> list[tuple[int, int]]:
-        """The offset and size of each section of code. They may have been stripped away."""
+        """Return the offset and size of each code section. A stripped file may list none."""
         table_at, size, count = self.binary.unpack("<40xQ10xHH", 0)
         table = self.binary.read(table_at, size * count) if size == 64 and count else b""
         sections = struct.iter_unpack("<4xIQ8xQQ24x", table)
         return [(at, length) for kind, flags, at, length in sections if kind == 1 and flags & 4]
 
     def symbol_names(self) -> bytes:
-        """The names of all that it imports and exports, each ended by a zero byte."""
+        """Return the names of all imported and exported symbols, each ended by a zero byte."""
         start, size = self._dynamic.get(_STRTAB, 0), self._dynamic.get(_STRSZ, 0)
         return self.read(start, min(size, MAX_READ)) if start else b""
 
@@ -130,7 +130,7 @@ class Elf:
 
     @cached_property
     def _index(self) -> tuple[memoryview, memoryview]:
-        """From `.eh_frame_hdr`, and relative to it: each function's start and unwind record."""
+        """Return each function's start and unwind record, as offsets from `.eh_frame_hdr`."""
         offset, _, size = self._special.get(_EH_FRAME, (0, 0, 0))
         table = b""
         if size >= 12 and self.binary.read(offset, 4) == _TABLE_FORM:

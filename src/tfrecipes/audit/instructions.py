@@ -1,7 +1,8 @@
 """Which instruction sets a binary cannot run without.
 
-Holding an AVX instruction proves nothing, since libraries such as OpenBLAS ask the CPU before
-they use one. Three signs tell code that was compiled for a newer CPU from code that adapts.
+Containing an AVX instruction proves nothing, since libraries such as OpenBLAS query the CPU before
+they use one. Three signs distinguish code that was compiled for a newer CPU from code that adapts
+at run time.
 """
 
 from __future__ import annotations
@@ -14,8 +15,8 @@ from iced_x86 import Code, CpuidFeature, Decoder, Instruction, Mnemonic, OpKind
 
 from tfrecipes.audit.elf import Elf
 
-#: iced's name and Linux's for each set that a compiler uses unasked, given `-march`, newest first.
-#: AES, SHA and their like come only from intrinsics, which their authors guard.
+#: iced's name and Linux's for each set that a compiler may use on its own, given `-march`, newest
+#: first. AES, SHA and the like come only from intrinsics, which their authors guard.
 _NAMES = {
     "AVX512_FP16": "avx512_fp16",
     "AVX512_BF16": "avx512_bf16",
@@ -54,7 +55,7 @@ _ICED = {number: name for name, number in vars(CpuidFeature).items() if name.isu
 
 # What else a function can be seen to do.
 _OLD_VECTORS, _NEW_VECTORS, _ASKS, _RETURNS, _DATA = "<sse>", "<vex>", "<cpuid>", "<ret>", "<data>"
-#: Imports through which a library can leave the asking to another.
+#: Imports through which a library can have another library query the CPU.
 _ASKING_NAMES = re.compile(rb"cpu|ia32cap|getauxval|hwcap", re.IGNORECASE)
 
 #: Libraries that adapt reach 0.71 (numpy's `_simd`); TensorFlow's AVX builds 0.94 and more.
@@ -64,14 +65,17 @@ _STRETCHES = 20
 _LARGE, _LARGE_SAMPLE = 100_000, 5_000
 _MAX_SWEEP = 1 << 20
 
-#: Each sign, to follow a file's name and "needs avx".
+#: The wording of each sign. In a message it follows a file's name and "needs avx".
 AT_LOAD = "in code that runs as it loads"
 THROUGHOUT = "throughout its code"
 UNCHECKED = "and never asks the CPU what it has"
 
 
 def needed_features(elf: Elf, sample_size: int) -> dict[str, str] | None:
-    """Each feature that it needs, with the sign. None if it does not say where its code is."""
+    """Return each feature that the binary needs, with the sign that shows the need.
+
+    Return None if the binary does not say where its code is.
+    """
     count = elf.function_count
     size = min(count, max(sample_size, _LARGE_SAMPLE * (count > _LARGE)))
     chosen = [index * count // size for index in range(size)]
@@ -107,7 +111,7 @@ def _decoded(elf: Elf, functions: Iterable[int]) -> dict[int, frozenset[str]]:
 
 
 def _swept(elf: Elf, sections: Sequence[tuple[int, int]]) -> Iterator[frozenset[str]]:
-    """For code without unwind records: decode straight through, and cut at each return."""
+    """Decode code that has no unwind records from start to end, splitting it at each return."""
     room = _MAX_SWEEP
     for offset, length in sorted(sections):
         text = elf.binary.read(offset, min(length, room))
@@ -122,7 +126,7 @@ def _swept(elf: Elf, sections: Sequence[tuple[int, int]]) -> Iterator[frozenset[
 
 
 def _throughout(sample: Sequence[frozenset[str]]) -> list[str]:
-    """The features that a whole library was compiled for, if it was compiled for AVX.
+    """Return the features that a whole library was compiled for, if it was compiled for AVX.
 
     `-mavx` re-encodes every vector instruction, even a plain copy. Newer sets show only where they
     help, but then all over the file, whereas kernels that are chosen at run time lie together.
@@ -140,7 +144,7 @@ def _throughout(sample: Sequence[frozenset[str]]) -> list[str]:
 
 @cache
 def _marks(code: int) -> frozenset[str]:
-    """The features that one form of one instruction needs, and what else it shows."""
+    """Return the features that one form of an instruction needs, and what else it shows."""
     if code == Code.INVALID:
         return frozenset({_DATA})
     instruction = Instruction()

@@ -22,7 +22,7 @@ _BUILD_VERSION, _EXPORTS_TRIE, _CHAINED_FIXUPS = 0x32, 0x33, 0x34
 _DEPENDS = (_LOAD_DYLIB, _LOAD_WEAK_DYLIB, _REEXPORT_DYLIB, _LAZY_LOAD_DYLIB, _LOAD_UPWARD_DYLIB)
 _REQUIRED_BY_DYLD = 0x80000000
 
-# Each is hundreds of times what a real plugin has, and keeps damaged input quick.
+# Each limit is hundreds of times what a real plugin has, and makes damaged input fail quickly.
 _MAX_COMMANDS = 1 << 20
 _MAX_BINDS = 2 << 20
 _MAX_IMPORTS = 50_000
@@ -34,9 +34,9 @@ class Dependency:
     """A library that an image loads."""
 
     name: str
-    #: The image loads without it.
+    #: Whether the image can load without this library.
     weak: bool = False
-    #: Its symbols count as the image's own.
+    #: Whether the library's symbols count as the image's own.
     reexported: bool = False
 
 
@@ -47,7 +47,7 @@ class Import:
     symbol: str
     #: The dependency that it comes from, counted from 1; or `FLAT`, or another special value.
     ordinal: int
-    #: The image loads without it.
+    #: Whether the image can load without this symbol.
     weak: bool = False
 
 
@@ -57,7 +57,7 @@ def is_macho(head: bytes) -> bool:
 
 
 def slices(binary: Binary) -> dict[str, int]:
-    """Where the code for each 64-bit Mac architecture starts. Empty if it is not Mach-O."""
+    """Return the offset of each 64-bit Mac architecture's code; empty if the file is not Mach-O."""
     head = binary.head()
     if not is_macho(head):
         return {}
@@ -71,7 +71,7 @@ def slices(binary: Binary) -> dict[str, int]:
 
 
 class Image:
-    """One architecture of a Mach-O file. Only its load commands are read until more is asked."""
+    """One architecture of a Mach-O file. Its load commands are read first, the rest on demand."""
 
     def __init__(self, binary: Binary, start: int = 0) -> None:
         self.binary = binary
@@ -87,7 +87,7 @@ class Image:
             self._note(kind, command)
 
     def imports(self) -> list[Import]:
-        """What it needs from other images, in the order that dyld binds it."""
+        """Return the symbols needed from other images, in the order that dyld binds them."""
         if self._fixups[1]:
             found = _chained_imports(self._table(self._fixups, _MAX_BINDS))
         else:
@@ -105,7 +105,11 @@ class Image:
         return list(imports)
 
     def export(self, symbol: str) -> Import | None:
-        """None if it lacks the symbol. Ordinal 0 is its own; another is passed on from there."""
+        """Return the image's export of a symbol, or None if it has none.
+
+        Ordinal 0 means that the image defines the symbol. Any other ordinal names the dependency
+        from which it is re-exported.
+        """
         found = find_export(self._trie, symbol)
         if found and found.ordinal > len(self.dependencies):
             raise Malformed("it exports from a library that it does not load")
@@ -149,7 +153,8 @@ class Image:
         elif kind == _RPATH:
             self.rpaths.append(_name(command, word(2))[0])
         elif kind == _DYLD_INFO:
-            # Ordinary binds, then lazy ones, which TensorFlow's RTLD_NOW makes as urgent.
+            # Ordinary binds, then lazy ones. TensorFlow uses RTLD_NOW, so both are resolved at
+            # load.
             self._binds = [(word(4), word(5)), (word(8), word(9))]
             self._trie_span = (word(10), word(11))
         elif kind == _EXPORTS_TRIE:
@@ -233,7 +238,7 @@ def _chained_imports(table: bytes) -> Iterator[Import]:
 
 
 def _number(data: bytes, at: int) -> tuple[int, int]:
-    """A LEB128 number, and the position after it."""
+    """Return a LEB128 number, and the position after it."""
     value = 0
     for index, byte in enumerate(data[at : at + 10]):
         value |= (byte & 0x7F) << 7 * index
@@ -250,6 +255,6 @@ def _end_of_name(data: bytes, at: int) -> int:
 
 
 def _name(data: bytes, at: int) -> tuple[str, int]:
-    """A C string, and the position after it."""
+    """Return a C string, and the position after it."""
     end = _end_of_name(data, at)
     return data[at:end].decode(errors="backslashreplace"), end + 1

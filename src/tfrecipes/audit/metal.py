@@ -24,7 +24,7 @@ _PAIR = "Install a pair that loads with `tfrecipes install-metal`, or uninstall 
 
 
 def audit_wheels(tensorflow: Path, plugin: Path, macos: str = "") -> AuditReport:
-    """Audit two wheels. With `macos`, a need for a newer macOS than that is a problem too."""
+    """Audit two wheels. If `macos` is given, needing a newer macOS is a problem too."""
     return audit(WheelTree(tensorflow), WheelTree(plugin), macos)
 
 
@@ -118,7 +118,7 @@ def _plugins(tree: Tree) -> list[Binary]:
 
 
 def _module(tree: Tree) -> Binary:
-    """The extension module through which Python loads TensorFlow."""
+    """Return the extension module through which Python loads TensorFlow."""
     module = next(filter(None, map(tree.find, _MODULES)), None)
     if module:
         return module
@@ -180,7 +180,7 @@ def _tags(tree: Tree) -> Sequence[str]:
 
 
 def _tagged_macos(tree: Tree) -> dict[str, str]:
-    """The oldest macOS on which pip accepts the wheel's file name."""
+    """Return the oldest macOS on which pip accepts the wheel's file name."""
     versions = [".".join(pair) for pair in re.findall(r"macosx_(\d+)_(\d+)_", tree.label)]
     if not versions or not isinstance(tree, WheelTree):
         return {}

@@ -27,7 +27,7 @@ class AuditReport:
 
     #: The verdict in one sentence.
     summary: str
-    #: The one that a user would meet first comes first.
+    #: In the order in which a user would meet them.
     problems: tuple[Incompatibility, ...] = ()
     #: Sentences that qualify the verdict.
     notes: tuple[str, ...] = ()

@@ -44,7 +44,7 @@ def run_audit(
 
 
 def _macos(name: str) -> str:
-    """The macOS version of the named machine, or of this one if it is a Mac."""
+    """Return the macOS version of the named machine, or of this one if it is a Mac."""
     machine = machine_for(name)
     if name and machine.os != "macos":
         raise BadInput(f"{name} is not a Mac.", "Name a Mac, or leave --machine out.")

@@ -1,4 +1,4 @@
-"""A wheel or an environment, seen alike: files named by their path from `site-packages`."""
+"""One view of a wheel or an environment: files named by their path from `site-packages`."""
 
 from __future__ import annotations
 
@@ -21,28 +21,28 @@ _SOURCES = (".py", ".pyc", ".pyi", ".h", ".hpp", ".inc", ".txt", ".json", ".td",
 
 
 class Tree(ABC):
-    """Files as they lie once installed."""
+    """A set of files, laid out as they are once installed."""
 
     def __init__(self, label: str) -> None:
-        #: What messages call it.
+        #: The tree's name in messages.
         self.label = label
 
     @abstractmethod
     def find(self, name: str) -> Binary | None:
-        """The file at this path, if there is one."""
+        """Return the file at this path, if there is one."""
 
     @abstractmethod
     def names(self, folder: str = "") -> Iterator[str]:
-        """The paths of all files, or of those under a top folder."""
+        """Yield the paths of all files, or of those under a top-level folder."""
 
     def candidates(self, folder: str = "") -> Iterator[Binary]:
-        """Every file that could be machine code."""
+        """Yield every file that could be machine code."""
         names = (name for name in self.names(folder) if not name.endswith(_SOURCES))
         return filter(None, map(self.find, names))
 
 
 class WheelTree(Tree):
-    """A wheel, read where it is."""
+    """A wheel, read without unpacking it."""
 
     def __init__(self, path: Path) -> None:
         super().__init__(path.name)
@@ -76,7 +76,7 @@ class WheelTree(Tree):
         return Plain(name, info.file_size, self.path, self.path, start)
 
     def metadata(self, file: str, field: str) -> list[str]:
-        """The values of a field in the wheel's `METADATA` or `WHEEL` file."""
+        """Return the values of a field in the wheel's `METADATA` or `WHEEL` file."""
         pattern = re.compile(rf"[^/]+\.dist-info/{file}")
         member = self.find(next(filter(pattern.fullmatch, self._members), ""))
         if member is None:

@@ -70,7 +70,7 @@ def _arms(runner: Runner, name: str, device: str) -> list[Arm]:
 
 
 def survey(runner: Runner, settings: Settings) -> Survey:
-    """The ceiling is the machine's, so a limit on the environment's threads must not lower it."""
+    """Survey an environment with no thread limit, so the peak speed measured is the machine's."""
     given = variables.combine(os.environ, *variables.persisted(runner.prefix).values())
     if runner.workload.is_script or not {INTRA_OP, INTER_OP} & given.keys():
         return runner.survey(settings)
@@ -79,7 +79,7 @@ def survey(runner: Runner, settings: Settings) -> Survey:
 
 
 def measure(arms: Sequence[Arm], repeats: int, ctx: WorkContext) -> None:
-    """Fill the rows. Those on one device do laps of the same length."""
+    """Fill the rows with timed runs. Rows on the same device use laps of the same length."""
     for turn in range(repeats):
         for index, (runner, row) in enumerate(interleaved(arms, turn)):
             ctx.reporter.status(f"round {turn + 1} of {repeats}: {row.label}")

@@ -91,7 +91,7 @@ def _chart(rows: list[Row], unit: str) -> Iterable[str]:
     quickest = min(rows, key=lambda row: row.time.value)
     for row in rows:
         time = row.time
-        # Only a lead that the statistics support is picked out.
+        # A lead is highlighted only if the statistics support it.
         leads = row is quickest and "faster" in row.verdict
         leads |= row is quickest and any(r.reference is row and r.verdict == "slower" for r in rows)
         yield (

@@ -1,4 +1,4 @@
-"""Measured rows, as both tasks and every kind of report see them."""
+"""The measurements that `bench`, `tune` and every kind of report share."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ _Item = TypeVar("_Item")
 
 
 def interleaved(items: Sequence[_Item], turn: int) -> Iterator[_Item]:
-    """One round of runs. Alternate rounds go backwards, so that drift favours nobody."""
+    """Yield the items for one round of runs. Alternate rounds are reversed to cancel drift."""
     return reversed(items) if turn % 2 else iter(items)
 
 
@@ -30,7 +30,7 @@ class Row:
     samples: list[float] = field(default_factory=list)
     #: The row that this one is compared with.
     reference: Row | None = None
-    #: For that comparison's interval.
+    #: The confidence level of that comparison's interval.
     level: float = 0.95
     ceiling_gflops: float | None = None
 
@@ -110,7 +110,7 @@ class SpeedReport:
     details: list[Table] = field(default_factory=list)
     #: More keys for the JSON.
     data: dict[str, Any] = field(default_factory=dict)
-    #: What ended it early.
+    #: The interrupt that ended the task early, if any.
     interruption: KeyboardInterrupt | None = None
 
     @property
@@ -128,7 +128,7 @@ class SpeedReport:
         }
 
     def table(self) -> Table:
-        """The rows as text, without the columns that are empty."""
+        """Return the rows as text, without the columns that are empty."""
         headings = ("Run", "TensorFlow", "Device", self.workload.unit, "Interval", "Runs")
         lines = [(*headings, "GFLOP/s", "Of ceiling", "Comparison"), *map(_cells, self.measured)]
         kept = [column for column in zip(*lines) if any(column[1:])]
@@ -137,7 +137,7 @@ class SpeedReport:
 
 
 def figure(value: float) -> str:
-    """Three digits or more, and never an exponent."""
+    """Format a number with three digits or more, and never with an exponent."""
     return f"{value:,.{0 if value >= 99.95 else 1 if value >= 9.995 else 2 if value >= 1 else 3}f}"
 
 
@@ -159,13 +159,13 @@ def _cells(row: Row) -> tuple[str, ...]:
 
 
 def distinct(names: Sequence[str]) -> list[str]:
-    """The names, with a number after each repeat."""
+    """Return the names, with a number after each repeat."""
     counts = (names[: index + 1].count(name) for index, name in enumerate(names))
     return [name if count == 1 else f"{name} #{count}" for name, count in zip(names, counts)]
 
 
 def fastest(rows: Sequence[Row]) -> tuple[Row, str]:
-    """The quickest row, and a sentence that says whether its lead is real."""
+    """Return the quickest row, and a sentence that says whether its lead is real."""
     best, second, *_ = sorted(rows, key=lambda row: row.time.value)
     duel = Row(best.label, best.env, best.survey, samples=best.samples, reference=second)
     if duel.verdict == "faster":

@@ -22,7 +22,7 @@ from tfrecipes.system.work_context import WorkContext
 #: The variables and XLA flags that `tune` searches. Its baseline has none of them.
 TUNED_VARIABLES = (INTRA_OP, INTER_OP, ONEDNN, POOL)
 TUNED_FLAGS = ("--tf_xla_auto_jit", "--tf_xla_cpu_global_jit")
-#: What the user's own code must see as it would outside the tool.
+#: Variables that the user's own code must see as it would outside the tool.
 _USERS = ("PYTHONPATH", "KERAS_HOME", "KERAS_BACKEND", "TMPDIR", "PYTHONOPTIMIZE")
 _LOSS = re.compile(r"\bloss[\"']?\s*[:=]?\s*(-?\d+\.?\d*(?:e[-+]?\d+)?|nan\b|inf\b)", re.I)
 
@@ -43,9 +43,9 @@ class Survey:
     #: Whether oneDNN is on; None if this release does not say.
     onednn: bool | None = None
     ceiling_gflops: float | None = None
-    #: In one step.
+    #: The floating-point operations in one step.
     flops: float | None = None
-    #: In one timed lap.
+    #: The steps in one timed lap.
     steps: int = 1
     accuracy: float | None = None
 
@@ -55,11 +55,11 @@ class Sample:
     """One process's result."""
 
     ms: float
-    #: The whole process.
+    #: How long the whole process took.
     seconds: float
     #: An early and a later loss, each after a fixed amount of training; or none.
     losses: tuple[float, ...] = ()
-    #: It compiled a Keras model, so Keras's settings can matter.
+    #: Whether the workload compiled a Keras model, so that Keras's settings can matter.
     keras: bool = True
 
 
@@ -90,7 +90,10 @@ class Runner:
         train: int = 0,
         timeout: float | None = None,
     ) -> Survey:
-        """Look around, which also warms the caches. `train` steps give a held-out accuracy."""
+        """Find out what the environment offers, which also warms the caches.
+
+        With `train`, also train for that many steps and measure a held-out accuracy.
+        """
         script = self.workload.is_script
         request = {**self._request(settings), "ceiling": ceiling and not script, "train": train}
         if script or not workload:
@@ -119,7 +122,7 @@ class Runner:
     def sample(
         self, settings: Settings, steps: int, *, cutoff_ms: float = 0, timeout: float | None = None
     ) -> Sample:
-        """Time it. A model stops after one timed lap if its steps take over `cutoff_ms`."""
+        """Time the workload. A model stops after one timed lap if its steps exceed `cutoff_ms`."""
         request = {**self._request(settings), "steps": steps, "cutoff_ms": cutoff_ms}
         started = time.perf_counter()
         if not self.workload.is_script:
@@ -179,7 +182,7 @@ class Runner:
 
 
 def _own_traceback(reply: Reply) -> str:
-    """The end of the user's output, without the frames that ran their code."""
+    """Return the end of the user's output, without the frames that ran their code."""
     ours = r'  File "[^\n]*(?:tfrecipes_payloads|runpy|<frozen )[^\n]*\n(?:    [^\n]*\n)*'
     lines = re.sub(ours, "", reply.done.tail).strip().splitlines()
     return "\n".join(line[:300] for line in lines[-16:])

@@ -17,7 +17,7 @@ from tfrecipes.system.work_context import WorkContext
 
 
 def check_report_path(path: Path | None) -> None:
-    """Refuse now what could not be written after minutes of measuring."""
+    """Refuse a report path that cannot be written, before minutes are spent on measuring."""
     if path is None:
         return
     if path.suffix.lower() not in (".html", ".htm") or path.is_dir():

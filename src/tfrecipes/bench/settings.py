@@ -10,14 +10,15 @@ from tfrecipes.envs.variables import combine
 
 INTRA_OP, INTER_OP = "TF_NUM_INTRAOP_THREADS", "TF_NUM_INTEROP_THREADS"
 ONEDNN = "TF_ENABLE_ONEDNN_OPTS"
-#: Keeps freed tensors' memory. Otherwise each step maps and faults in its large tensors anew.
+#: This variable makes TensorFlow reuse the memory of freed tensors. Otherwise each step maps and
+#: faults in its large tensors again.
 POOL = "TF_CPU_ALLOCATOR_USE_BFC"
 AUTO_JIT = "--tf_xla_auto_jit=2 --tf_xla_cpu_global_jit"
 
 
 @dataclass(frozen=True)
 class Settings:
-    """Departures from TensorFlow's defaults."""
+    """The settings that differ from TensorFlow's defaults."""
 
     env: tuple[tuple[str, str], ...] = ()
     #: Arguments for `Model.compile`.
@@ -54,7 +55,7 @@ class Settings:
         }
 
     def keras_lines(self, *, mlcompute: bool = False) -> list[str]:
-        """The code for what no variable can set."""
+        """Return the lines of code for the settings that no environment variable can set."""
         lines = []
         if self.device and mlcompute:
             lines.append("from tensorflow.python.compiler.mlcompute import mlcompute")

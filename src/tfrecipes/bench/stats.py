@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 
-#: A ratio's interval must clear 1 by this much to count as a difference.
+#: A ratio's interval must be this far from 1 to count as a difference.
 MARGIN = 1.02
 
 
@@ -24,14 +24,18 @@ class Estimate:
 
 
 def median(samples: Sequence[float], level: float = 0.95) -> Estimate:
-    """The narrowest pair of order statistics that contains the true median at this level."""
+    """Return the median and its confidence interval.
+
+    The interval is the narrowest pair of order statistics that contains the true median at this
+    level.
+    """
     ordered, count = sorted(samples), len(samples)
     chances = [math.comb(count, below) / 2**count for below in range(count + 1)]
     return _interval(ordered, chances, level)
 
 
 def speedup(before: Sequence[float], after: Sequence[float], level: float = 0.95) -> Estimate:
-    """The ratio of the medians, in the interval that the Mann-Whitney test gives for it."""
+    """Return the ratio of the medians, with the interval that the Mann-Whitney test gives."""
     ratios = sorted(old / new for old in before for new in after)
     orders = math.comb(len(before) + len(after), len(after))
     chances = [ways / orders for ways in _orders_by_wins(len(before), len(after))]
@@ -49,7 +53,10 @@ def verdict(ratio: Estimate, level: float = 0.95) -> str:
 
 
 def _interval(ordered: list[float], chances: list[float], level: float) -> Estimate:
-    """`chances[k]` is the probability that exactly k of the values lie below the true one."""
+    """Return the estimate whose interval is the narrowest that reaches `level`.
+
+    `chances[k]` is the probability that exactly k of the values lie below the true one.
+    """
     skipped, tail = 0, chances[0]
     while 2 * (tail + chances[skipped + 1]) <= 1 - level + 1e-12:
         skipped += 1
@@ -60,7 +67,7 @@ def _interval(ordered: list[float], chances: list[float], level: float) -> Estim
 
 @cache
 def _orders_by_wins(ours: int, theirs: int) -> tuple[int, ...]:
-    """Of all orderings of two groups, how many have 0, 1, 2... pairs in which ours is first."""
+    """Count the orderings of two groups in which ours comes first in 0, 1, 2... of the pairs."""
     if not ours or not theirs:
         return (1,)
     leading = (0,) * theirs + _orders_by_wins(ours - 1, theirs)

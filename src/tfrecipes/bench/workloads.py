@@ -36,7 +36,7 @@ class Workload:
 
 
 def choose(model: str, script: Path | None = None, arguments: str = "") -> Workload:
-    """The workload that `--model`, `--script` and `--args` name."""
+    """Return the workload that `--model`, `--script` and `--args` name."""
     if script and model:
         raise BadInput("--model and --script cannot be used together.", "Give one of them.")
     if script:

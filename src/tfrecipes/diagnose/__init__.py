@@ -17,7 +17,7 @@ __all__ = ["Finding", "diagnose_file", "diagnose_stream", "diagnose_text"]
 
 
 def diagnose_stream(stream: BinaryIO, machine: Machine | None = None) -> list[Finding]:
-    """What a log shows, likeliest first. `machine` is the one that wrote it, if that is known."""
+    """Return a log's findings, likeliest first. `machine` is the one that wrote it, if known."""
     catalogue = load_catalogue()
     return conclude(scan(pieces(stream), catalogue.symptoms), catalogue, machine)
 

@@ -43,7 +43,7 @@ class KnownFault:
     #: What the catalogue calls it: its kind, unless two entries share that.
     name: str
     finding: Finding
-    #: Ranks after other errors: it is often a side effect, or does not stop the program.
+    #: A minor fault ranks after other errors: it is often a side effect, or is not fatal.
     minor: bool
     #: Kinds whose messages this fault also causes. They are left out when this one is certain.
     explains: tuple[str, ...]
@@ -146,7 +146,8 @@ def _strings(value: object) -> tuple[str, ...]:
 
 def _phrases(texts: object, patterns: Mapping[str, str], path: Path) -> tuple[Phrase, ...]:
     phrases = tuple(phrase for text in _strings(texts) for phrase in parse(text, patterns))
-    if path.parent != SHIPPED:  # The tests compile ours; a user's must fail here, not in a scan.
+    # Tests compile the shipped phrases. A user's must fail here, not in a scan.
+    if path.parent != SHIPPED:
         for phrase in phrases:
             phrase.pattern.search(b"")
     return phrases

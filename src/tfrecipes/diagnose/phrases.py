@@ -20,20 +20,20 @@ _NAMED = re.compile(r"\{([A-Z_]+)\}")
 
 @dataclass(frozen=True, eq=False)
 class Phrase:
-    """Matches squeezed text."""
+    """One wording of a message. It matches text that `reading.squeeze` has normalised."""
 
-    #: Words at even places; gaps and braced patterns between them.
+    #: Words are at even indexes, with gaps and braced patterns between them.
     parts: tuple[str, ...]
 
     @cached_property
     def literals(self) -> tuple[bytes, ...]:
-        """The words that every match contains, longest first."""
+        """Return the words that every match contains, longest first."""
         words = (squeeze(part.encode()) for part in self.parts[::2])
         return tuple(sorted(filter(None, words), key=len, reverse=True))
 
     @cached_property
     def pattern(self) -> re.Pattern[bytes]:
-        """Compiled on first use, since a log needs only a few of the catalogue's phrases."""
+        """Compile the pattern on first use, since a log needs few of the catalogue's phrases."""
         source = b""
         for place, part in enumerate(self.parts):
             if place % 2 == 0:
@@ -51,7 +51,7 @@ class Phrase:
         return self.may_be_in(text) and self.pattern.search(text) is not None
 
     def quote(self, match: re.Match[bytes]) -> str:
-        """The message that matched, the same however the log was saved, and with no address."""
+        """Return the message that matched, with no address, the same however the log was saved."""
         words = list(self.parts)
         for place in range(1, len(words), 2):
             if words[place] != "...":
@@ -62,7 +62,7 @@ class Phrase:
 
 
 def parse(text: str, patterns: Mapping[str, str]) -> list[Phrase]:
-    """A phrase for each way to pick among the choices. `patterns` explains each `{NAME}`."""
+    """Return a phrase for each combination of the choices. `patterns` defines each `{NAME}`."""
 
     def named(match: re.Match[str]) -> str:
         if match[1] not in patterns:

@@ -35,13 +35,15 @@ _BRACKETS = {b"&lt;": b"<", b"&gt;": b">"}
 
 _TIME = rb"\d\d?:\d\d:\d\d(?:[.,]\d{1,9})?(?:Z| ?[+-]\d\d:?\d\d)?"
 _STAMP = rb"\[?(?:\d{4}[-/]\d\d[-/]\d\d[T ])?" + _TIME + rb"\]?(?=[ \t\n])"
-#: Margins of digits and signs, each after a byte that it needs, which is quicker to look for.
+#: Line prefixes made of digits and punctuation. Each is paired with a byte that it must contain,
+#: which is quicker to search for.
 _MARGINS = (
     (b":", re.compile(rb"\n(?=[\[\d])" + _STAMP)),  # GitHub Actions, Jenkins, Azure
     (b"#", re.compile(rb"\n#\d{1,4} \d{1,6}\.\d{1,3} ")),  # docker build
     (b">", re.compile(rb"\n> ")),  # a quotation
 )
-#: Margins that hold names. A log has them on every line or on none, so a sample tells.
+#: Line prefixes that contain names. A log has them on every line or on none, so a sample of its
+#: lines is enough.
 _NAMED_MARGINS = tuple(
     re.compile(b"\n" + margin)
     for margin in (
@@ -52,24 +54,27 @@ _NAMED_MARGINS = tuple(
     )
 )
 _SAMPLE = 8192
-#: All but letters, and the letters that timestamps and colour codes bring.
+#: Every byte that is not a letter, and the letters that occur in timestamps and colour codes.
 _NOT_SKELETON = bytes(set(range(256)) - set(string.ascii_letters.encode())) + b"TtZzMmKk"
 
 
 def squeeze(data: bytes) -> bytes:
-    """UTF-8 text without its case, white space, quotes and slashes."""
+    """Return UTF-8 text in one letter case, without white space, quotes and slashes."""
     if not data.isascii():
         data = _DECORATION.sub(b"", data)
     return data.translate(_LOWER, _NOISE)
 
 
 def skeleton(data: bytes) -> bytes:
-    """Some of the letters. The same for a piece as for its `cleaned` form, and far cheaper."""
+    """Return only the letters that cleaning cannot change.
+
+    A piece and its `cleaned` form have the same skeleton, which is far cheaper to compute.
+    """
     return data.translate(_LOWER, _NOT_SKELETON)
 
 
 def cleaned(piece: bytes) -> bytes:
-    """A piece without its colour codes and margins, squeezed."""
+    """Return a piece without its colour codes and margins, squeezed."""
     data = piece
     if not piece.isascii():  # Lines of plain ASCII say nothing about the encoding.
         sample = b"\n".join(line for line in piece.split(b"\n") if not line.isascii())
@@ -83,7 +88,7 @@ def cleaned(piece: bytes) -> bytes:
 
 
 def pieces(stream: BinaryIO) -> Iterator[bytes]:
-    """A log in an encoding that agrees with ASCII, about a megabyte at a time."""
+    """Yield a log in an ASCII-compatible encoding, about a megabyte at a time."""
     for piece in _recut(_narrowed(_blocks(stream))):
         for needed, spelled in _SPELLED_ESCAPES:
             if needed in piece:
@@ -105,7 +110,7 @@ def _blocks(stream: BinaryIO) -> Iterator[bytes]:
 
 
 def _gunzipped(blocks: Iterable[bytes]) -> Iterator[bytes]:
-    """As much as is there: the log of a killed job ends without gzip's trailer."""
+    """Decompress as much as is there, since the log of a killed job lacks gzip's trailer."""
     unpacker = zlib.decompressobj(wbits=31)
     try:
         for block in blocks:
@@ -120,7 +125,10 @@ def _gunzipped(blocks: Iterable[bytes]) -> Iterator[bytes]:
 
 
 def _narrowed(blocks: Iterator[bytes]) -> Iterator[bytes]:
-    """UTF-16 and UTF-32 as UTF-8. Other encodings agree on ASCII, and are settled by the piece."""
+    """Convert UTF-16 and UTF-32 to UTF-8.
+
+    Other encodings are compatible with ASCII, and are decoded piece by piece later.
+    """
     first = next(blocks, b"")
     encoding = decode(first[:4096]).encoding
     if encoding not in ("utf_16", "utf_32"):

@@ -14,7 +14,7 @@ from tfrecipes.diagnose.sieve import Sieve
 NEAR = 1500
 #: How far from a message, and from each end of the log, clues count.
 AROUND = 1 << 15
-#: After so many look-alikes of one message in a piece, only a sample of the rest is examined.
+#: After this many near misses of one message in a piece, only a sample of the rest is examined.
 _PATIENCE = 32
 
 
@@ -67,7 +67,7 @@ def scan(pieces: Iterable[bytes], symptoms: Sequence[Symptom]) -> Scan:
 
 
 def _with_neighbours(pieces: Iterable[bytes]) -> Iterator[tuple[bytes, bytes, bytes]]:
-    """Each piece between the end of the one before and the start of the one after."""
+    """Yield each piece with the end of the previous piece and the start of the next."""
     before = current = b""
     for piece in filter(None, pieces):
         if current:
@@ -79,7 +79,7 @@ def _with_neighbours(pieces: Iterable[bytes]) -> Iterator[tuple[bytes, bytes, by
 def _first(
     symptom: Symptom, phrase: Phrase, window: bytes, stretch: range
 ) -> tuple[int, str] | None:
-    """The first match that starts in the stretch and has the right neighbours."""
+    """Return the first match that starts in `stretch` and satisfies `near` and `unless`."""
     if not phrase.may_be_in(window):
         return None
     if symptom.near and not any(other.may_be_in(window) for other in symptom.near):

@@ -19,7 +19,8 @@ class Sieve:
 
     def __init__(self, phrases: Iterable[Phrase]) -> None:
         self._by_key: dict[bytes, list[Phrase]] = defaultdict(list)
-        #: A skeleton has only Latin letters, so other scripts are looked for as they are saved.
+        #: A skeleton has only Latin letters, so other writing systems are searched for as raw
+        #: bytes.
         self._by_foreign_key: dict[bytes, list[Phrase]] = defaultdict(list)
         self._always: set[Phrase] = set()
         for phrase in phrases:
@@ -45,10 +46,10 @@ class Sieve:
 
 
 def _searcher(keys: list[bytes]) -> Callable[[bytes], set[bytes]]:
-    """A function that tells which of the keys a text contains."""
+    """Return a function that tells which of the keys a text contains."""
     try:
         from ahocorasick_rs import BytesAhoCorasick, Implementation
-    except ImportError:  # It has no wheel for the very newest Python. This is many times slower.
+    except ImportError:  # The package has no wheel for the newest Python. This way is much slower.
         return lambda text: {key for key in keys if key in text}
     automaton = BytesAhoCorasick(keys, implementation=Implementation.DFA)
 

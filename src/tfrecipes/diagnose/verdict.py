@@ -12,7 +12,7 @@ from tfrecipes.model.findings import Finding
 
 
 def conclude(scan: Scan, catalogue: FaultCatalogue, machine: Machine | None) -> list[Finding]:
-    """Errors come first: what is certain before what is possible, then in the log's order."""
+    """Return the findings, errors first: certain before possible, then in the log's order."""
     known = _machine_clues(machine) if machine else {}
     ranked: list[tuple[tuple[int, ...], KnownFault, Finding]] = []
     for sighting in scan.sightings:
@@ -53,7 +53,7 @@ def _candidates(
 
 
 def _machine_clues(machine: Machine) -> dict[str, bool]:
-    """What need not be read from the log when the machine is known."""
+    """Return the clues that a known machine supplies, which need not be read from the log."""
     clues = {
         "mac": machine.os == "macos",
         "not-mac": machine.os != "macos",

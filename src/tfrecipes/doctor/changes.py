@@ -38,16 +38,16 @@ class Move:
 @dataclass(frozen=True)
 class Change:
     moves: tuple[Move, ...]
-    #: What the user can type to make it.
+    #: What the user can type to make the change.
     command: str
-    #: Why `--fix` cannot make it; empty if it can.
+    #: Why `--fix` cannot make the change; empty if it can.
     obstacle: str = ""
     #: Variables to set for the whole environment.
     variables: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def parts(self) -> list[str]:
-        """Each thing that changes, in a few words."""
+        """Describe each thing that changes, in a few words."""
         settings = (f"set {name}={value}" for name, value in self.variables.items())
         return [*map(str, self.moves), *settings]
 
@@ -68,7 +68,11 @@ def smallest_change(inventory: Inventory, needs: Sequence[Need], ctx: WorkContex
 
 
 def _of_packages(inventory: Inventory, needs: Sequence[Need], ctx: WorkContext) -> Change:
-    """Move the needed projects alone if that breaks no other; else others too, as few as uv can."""
+    """Return the smallest change of packages that meets the needs.
+
+    Only the needed projects change if that breaks no other. Otherwise uv changes as few others as
+    it can.
+    """
     packages = inventory.packages
     if any(n.name in packages and packages[n.name].origin == "conda" for n in needs):
         return _for_conda(inventory, needs)
@@ -103,7 +107,7 @@ def _of_packages(inventory: Inventory, needs: Sequence[Need], ctx: WorkContext) 
 def _resolve(
     inventory: Inventory, needs: Sequence[Need], ctx: WorkContext, *, pin_others: bool
 ) -> Completed:
-    """Ask uv what it would do. It keeps an installed version unless it has to give it up."""
+    """Ask uv what it would do. uv keeps an installed version unless it must change."""
     packages, closure, tensorflow = inventory.packages, inventory.closure(), inventory.tensorflow
     needed = {need.name for need in needs}
     removed = {need.name for need in needs if need.action == "remove"}
@@ -115,7 +119,8 @@ def _resolve(
         unmet = inventory.unmet(package)
         wraps_tensorflow = package.name in releases.DISTRIBUTIONS and package is not tensorflow
         if package.origin in ("outside", "conda") or (unmet and package.name not in closure):
-            # It cannot be moved, or conflicts already. Its met requirements must stay met.
+            # The package cannot be changed, or already conflicts. Those of its requirements that
+            # are met must stay met.
             excludes.add(package.name)
             broken = [each.requirement for each in unmet if package is not tensorflow]
             still_met = (r for r in package.requires if r not in broken and not r.url)

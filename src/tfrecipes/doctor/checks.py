@@ -16,7 +16,8 @@ from tfrecipes.knowledge import macs, releases
 from tfrecipes.model import Machine, minor
 from tfrecipes.model.findings import Finding
 
-#: Other packages routinely break TensorFlow's narrow pins, to no harm. With these it matters.
+#: Other packages often violate TensorFlow's narrow pins, and do no harm. For these projects a
+#: violation matters.
 _DECISIVE = frozenset({"numpy", "protobuf", "keras", "h5py", "ml-dtypes"})
 #: Below this, a limit on the address space is the likeliest cause of an unexplained failure.
 _LOW_LIMIT_BYTES = 4 * 2**30
@@ -42,7 +43,7 @@ class CheckResult:
 
     finding: Finding
     needs: tuple[Need, ...] = ()
-    #: It counts as an error only if the smoke test fails.
+    #: A suspect counts as an error only if the smoke test fails.
     suspect: bool = False
 
 
@@ -55,7 +56,7 @@ def suspect(kind: str, cause: str, fix: str, *needs: Need) -> CheckResult:
 
 
 def bounds(inventory: Inventory) -> Iterator[CheckResult]:
-    """The limits in the release table. conda patches its builds, so there they are only a hint."""
+    """Check the release table's limits. conda patches its builds, so there they are only a hint."""
     tensorflow = inventory.tensorflow
     report = suspect if tensorflow.origin == "conda" else error
     for limit in releases.bounds(tensorflow.version):
@@ -68,7 +69,7 @@ def bounds(inventory: Inventory) -> Iterator[CheckResult]:
 
 
 def requirements(inventory: Inventory) -> Iterator[CheckResult]:
-    """What TensorFlow and the packages under it declare."""
+    """Check the requirements that TensorFlow and its dependencies declare."""
     for package in inventory.closure().values():
         for unmet in inventory.unmet(package):
             need = Need(unmet.name, str(unmet.requirement.specifier))
@@ -79,7 +80,7 @@ def requirements(inventory: Inventory) -> Iterator[CheckResult]:
 
 
 def likeliest(checked: Sequence[CheckResult], inventory: Inventory) -> list[CheckResult]:
-    """The suspects to blame first when the smoke test fails."""
+    """Return the suspects to blame first when the smoke test fails."""
     explained = any(each.needs and not each.suspect for each in checked)
     suspects = [each for each in checked if each.suspect]
 
@@ -93,7 +94,7 @@ def likeliest(checked: Sequence[CheckResult], inventory: Inventory) -> list[Chec
 
 
 def companions(inventory: Inventory) -> Iterator[CheckResult]:
-    """A separate Keras, which TensorFlow before 2.6 does not declare and may still load."""
+    """Check a separate Keras, which TensorFlow before 2.6 does not declare but may still load."""
     keras = inventory.packages.get("keras")
     if not keras or "keras" in inventory.closure():
         return
@@ -119,7 +120,10 @@ def one_tensorflow(inventory: Inventory) -> Iterator[CheckResult]:
 
 
 def intact_files(inventory: Inventory) -> Iterator[CheckResult]:
-    """It looks at every file, so it is for when the smoke test has failed."""
+    """Check the packages' files.
+
+    This visits every file, so it runs only after a failed smoke test.
+    """
     for package in inventory.closure().values():
         code = (
             path
@@ -134,7 +138,7 @@ def intact_files(inventory: Inventory) -> Iterator[CheckResult]:
 
 
 def architecture(inventory: Inventory, machine: Machine) -> Iterator[CheckResult]:
-    """The interpreter against the hardware, and each wheel against the interpreter."""
+    """Check the interpreter against the hardware, and each wheel against the interpreter."""
     markers = inventory.markers
     python = _arch(markers["platform_machine"])
     if machine.arch == "arm64" and python == "x86_64":
@@ -151,7 +155,7 @@ def architecture(inventory: Inventory, machine: Machine) -> Iterator[CheckResult
 
 
 def plugin_pair(inventory: Inventory, machine: Machine) -> CheckResult | None:
-    """What the table says of tensorflow-metal. The audit of its binary has the last word."""
+    """Check tensorflow-metal against the release table. The audit of its binary overrides this."""
     plugin, version = inventory.packages.get(releases.METAL), inventory.tensorflow.version
     wanted = releases.metal_plugin(version, machine.arch if machine.os == "macos" else "arm64")
     if not plugin or (wanted and wanted.version == plugin.version):
@@ -168,7 +172,7 @@ def plugin_pair(inventory: Inventory, machine: Machine) -> CheckResult | None:
 
 
 def plugin_fusion(inventory: Inventory) -> Iterator[CheckResult]:
-    """The faulty fusion, in the installed plugin or in the one that a repair would install."""
+    """Check for the faulty fusion, in the installed plugin or the one a repair would install."""
     plugin = inventory.packages.get(releases.METAL)
     if not plugin or macs.NO_FUSION.items() <= inventory.variables.items():
         return
@@ -185,7 +189,7 @@ def plugin_fusion(inventory: Inventory) -> Iterator[CheckResult]:
 
 
 def cpu_remedy(inventory: Inventory, machine: Machine, cause: str) -> CheckResult:
-    """A patch release that needs less of the CPU, if there is one; else a build without AVX."""
+    """Propose a patch release that needs less of the CPU, or else a build without AVX."""
     tensorflow = inventory.tensorflow
     if not releases.cpu_features(tensorflow.version) <= machine.cpu_features:
         patches = (v for v in releases.versions() if minor(v) == minor(tensorflow.version))
@@ -235,7 +239,10 @@ def _arch(name: str) -> str:
 
 
 def _fits(tag: str, inventory: Inventory) -> bool:
-    """By Python, system and CPU. Tags understate the system's version, so that is left alone."""
+    """Return whether a wheel tag suits the Python, operating system and CPU.
+
+    The system's version is not compared, because tags understate it.
+    """
     markers = inventory.markers
     abi, _, platforms = tag.strip().partition("-")[2].partition("-")
     built_for = re.match(r"cp(\d+)", abi)

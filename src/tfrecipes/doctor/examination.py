@@ -1,4 +1,4 @@
-"""Everything that `doctor --env` looks at, in order, and what it makes of it."""
+"""Runs the checks of `doctor --env` in order, and draws conclusions from them."""
 
 from __future__ import annotations
 
@@ -33,7 +33,8 @@ class Examination:
     checked: tuple[CheckResult, ...]
     #: The smoke test's result, if it ran to its end.
     smoke: dict[str, Any] | None = None
-    #: What a failed smoke test showed beyond the checks. Fixing those may clear these.
+    #: What a failed smoke test showed beyond the checks. Fixing what the checks found may clear
+    #: these symptoms too.
     symptoms: tuple[Finding, ...] = ()
 
     @property
@@ -43,13 +44,13 @@ class Examination:
 
     @property
     def unfixable(self) -> list[str]:
-        """The kinds of error that remain whatever packages are changed."""
+        """Return the kinds of error that remain whatever packages are changed."""
         findings = (each.finding for each in self.checked if not each.needs)
         return list(dict.fromkeys(f.kind for f in findings if f.severity == "error"))
 
     @property
     def has_external_cause(self) -> bool:
-        """Whether a new environment would fail in the same way."""
+        """Return whether a new environment would fail in the same way."""
         return any(f.severity == "error" and f.kind in _EXTERNAL for f in self.findings)
 
     @property
@@ -57,11 +58,11 @@ class Examination:
         return not any(finding.severity == "error" for finding in self.findings)
 
     def remedies(self) -> list[tuple[Need, ...]]:
-        """Sets of needs to try in turn, the smallest first."""
+        """Return the sets of needs to try in turn, the smallest first."""
         if self.ok:
             return []
         errors = [each for each in self.checked if each.finding.severity == "error"]
-        # Warnings are worth trying only if the environment could then pass.
+        # Fixing the warnings is worth trying only if the environment could then pass.
         attempts = [errors] if self.unfixable else [errors, [*errors, *self.checked]]
         stages = (
             tuple(dict.fromkeys(need for each in checked for need in each.needs))
@@ -124,7 +125,10 @@ def _as_error(each: CheckResult) -> CheckResult:
 def _smoke(
     prefix: Prefix, machine: Machine, ctx: WorkContext
 ) -> tuple[dict[str, Any] | None, list[Finding]]:
-    """The result; and, if it failed, the known faults in its output and then the failure itself."""
+    """Run the smoke test, and return its result and findings.
+
+    After a failure, the findings are the known faults in the output and then the failure itself.
+    """
     start = ctx.log.stat().st_size
     result = None
     try:
@@ -166,7 +170,7 @@ def _plugin(inventory: Inventory, machine: Machine) -> Iterator[CheckResult]:
 
 
 def _cpu(inventory: Inventory, machine: Machine, ctx: WorkContext) -> list[CheckResult]:
-    """Read the binaries for what they need of the CPU; failing that, ask the release table."""
+    """Read the binaries for what they need of the CPU, or else consult the release table."""
     tensorflow = inventory.tensorflow
     if machine.arch != "x86_64":
         return []

@@ -61,12 +61,12 @@ class Inventory:
     #: The interpreter's values for environment markers.
     markers: Mapping[str, str]
     packages: Mapping[str, InstalledPackage]
-    #: The variables that the checks ask about, as the interpreter sets them with no shell's help.
+    #: The variables that the checks read, as the interpreter sets them without activation.
     variables: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def tensorflows(self) -> list[InstalledPackage]:
-        """Each project that brings TensorFlow's own files, the last installed first."""
+        """Return each project that brings TensorFlow's own files, the last installed first."""
         names = (*releases.DISTRIBUTIONS, *_NIGHTLIES)
         found = [self.packages[name] for name in names if name in self.packages]
         real = [p for p in found if not any(name in names for name in required_names(p))]
@@ -77,7 +77,7 @@ class Inventory:
         return self.tensorflows[0]
 
     def closure(self) -> dict[str, InstalledPackage]:
-        """TensorFlow, and every installed package that it needs."""
+        """Return TensorFlow, and every installed package that it needs."""
         found: dict[str, InstalledPackage] = {}
         waiting = [self.tensorflow.name]
         while waiting:
@@ -102,7 +102,7 @@ def required_names(package: InstalledPackage) -> list[str]:
 
 
 def take_inventory(prefix: Prefix, ctx: WorkContext = QUIET) -> Inventory:
-    """Raises `StepFailed` if the interpreter does not run."""
+    """List an environment's packages. Raise `StepFailed` if the interpreter does not run."""
     request, unset = {"variables": list(NO_FUSION)}, dict.fromkeys(NO_FUSION)
     reply = run_payload(prefix.python, "interpreter", request, env=unset, ctx=ctx, timeout=120)
     answer = reply.require(f"{prefix.python} does not run", log=ctx.log)
@@ -122,7 +122,7 @@ def take_inventory(prefix: Prefix, ctx: WorkContext = QUIET) -> Inventory:
 
 
 def infos_in(folder: Path) -> list[Path]:
-    """The newest first, since a failed upgrade leaves the older one's behind."""
+    """Return the metadata folders, newest first, since a failed upgrade leaves the old one."""
     with suppress(OSError):
         found = (path for path in folder.iterdir() if path.suffix in (".dist-info", ".egg-info"))
         return sorted(found, key=lambda path: -path.lstat().st_mtime)
@@ -136,7 +136,7 @@ def metadata_file(info: Path) -> Path:
 
 
 def read_package(info: Path, markers: Mapping[str, str], origin: str) -> InstalledPackage | None:
-    """None for the remains of a package, which no installer counts either."""
+    """Read a package's metadata. Return None for leftovers, which installers ignore too."""
     headers = HeaderParser().parsestr(_text(metadata_file(info)))
     if not (headers["Name"] and headers["Version"]) or info.name.startswith("~"):
         return None
@@ -157,7 +157,7 @@ def _applying(lines: list[str], markers: Mapping[str, str]) -> Iterator[Requirem
 
 
 def _conda_infos(prefix: Prefix) -> set[str]:
-    """The names of the metadata folders that conda's own records list."""
+    """Return the names of the metadata folders that conda's own records list."""
     names = set()
     for record in prefix.path.glob("conda-meta/*.json"):
         with suppress(ValueError, AttributeError):

@@ -1,4 +1,4 @@
-"""What a machine is, and what about it stands in TensorFlow's way."""
+"""Describes a machine, and finds what on it would keep TensorFlow from working."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ _LITTLE_DISK_GB = 5
 
 
 def describe(machine: Machine) -> list[tuple[str, str]]:
-    """The report's rows, each a label and a value. Further rows of one label have none."""
+    """Return the report's rows as label and value. A label appears only on its first row."""
     system = f"macOS {machine.os_version}" if machine.os == "macos" else machine.os_version
     features = " ".join(name for name in _NOTABLE_FEATURES if name in machine.cpu_features)
     pythons = sorted(machine.pythons, key=lambda python: version_tuple(python.version))
@@ -41,7 +41,7 @@ def describe(machine: Machine) -> list[tuple[str, str]]:
 
 
 def check_machine(machine: Machine) -> list[Finding]:
-    """Everything worth telling the machine's owner, errors first."""
+    """Return everything worth telling the machine's owner, errors first."""
     checks = (_platform, _rosetta, _avx, _nvidia_driver, _metal_macos, _memory, _disk)
     return [finding for check in checks for finding in check(machine)]
 

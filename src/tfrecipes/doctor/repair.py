@@ -1,4 +1,4 @@
-"""`doctor --env`: examine, work out the smallest change, and with `--fix` make it and prove it."""
+"""`doctor --env`: finds the smallest repair, and with `--fix` makes and verifies it."""
 
 from __future__ import annotations
 
@@ -36,7 +36,7 @@ class Repair:
 
     @property
     def current(self) -> Examination:
-        """The examination that describes the environment as it is now."""
+        """Return the examination that describes the environment as it is now."""
         return self.after if self.after and self.fixed else self.before
 
     def as_json(self) -> dict[str, Any]:
@@ -59,7 +59,10 @@ class Repair:
 def check_and_repair(
     prefix: Prefix, machine: Machine, ctx: WorkContext, *, fix: bool, is_here: bool
 ) -> Repair:
-    """Any run first undoes a repair that was killed, since that one was never proven."""
+    """Examine an environment, and repair it if `fix` is set.
+
+    Every run first undoes a repair that was killed, since that repair was never verified.
+    """
     swap = Swap(prefix)
     with ExitStack() as stack:
         if fix or swap.unfinished:

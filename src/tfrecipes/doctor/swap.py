@@ -32,7 +32,7 @@ from tfrecipes.system.storage import exclusive, read_json, write_json
 from tfrecipes.system.work_context import WorkContext
 
 FOLDER = ".tfrecipes-repair"
-#: Where replaced packages that no index can supply again are kept.
+#: The folder that keeps replaced packages which no index can supply again.
 KEPT = "tfrecipes-replaced"
 
 
@@ -52,7 +52,7 @@ class Swap:
 
     @contextmanager
     def locked(self, ctx: WorkContext) -> Iterator[None]:
-        """Keep other runs out, also those with another home. A killed run leaves no lock."""
+        """Lock out other runs, even those with another home. A killed run leaves no lock."""
         with _opened(self._root) as descriptor, exclusive(self._root, ctx.reporter.note):
             with suppress(OSError):  # NFS cannot lock a folder.
                 fcntl.flock(descriptor, fcntl.LOCK_EX)
@@ -68,7 +68,8 @@ class Swap:
             installer.uv([*args, *pins], ctx=ctx)
         projects = self._projects(inventory, moves)
         write_json(self._journal, {"projects": projects})
-        for path in (self._journal, self._folder):  # On the disk before any file moves.
+        # These must reach the disk before any file moves.
+        for path in (self._journal, self._folder):
             with _opened(path) as descriptor:
                 os.fsync(descriptor)
         for project in projects:
@@ -78,7 +79,7 @@ class Swap:
             self._move(project["new"], self._new, self._root)
 
     def keep(self) -> Path | None:
-        """Make the change final. Returns where local builds that it replaced now are, if any."""
+        """Make the change final. Return the folder with the local builds it replaced, if any."""
         projects = read_json(self._journal)["projects"]
         kept = self._root / KEPT / run_name("repair")
         local = [name for project in projects if project["local"] for name in project["old"]]
@@ -89,7 +90,7 @@ class Swap:
         return kept if local else None
 
     def undo(self) -> bool:
-        """Put the earlier packages back. False if nothing had been changed yet."""
+        """Put the earlier packages back. Return False if nothing had been changed yet."""
         projects = read_json(self._journal).get("projects")
         if projects is None and self._journal.exists():
             raise StepFailed(
@@ -102,8 +103,8 @@ class Swap:
             for name in self._bytecode(placed):
                 (self._root / name).unlink()
             for name in (name for name in placed if not os.path.lexists(self._root / name)):
-                # The user has removed it. Mark it as taken back, or a second try at undoing would
-                # mistake the old file of that name for it.
+                # The user has removed the new file. Mark it as moved back, or a second undo would
+                # mistake the restored old file of that name for the new one.
                 (self._new / name).parent.mkdir(parents=True, exist_ok=True)
                 (self._new / name).touch()
             self._move(placed, self._root, self._new)
@@ -118,7 +119,7 @@ class Swap:
         shutil.rmtree(self._folder, ignore_errors=True)
 
     def _projects(self, inventory: Inventory, moves: Sequence[Move]) -> list[dict[str, Any]]:
-        """The journal's entries. File names are relative to the environment."""
+        """Return the journal's entries. File names are relative to the environment."""
         infos = (i for site in self._new.glob("lib/*/site-packages") for i in infos_in(site))
         staged = {p.name: p for i in infos if (p := read_package(i, inventory.markers, "index"))}
         moving = {move.name for move in moves}
@@ -143,7 +144,7 @@ class Swap:
         return projects
 
     def _superseded(self, project: dict[str, Any]) -> bool:
-        """Whether the user has installed this project themselves since the repair was cut short."""
+        """Return whether the user has installed this project since the repair was interrupted."""
         for info in infos_in(self._prefix.site_packages):
             package = read_package(info, {}, "index")
             if package and package.name == project["name"]:
@@ -155,7 +156,7 @@ class Swap:
         return False
 
     def _bytecode(self, names: Iterable[str]) -> list[str]:
-        """The cached bytecode of these files. Left behind, it would keep their folders alive."""
+        """Return these files' cached bytecode, which would keep their folders from emptying."""
         modules = {name.removesuffix(".py") for name in names if name.endswith(".py")}
         return [
             os.path.join(folder, "__pycache__", path.name)
@@ -165,14 +166,17 @@ class Swap:
         ]
 
     def _move(self, names: Iterable[str], source: Path, target: Path) -> None:
-        """File by file, since Docker's overlay cannot rename a folder of its image."""
+        """Move files one by one, since Docker's overlay cannot rename a folder of its image."""
         for name in names:
             if _is_file(source / name):
                 (target / name).parent.mkdir(parents=True, exist_ok=True)
                 os.replace(source / name, target / name)
 
     def _prune(self, names: Iterable[str]) -> None:
-        """An empty folder would still import, and an empty `.dist-info` upsets installers."""
+        """Remove empty folders.
+
+        An empty package would still import, and an empty `.dist-info` confuses installers.
+        """
         for folder in sorted({(self._root / name).parent for name in names}, reverse=True):
             for leaf in (folder / "__pycache__", folder):
                 with suppress(OSError):
@@ -193,7 +197,7 @@ def _is_file(path: Path) -> bool:
 
 
 def _names(package: InstalledPackage, root: Path) -> list[str]:
-    """Its files under `root`. A record that points elsewhere is not followed."""
+    """Return the package's files under `root`, ignoring any record that points elsewhere."""
     paths = [*package.files, *package.info.rglob("*")]
     start = f"{root}{os.sep}"
     return list(dict.fromkeys(str(p)[len(start) :] for p in paths if str(p).startswith(start)))

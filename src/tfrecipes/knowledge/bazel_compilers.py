@@ -8,13 +8,16 @@ __all__ = ["ERA_GCC", "Compiler", "apple_clang", "cpu_flags", "era_gcc", "system
 
 
 def system_gcc(name: str, *, for_old_release: bool) -> Compiler:
-    """Released recipes pass `--compiler` as the user typed it, so it may be a relative path."""
+    """Return the machine's GCC.
+
+    Released recipes pass `--compiler` as the user typed it, so `name` may be a relative path.
+    """
     name = bazel.GccOptions(compiler=name).compiler
     return bazel.system_gcc(name, for_old_release=for_old_release)
 
 
 def apple_clang(machine: Machine) -> Compiler:
-    """Xcode's compiler, for a recipe that does not pass `xcode.bazel_flags` to its build."""
+    """Return Xcode's compiler, for a recipe that does not pass `xcode.bazel_flags` to its build."""
     if not machine.macos_at_least("13"):  # Xcode 15 needs macOS 13.
         return Compiler("/usr/bin/clang")
     workarounds = (

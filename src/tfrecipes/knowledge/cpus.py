@@ -45,7 +45,7 @@ _ALIASES = {
 }
 #: CPUs that archspec lacks: the one that each extends, its added feature, and the flag for it.
 _EXTENDED = {"penryn": ("core2", "sse4_1", "-msse4.1")}
-#: qemu's model of each x86 CPU. Any other takes that of its nearest ancestor.
+#: qemu's model of each x86 CPU. A CPU that is not listed uses its nearest ancestor's.
 _QEMU = {
     "x86_64": "Opteron_G1",
     "x86_64_v2": "Nehalem",
@@ -89,7 +89,7 @@ class Cpu:
 
 
 def find_cpu(name: str) -> Cpu:
-    """The CPU of this name or alias, in any letter case and with any separators."""
+    """Return the CPU of this name or alias, in any letter case and with any separators."""
     spellings = _spellings()
     if _key(name) not in spellings:
         import difflib
@@ -104,7 +104,7 @@ def find_cpu(name: str) -> Cpu:
 
 
 def target_cpu(name: str, machine: Machine) -> Cpu:
-    """The value of a `--cpu` flag, where nothing or `native` is the machine's own."""
+    """Return the CPU that a `--cpu` flag names. No value, or `native`, means the machine's own."""
     if _key(name) not in ("", "native"):
         return find_cpu(name)
     if machine.arch not in _FAMILIES.values():
@@ -113,7 +113,8 @@ def target_cpu(name: str, machine: Machine) -> Cpu:
         )
     if _key(machine.cpu) in _spellings():
         return find_cpu(machine.cpu)
-    return find_cpu(identify(machine.arch, "", machine.cpu_features))  # From a newer archspec.
+    # The name is from a newer archspec.
+    return find_cpu(identify(machine.arch, "", machine.cpu_features))
 
 
 def names() -> list[str]:
@@ -121,7 +122,7 @@ def names() -> list[str]:
 
 
 def compiler_flags(name: str, compiler: str, version: str) -> tuple[str, ...]:
-    """Flags that use as much of the CPU as that compiler can, and nothing that the CPU lacks.
+    """Return flags that use as much of the CPU as the compiler can, and nothing that it lacks.
 
     `compiler` is `gcc`, `clang` or `apple-clang`. A compiler older than the CPU gets the flags of
     the nearest ancestor that it knows.
@@ -148,7 +149,7 @@ def compiler_flags(name: str, compiler: str, version: str) -> tuple[str, ...]:
 
 
 def identify(arch: str, vendor: str, features: Iterable[str], part: str = "") -> str:
-    """The name of the newest CPU whose every instruction set is among `features`.
+    """Return the name of the newest CPU whose every instruction set is among `features`.
 
     `vendor` is archspec's (`GenuineIntel`, `AuthenticAMD`, `ARM`), and `part` an Arm part number.
     """
@@ -163,7 +164,7 @@ def identify(arch: str, vendor: str, features: Iterable[str], part: str = "") ->
     ]
     if not fitting:
         return arch
-    # A virtual CPU may hide one odd feature, and is then better told by its x86-64 level.
+    # A virtual CPU may hide a single feature. Its x86-64 level then describes it better.
     level = max((target for target in fitting if target.vendor == "generic"), key=_rank)
     fitting = [target for target in fitting if level.features <= target.features]
     best = max([t for t in fitting if part and t.cpu_part == part] or fitting, key=_rank)
@@ -196,7 +197,7 @@ def _spellings() -> dict[str, str]:
 
 
 def _lineage(name: str) -> list[Any]:
-    """A CPU and then its ancestors, the most capable first."""
+    """Return a CPU and then its ancestors, the most capable first."""
     target = _targets()[name]
     return [target, *sorted(target.ancestors, key=lambda t: _rank(t)[::-1], reverse=True)]
 

@@ -1,4 +1,4 @@
-"""What TensorFlow's CUDA wheels for Linux ask of a machine."""
+"""What TensorFlow's CUDA wheels for Linux require of a machine."""
 
 from __future__ import annotations
 
@@ -11,12 +11,12 @@ DISK_GB = 9
 
 
 def oldest_capability(version: str) -> str:
-    """The oldest compute capability that a release has kernels for."""
+    """Return the oldest compute capability that a release has kernels for."""
     return "6.0" if version_tuple(version) >= (2, 17) else "5.0"
 
 
 def cuda_requires(machine: Machine, version: str) -> tuple[Require, ...]:
-    """A GPU and a driver that can run this release, and room for it."""
+    """Require a GPU and a driver that can run this release, and enough disk space."""
     gpu = machine.gpu("nvidia")
     if gpu is None:
         fix = "Run `tfrecipes install-cpu`."

@@ -6,7 +6,7 @@ import re
 
 PCI_VENDORS = {"0x10de": "nvidia", "0x1002": "amd", "0x8086": "intel"}
 
-#: The desktop cards and old Tesla boards whose name settles it.
+#: The desktop cards and old Tesla boards whose name determines their compute capability.
 _CAPABILITIES = (
     (r"GTX? 10[3-8]0\b|(?<!GTX )TITAN Xp?\b", "6.1"),
     (r"GTX 9[5-8]0\b|GTX TITAN X\b", "5.2"),
@@ -18,5 +18,5 @@ _CAPABILITIES = (
 
 
 def compute_capability(name: str) -> str:
-    """A card's compute capability, where its driver cannot say: on macOS, or an old one."""
+    """Look up a card's compute capability by name, for macOS and for drivers too old to say."""
     return next((level for cards, level in _CAPABILITIES if re.search(cards, name, re.I)), "")

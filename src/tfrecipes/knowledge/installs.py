@@ -62,13 +62,13 @@ class Choice:
 
     @property
     def env(self) -> str:
-        """A name for the environment, such as `tf2.4-py3.7`."""
+        """Return a name for the environment, such as `tf2.4-py3.7`."""
         suffix = "-metal" if self.wheel.plugin else "-cuda" if self.wheel.extra else ""
         return f"tf{minor(self.wheel.version)}-py{self.python}{suffix}"
 
 
 def lock_for(recipe: str, wheel: Wheel, python: str, evidence: Evidence = Evidence.PLANNED) -> Lock:
-    """The lock of one wheel on one Python, with the table's bounds."""
+    """Return the lock of one wheel on one Python, with the release table's bounds."""
     package = f"{wheel.package}[{wheel.extra}]" if wheel.extra else wheel.package
     label = f"tf{wheel.version}"
     pins = [Bound(f"{package}=={wheel.version}", "The release that this lock is for.")]
@@ -83,7 +83,7 @@ def lock_for(recipe: str, wheel: Wheel, python: str, evidence: Evidence = Eviden
 def shipped_lock(
     recipe: str, wheels: Sequence[Wheel], version: str, python: str, evidence: Evidence
 ) -> Lock:
-    """A row for `Recipe.locks`."""
+    """Return an entry for `Recipe.locks`."""
     for wheel in wheels:
         if wheel.version == version and python in wheel.pythons:
             return lock_for(recipe, wheel, python, evidence)
@@ -91,7 +91,7 @@ def shipped_lock(
 
 
 def wheel_requires(machine: Machine, wheel: Wheel) -> tuple[Require, ...]:
-    """The system and the CPU that a wheel needs."""
+    """Return what a wheel requires of the operating system and the CPU."""
     name = f"TensorFlow {wheel.version}"
     if wheel.plugin:
         name += " with Metal"
@@ -166,7 +166,7 @@ def choose(
         ready = (row is not None, python in installed)
         newest = version_tuple(minor(wheel.version))
         rest = (age[wheel], row or 0, version_tuple(python))
-        # The user's range wins over what happens to be here.
+        # The user's range takes priority over the Pythons that are installed.
         if requests[python].source or options.python:
             return (*fit, newest, *ready, *rest)
         return (*fit, all(ready), ready[1], ready[0], *rest)
@@ -195,7 +195,7 @@ def install_steps(
     requires: Sequence[Action] = (),
     audits: Sequence[Action] = (),
 ) -> tuple[Step, ...]:
-    """The steps `env`, `install` and `smoke`. `audits` run between the install and the test."""
+    """Return the steps `env`, `install` and `smoke`. `audits` run between the last two."""
     prepare = (*requires, *choice.requires, Environment(choice.python))
     smoke = Smoke(options.model, device, options.data)
     return (
@@ -227,7 +227,7 @@ def _no_wheel(
 
 
 def _lock_python(machine: Machine, options: InstallOptions) -> str:
-    """The Python of `--lock`, once the lock is known to be for this kind of machine."""
+    """Return the Python of `--lock`, after checking that the lock is for this kind of machine."""
     lock = options.lock
     assert lock is not None
     if options.requirements:

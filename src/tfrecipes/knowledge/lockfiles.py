@@ -46,7 +46,7 @@ def read_header(text: str, origin: str = "The lock") -> Header | None:
 
 
 def bounds_text(bounds: Iterable[Bound], fields: Mapping[str, str] | None = None) -> str:
-    """Requirements with the reason beside each, after any `# name: value` lines."""
+    """Format requirements with the reason beside each, after any `# name: value` lines."""
     lines = [f"# {name}: {value}" for name, value in (fields or {}).items()]
     lines += [f"{bound.requirement}  # {bound.reason}" for bound in bounds]
     return "".join(f"{line}\n" for line in lines)

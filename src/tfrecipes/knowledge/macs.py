@@ -1,4 +1,4 @@
-"""What every recipe for a Mac must ask first."""
+"""The checks and workarounds that the recipes for a Mac share."""
 
 from __future__ import annotations
 
@@ -28,10 +28,10 @@ def native_process(machine: Machine) -> Require:
 
 
 def metal_gpu(machine: Machine) -> Gpu | None:
-    """The GPU that Apple's plugin would use. It supports neither Intel's nor NVIDIA's."""
+    """Return the GPU that Apple's plugin would use. It supports neither Intel's nor NVIDIA's."""
     return machine.gpu("apple", "amd") if machine.os == "macos" else None
 
 
 def fuses(plugin: str) -> bool:
-    """Whether this version of the Metal plugin has the faulty fusion on by default."""
+    """Return whether this version of the Metal plugin has the faulty fusion on by default."""
     return version_tuple(plugin) >= (1,)

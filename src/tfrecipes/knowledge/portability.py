@@ -1,4 +1,4 @@
-"""Carrying a list of requirements from the machine that it was frozen on to this one."""
+"""Adapts a list of requirements from the machine that it was frozen on to this one."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ _ALIASES = {"sklearn": "scikit-learn"}
 
 
 def _foreign(name: str, target: Target) -> str:
-    """Why a project has no place on the target; empty if it has one."""
+    """Return why a project does not apply on the target, or an empty string if it does."""
     if re.fullmatch(_WINDOWS, name):
         return "only for Windows"
     if target.os != "macos" and re.fullmatch(_MACOS, name):
@@ -46,12 +46,12 @@ def _applies(line: Requirement, target: Target) -> bool:
     try:
         full = {"python_full_version": f"{target.python}.99", "extra": ""}
         return Marker(marker).evaluate({**target.markers, **full})
-    except ValueError:  # The resolver will name what is wrong with it.
+    except ValueError:  # The resolver will report what is wrong with the line.
         return True
 
 
 def reading_notes(lines: tuple[Requirement, ...]) -> list[str]:
-    """Each note that the reader left, once, with the lines that it is about."""
+    """Return each note from parsing the file, once, with the lines that it is about."""
     return [
         f"{note}: {', '.join(line.text for line in lines if line.note == note)}."
         for note in dict.fromkeys(line.note for line in lines if line.note)
@@ -59,7 +59,7 @@ def reading_notes(lines: tuple[Requirement, ...]) -> list[str]:
 
 
 def port(requirements: Requirements, target: Target) -> tuple[Requirements, tuple[str, ...]]:
-    """The lines that apply on the target, and notes on those that were left out."""
+    """Return the lines that apply on the target, and notes on those that were left out."""
     left_out: dict[str, list[str]] = {}
     changes: list[str] = []
 
@@ -68,7 +68,7 @@ def port(requirements: Requirements, target: Target) -> tuple[Requirements, tupl
         for line in (line for line in lines if _applies(line, target)):
             why, name = _foreign(line.name, target), _RENAMED.get(line.name, line.name)
             if line.is_direct and not (why and ".whl" in line.text):
-                kept.append(line)  # The user's own project, whatever its name.
+                kept.append(line)  # This is the user's own project, whatever its name.
             elif why:
                 left_out.setdefault(why, []).append(line.name)
             elif name in _ALIASES:

@@ -1,4 +1,4 @@
-"""A user's requirements beside a release: what is left out, and which bounds give way."""
+"""Combines a user's requirements with a release's: what is left out, and which bounds yield."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from tfrecipes.model import Bound, Install, Lock, Requirements
 
 
 def beside(lock: Lock, wheel: Wheel, asked: Requirements) -> tuple[Install, tuple[str, ...]]:
-    """The install of both, and a note on each line that is not taken as it stands."""
+    """Return the install of the lock plus the user's requirements, and notes on altered lines."""
     theirs, ported = port(asked, Target.of(lock.python, wheel.platform))
     twice = releases.supplied(wheel.version)
     notes = [

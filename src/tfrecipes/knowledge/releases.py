@@ -65,7 +65,7 @@ class Wheel:
 
     @property
     def platform(self) -> str:
-        """As `Lock.platform` spells it."""
+        """Return the platform in the form that `Lock.platform` uses."""
         return f"macos{self.system}-{self.arch}" if self.os == "macos" else f"linux-{self.arch}"
 
 
@@ -95,7 +95,7 @@ def _rows(section: str, version: str) -> list[dict[str, Any]]:
 
 
 def versions() -> tuple[str, ...]:
-    """Every release, oldest first."""
+    """Return every release, oldest first."""
     return tuple(version for row in _table()["release"] for version in row["versions"])
 
 
@@ -104,14 +104,14 @@ def minors() -> tuple[str, ...]:
 
 
 def pythons(version: str) -> tuple[str, ...]:
-    """The Pythons of a release or a minor, oldest first; none if the table does not know it."""
+    """Return the Pythons of a release or a minor version, oldest first; none if it is unknown."""
     known = _pythons()
     return known.get(version, known.get(minor(version), ()))
 
 
 @cache
 def _pythons() -> dict[str, tuple[str, ...]]:
-    """By release; and by minor, which takes those of its first row."""
+    """Return the Pythons of each release and minor version. A minor uses its first row's."""
     return {
         name: tuple(row["pythons"].split())
         for row in reversed(_table()["release"])
@@ -125,13 +125,13 @@ def all_pythons() -> tuple[str, ...]:
 
 
 def bounds(version: str) -> tuple[Limit, ...]:
-    """The limits of any release, a self-built one too. Outside them it is broken."""
+    """Return the limits outside which a release is broken. They apply to a self-built one too."""
     rows = _rows("limit", version)
     return tuple(Limit(row["requirement"], row["reason"], row["kind"]) for row in rows)
 
 
 def preferences(version: str, named: frozenset[str] = frozenset()) -> tuple[Bound, ...]:
-    """Bounds that yield to a user's own. `named` lists the projects that the user asks for."""
+    """Return the bounds that a user's own may override. `named` lists the user's projects."""
     rows = (row for row in _rows("preference", version) if row.get("if_named", "") in {"", *named})
     companions = (
         Bound(name + bound, f"A later {name} is made for a later TensorFlow.")
@@ -143,19 +143,19 @@ def preferences(version: str, named: frozenset[str] = frozenset()) -> tuple[Boun
 
 
 def supplied(version: str) -> dict[str, str]:
-    """Projects that must not be installed beside the release, each with the reason."""
+    """Return the projects that must not be installed beside the release, each with the reason."""
     return {row["package"]: row["reason"] for row in _rows("supplied", version)}
 
 
 def from_source(version: str, python: str) -> tuple[str, ...]:
-    """The release's dependencies that have no wheel."""
+    """Return the release's dependencies that have no wheel."""
     rows = (r for r in _rows("from_source", version) if python in r.get("pythons", python).split())
     return tuple(sorted(package for row in rows for package in row["packages"]))
 
 
 @cache
 def cpu_features(version: str) -> frozenset[str]:
-    """The instruction sets that the release's official x86_64 wheels need."""
+    """Return the instruction sets that the release's official x86_64 wheels need."""
     return frozenset(_rows("cpu", version)[0]["features"])
 
 
@@ -172,26 +172,26 @@ def _wheels(section: str, os: str, arch: str) -> tuple[Wheel, ...]:
 
 @cache
 def cpu_wheels(os: str, arch: str) -> tuple[Wheel, ...]:
-    """Every release that has a wheel for this kind of machine, oldest first."""
+    """Return every release that has a wheel for this kind of machine, oldest first."""
     return _wheels(f"{os}-{arch}", os, arch)
 
 
 @cache
 def cuda_wheels() -> tuple[Wheel, ...]:
-    """The releases that bring their own CUDA libraries, on Linux x86_64."""
+    """Return the releases that bring their own CUDA libraries, on Linux x86_64."""
     wheels = _wheels("cuda-x86_64", "linux", "x86_64")
     return tuple(replace(wheel, extra="and-cuda") for wheel in wheels)
 
 
 def metal_plugin(version: str, arch: str = "arm64") -> Plugin | None:
-    """The plugin for a release, if there is one that loads."""
+    """Return the plugin for a release, if there is one that loads."""
     row = _table()["metal"].get(minor(version), {})
     return Plugin(row["plugin"], tuple(row["pythons"].split()), row[arch]) if arch in row else None
 
 
 @cache
 def metal_wheels(arch: str) -> tuple[Wheel, ...]:
-    """Each release with its plugin, narrowed to the Pythons and the macOS that both support."""
+    """Return each release with its plugin, limited to the Pythons and macOS that both support."""
     alone = (
         cpu_wheels("macos", arch) if arch == "arm64" else _wheels(f"metal-{arch}", "macos", arch)
     )
@@ -209,12 +209,12 @@ def metal_wheels(arch: str) -> tuple[Wheel, ...]:
 
 @cache
 def telling_projects() -> frozenset[str]:
-    """The projects whose pins tell which release and Python a file was written for."""
+    """Return the projects whose pins show which release and Python a file was written for."""
     return frozenset({*_table()["wheels_by_python"], *_table()["accepts"]})
 
 
 def suits(project: str, pin: str, version: str, python: str) -> bool:
-    """False if the table knows that this pin cannot be had with that release on that Python."""
+    """Return False if the table shows that this pin cannot work with the release and Python."""
     accepts = _table()["accepts"].get(project, {})
     spans = (
         _table()["wheels_by_python"].get(project, {}).get(python),
@@ -224,7 +224,7 @@ def suits(project: str, pin: str, version: str, python: str) -> bool:
 
 
 def guards(pins: Mapping[str, str]) -> tuple[Bound, ...]:
-    """The constraints that keep an environment working, given its versions by project name."""
+    """Return the constraints that keep an environment working, given its versions by project."""
     version = next((pins[name] for name in DISTRIBUTIONS if name in pins), "")
     if not version:
         return ()

@@ -33,18 +33,18 @@ class ReleaseRequest:
     pins: tuple[tuple[str, str], ...] = ()
 
     def misfits(self, version: str) -> int:
-        """How many of the pins are known not to suit this release on the request's Python."""
+        """Count the pins that are known not to suit this release on the request's Python."""
         return sum(not releases.suits(name, pin, version, self.python) for name, pin in self.pins)
 
 
 def listing(versions: Sequence[str]) -> str:
-    """Releases in a few words: all of them within one minor, or else their minors."""
+    """Summarise releases: list them all if they share a minor version, or else list the minors."""
     minors = list(dict.fromkeys(map(minor, versions)))
     return ", ".join(minors if len(minors) > 1 else dict.fromkeys(versions))
 
 
 def requested_python(python: str) -> str:
-    """The `X.Y` that `--python` names; empty without the flag."""
+    """Return the `X.Y` that `--python` names, or an empty string without the flag."""
     wanted = minor(re.sub(r"^(python|py)\s*", "", python.strip().lower()))
     if python and wanted not in releases.all_pythons():
         raise BadInput(
@@ -57,7 +57,10 @@ def requested_python(python: str) -> str:
 def by_python(
     tf: str, requirements: Requirements | None, machine: Machine, only: str = ""
 ) -> dict[str, ReleaseRequest]:
-    """The request for at least one Python. A file's markers can make each Python's differ."""
+    """Return the request for each Python, and for at least one.
+
+    The markers in a requirements file can make the requests differ.
+    """
     found, errors = {}, []
     for python in [only] if only else releases.all_pythons():
         target = Target(python, machine.os, machine.arch, "")
@@ -78,7 +81,7 @@ def by_python(
 
 
 def requested_releases(tf: str, requirements: Requirements | None) -> ReleaseRequest:
-    """The releases that both `--tf` and the TensorFlow lines of a requirements file admit."""
+    """Return the releases that both `--tf` and a requirements file's TensorFlow lines allow."""
     requests = [_from_flag(tf)] if tf else []
     lines = (*requirements.items, *requirements.constraints) if requirements else ()
     requests += [_from_line(line) for line in lines if _names_a_release(line)]
@@ -131,25 +134,25 @@ def _choices(wanted: str) -> str:
 
 
 def specifier(line: Requirement) -> str:
-    """The versions that a line admits, such as `>=2.4,<2.6`; empty if it admits all."""
+    """Return the versions that a line allows, such as `>=2.4,<2.6`; empty if it allows all."""
     return Entry(line.text).specifier
 
 
 def clashes(line: Requirement, bound: Bound) -> bool:
-    """Whether the line and the bound are about one project, and no version suits both."""
+    """Return whether the line and the bound name the same project, and no version suits both."""
     if releases.project_name(bound.requirement) != line.name:
         return False
     from packaging.specifiers import SpecifierSet
 
     both = SpecifierSet(specifier(line)) & SpecifierSet(Entry(bound.requirement).specifier)
-    # If any version suits, then one does that is at a limit, or just above it.
+    # If any version satisfies both, then so does one at a limit or just above it.
     limits = {"0", *(part.version.removesuffix(".*") for part in both)}
     above = {".".join(map(str, (*version_tuple(limit), 0, 0, 0, 1))) for limit in limits}
     return not any(both.filter(filter(_is_version, limits | above), prereleases=True))
 
 
 def _is_version(text: str) -> bool:
-    """`===` takes any text."""
+    """Return whether the text is a valid version. The operator `===` accepts any text."""
     from packaging.version import VERSION_PATTERN
 
     return bool(re.fullmatch(VERSION_PATTERN, text, re.VERBOSE | re.IGNORECASE))

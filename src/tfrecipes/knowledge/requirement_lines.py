@@ -17,23 +17,26 @@ class Entry:
 
     @property
     def requirement(self) -> str:
-        """The line without its hashes."""
+        """Return the line without its hashes."""
         return self.line.partition("--hash")[0].strip()
 
     @property
     def name(self) -> str:
-        """The project's normalised name. It is empty unless a version or a URL follows it."""
+        """Return the project's normalised name.
+
+        It is empty unless a version or a URL follows it.
+        """
         return project_name(self.line) if _START.match(self.line) else ""
 
     @property
     def specifier(self) -> str:
-        """The versions that it admits, such as `>=2.4,<2.6`. It is empty if it admits all."""
+        """Return the versions that the line allows, such as `>=2.4,<2.6`; empty if all."""
         match = _START.match(self.requirement)
         return (match[1] or "").strip() if match else ""
 
     @property
     def version(self) -> str:
-        """The version that it pins with `==`, if it pins one."""
+        """Return the version that the line pins with `==`, if it pins one."""
         match = re.fullmatch(r"===?\s*([^\s*,]+)(\s+--.*)?", self.specifier)
         return match[1] if match else ""
 

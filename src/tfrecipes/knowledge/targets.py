@@ -1,4 +1,4 @@
-"""A Python on a platform, in the words of markers, of pip and of uv."""
+"""A Python on a platform, as environment markers, pip and uv each describe it."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from tfrecipes.model import BadInput, version_tuple
 
-#: The platform of a lock that serves every system, and every Python from its own on.
+#: The platform of a lock that works on every system, and on its own Python or any later one.
 ANY = "any"
 #: Shipped Linux locks install on this glibc, unless their TensorFlow needs a later one.
 OLDEST_GLIBC = "2.17"
@@ -27,7 +27,7 @@ class Target:
 
     @classmethod
     def of(cls, python: str, platform: str, glibc: str = OLDEST_GLIBC) -> Target:
-        """From a `Lock.platform`."""
+        """Return the target for a Python and a `Lock.platform`."""
         match = re.fullmatch(r"(?:linux|macos(\d{1,3}(?:\.\d{1,3})?))-(x86_64|arm64)", platform)
         if not match:
             raise BadInput(
@@ -38,7 +38,7 @@ class Target:
 
     @property
     def platform(self) -> str:
-        """As `Lock.platform` spells it."""
+        """Return the platform in the form that `Lock.platform` uses."""
         return f"macos{self.system}-{self.arch}" if self.os == "macos" else f"linux-{self.arch}"
 
     @property
@@ -54,7 +54,7 @@ class Target:
 
     @property
     def pip_platforms(self) -> list[str]:
-        """Wheel tags, best first. pip itself adds the older ones of macOS."""
+        """Return the platform tags for wheels, best first. pip itself adds those of older macOS."""
         major, minor = (*version_tuple(self.system), 0)[:2]
         if self.os == "macos":
             return [f"macosx_{major}_{minor}_{self.arch}"]

@@ -12,12 +12,12 @@ from tfrecipes.model import Ref, Use
 
 
 def use(python: str, *packages: str, jobs: int = 0) -> Use:
-    """The steps that build these packages. Those of all other packages have no actions."""
+    """Return the steps that build these packages. The steps of other packages have no actions."""
     return Use("build-deps", options={"python": python, "package": packages, "jobs": jobs})
 
 
 def built(*packages: str) -> tuple[Ref, ...]:
-    """The paths of their wheels, once those steps have run."""
+    """Return the paths that the packages' wheels will have once the steps from `use` have run."""
     return tuple(map(wheel, packages))
 
 

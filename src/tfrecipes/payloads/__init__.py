@@ -1,1 +1,1 @@
-"""Scripts that run inside a target environment: Python 3.7 syntax, JSON out."""
+"""Scripts that run inside a target environment. They use Python 3.7 syntax and reply in JSON."""

@@ -1,4 +1,4 @@
-"""One face for TensorFlow 1.15 to 2.x, Keras 2 and 3, the Metal plugin and the ML Compute fork."""
+"""One interface to TensorFlow 1.15 to 2.x, Keras 2 and 3, Metal and the ML Compute fork."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ def has_metal() -> bool:
 
 
 def mlcompute() -> Any:
-    """The module that only Apple's fork has, or None."""
+    """Return the module that only Apple's fork has, or None."""
     try:
         return importlib.import_module("tensorflow.python.compiler.mlcompute.mlcompute")
     except ImportError:
@@ -58,7 +58,7 @@ def versions() -> dict[str, str]:
 
 
 def select_device(wanted: str) -> str:
-    """Send all later work to `cpu`, `gpu` or `any`, and say which it is. Call this first."""
+    """Send all later work to `cpu`, `gpu` or `any`, and return the choice. Call this first."""
     fork = mlcompute()
     if fork:
         if wanted == "gpu":  # In eager mode the fork switches to the CPU.
@@ -79,7 +79,7 @@ def select_device(wanted: str) -> str:
 
 
 def device_name(device: str) -> str:
-    """TensorFlow's name for a device. The fork hides its GPU behind the CPU's name."""
+    """Return TensorFlow's name for a device. The ML Compute fork gives its GPU the CPU's name."""
     return "/device:GPU:0" if device == "gpu" and not mlcompute() else "/device:CPU:0"
 
 
@@ -99,7 +99,7 @@ def seed(number: int = 0) -> None:
 
 
 def optimizers() -> Any:
-    """Keras's optimizers. Those of 2.11 to 2.15 use XLA, so Metal gets the legacy ones."""
+    """Return Keras's optimizers. Those of 2.11 to 2.15 use XLA, so Metal gets the legacy ones."""
     legacy = has_metal() and RELEASE >= (2, 11) and not is_keras_3()
     return tf.keras.optimizers.legacy if legacy else tf.keras.optimizers
 
@@ -109,7 +109,10 @@ def compile_parameters() -> set[str]:
 
 
 def safe_compile_arguments() -> dict[str, Any]:
-    """Keras 3 turns XLA on when it sees a GPU, and Metal has no XLA."""
+    """Return arguments for `Model.compile` that keep XLA off on Metal.
+
+    Keras 3 turns XLA on when it sees a GPU, and Metal has no XLA.
+    """
     return {"jit_compile": False} if has_metal() and "jit_compile" in compile_parameters() else {}
 
 
@@ -119,7 +122,10 @@ def set_precision(policy: str) -> None:
 
 
 def force_compile_arguments(arguments: dict[str, Any]) -> list[Any]:
-    """Add these to every `Model.compile` in the user's code. Each such model joins the list."""
+    """Add the arguments to every later `Model.compile`.
+
+    Return a list that collects each model as the user's code compiles it.
+    """
     compiled = []
     real = tf.keras.Model.compile
 
@@ -133,7 +139,7 @@ def force_compile_arguments(arguments: dict[str, Any]) -> list[Any]:
 
 
 def compute(operation: Any, inputs: tuple[Any, ...], device: str) -> tuple[Any, set[str]]:
-    """An operation's value for some arrays, and the devices that really computed it."""
+    """Return an operation's value for some arrays, and the devices that really computed it."""
     with tf.device(device):
         if tf.executing_eagerly():
             result = operation(*map(tf.constant, inputs))
@@ -145,7 +151,10 @@ def compute(operation: Any, inputs: tuple[Any, ...], device: str) -> tuple[Any, 
 
 
 def compiled(operation: Any, *inputs: Any) -> Callable[[], Any]:
-    """An operation on some arrays as one graph, on the default device. Each call runs it anew."""
+    """Return a function that runs the operation as one graph, on the default device.
+
+    Each call computes the result again.
+    """
     if tf.executing_eagerly():
         function = tf.function(operation, autograph=False)
         return lambda: function(*map(tf.constant, inputs)).numpy()
@@ -155,7 +164,7 @@ def compiled(operation: Any, *inputs: Any) -> Callable[[], Any]:
 
 
 def weight_devices(model: Any) -> set[str]:
-    """Where a model's weights live, which is where its training step updates them."""
+    """Return the devices that hold a model's weights, where its training step updates them."""
     weights = [weight.value if is_keras_3() else weight for weight in model.trainable_weights]
     if tf.executing_eagerly():
         return {weight.device for weight in weights}
@@ -164,7 +173,7 @@ def weight_devices(model: Any) -> set[str]:
 
 
 def session() -> Any:
-    """Keras's session, for graph mode."""
+    """Return Keras's session, for graph mode."""
     return tf.compat.v1.keras.backend.get_session()
 
 

@@ -35,7 +35,7 @@ class Trial:
         self.checks: list[dict[str, Any]] = []
         self.models: list[dict[str, Any]] = []
         self.device = ""
-        #: The devices that work was seen on.
+        #: The devices on which work was seen to run.
         self.places: set[str] = set()
 
     def run(self, device: str, names: list[str]) -> dict[str, Any]:
@@ -111,7 +111,7 @@ class Trial:
                 self.agree(name, value, expected)
 
     def dense(self) -> None:
-        """Only a graph gets fused kernels, and Metal's leaves out the ReLU."""
+        """Check a dense layer as a graph, where kernels are fused and Metal's omits the ReLU."""
         random = np.random.RandomState(0)
         x, w, b = (random.randn(*shape).astype(np.float32) for shape in [(9, 33), (33, 17), (17,)])
 
@@ -122,7 +122,7 @@ class Trial:
         self.agree("dense", backend.compiled(layer, x, w, b)(), {"NumPy": answer})
 
     def random(self) -> None:
-        """Some Metal plugins draw the same numbers each time, so dropout stops working."""
+        """Check that random draws differ. Some Metal plugins repeat them, which breaks dropout."""
         dropout = tf.keras.layers.Dropout(0.5)
         operations = {
             "uniform draws": lambda x: tf.random.uniform(x.shape),

@@ -43,7 +43,7 @@ def _reading(path: str) -> Iterator[None]:
         raise
     except PermissionError as error:
         raise BadInput(f"Cannot read {path}: {error.strerror}.", "Check the path.") from error
-    except Exception as error:  # NumPy, zipfile and gzip raise a dozen kinds for damage.
+    except Exception as error:  # Damaged files raise many types in NumPy, zipfile and gzip.
         cause = " ".join(str(error).split())[:200].rstrip(".")
         fix = "Download or save it again, as plain numbers such as uint8 or float32."
         raise BadInput(f"{path} is damaged or cut short: {cause}.", fix) from error
@@ -71,7 +71,8 @@ def _read_npz(path: str) -> list[Any]:
 
 def _read_idx(path: str, room: int) -> Any:
     with open(path, "rb") as file:
-        packed = file.peek(2).startswith(b"\x1f\x8b")  # Browsers unpack it and keep the name.
+        # A browser may unpack a gzip file but keep its name.
+        packed = file.peek(2).startswith(b"\x1f\x8b")
         content = (gzip.GzipFile(fileobj=file) if packed else file).read(room + 1)
     if len(content) > room:
         raise _too_large(path)

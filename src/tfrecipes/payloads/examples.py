@@ -21,7 +21,7 @@ class Examples(NamedTuple):
     x_test: Any
     y_test: Any
     classes: int
-    #: Divides the images into the range -1 to 1.
+    #: Dividing the images by this puts them in the range -1 to 1.
     scale: float
 
     def scaled(self, images: Any) -> Any:
@@ -29,7 +29,10 @@ class Examples(NamedTuple):
 
 
 def load(source: dict[str, Any]) -> Examples:
-    """`source` has a `name` for messages, and either an `npz` file or a list of `idx` files."""
+    """Load and check the examples.
+
+    `source` has a `name` for messages, and either an `npz` file or a list of `idx` files.
+    """
     name, arrays = source["name"], read_arrays(source)
     shape = _image_shape(arrays, name)
     if not all(array.dtype.kind != "f" or np.isfinite(array).all() for array in arrays):

@@ -11,10 +11,10 @@ _NEGLIGIBLE = ("BatchNormalization", "LayerNormalization", "Normalization", "Emb
 
 
 def training_step(model: Any, batch: int | None) -> float | None:
-    """Multiplications and additions in the dense and convolution layers; None if others matter.
+    """Count the multiplications and additions in the dense and convolution layers.
 
-    Each layer does its product three times: forward, for its weights' gradient, and for its
-    input's. The first layer needs no input gradient.
+    Return None if other layers matter. Each layer does its product three times: forward, for its
+    weights' gradient, and for its input's. The first layer needs no input gradient.
     """
     total = 0.0
     for layer in model.layers:

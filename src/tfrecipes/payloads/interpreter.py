@@ -1,4 +1,4 @@
-"""What an interpreter is, and where it finds packages. It imports none of them."""
+"""Describes an interpreter and where it finds packages, without importing any of them."""
 
 from __future__ import annotations
 

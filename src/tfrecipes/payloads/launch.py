@@ -14,7 +14,10 @@ from typing import Any
 
 
 def write_bytecode(loader: object, path: str, data: bytes, *, _mode: int = 0o666) -> None:
-    """Whole or not at all. On a full disk Python keeps a cut file, and fails on it ever after."""
+    """Write a bytecode file atomically.
+
+    On a full disk Python would keep a truncated file, and fail on it from then on.
+    """
     partial = Path(f"{path}.{os.urandom(4).hex()}")
     try:
         partial.parent.mkdir(parents=True, exist_ok=True)

@@ -13,7 +13,7 @@ BATCH = {"mlp": 128, "mlp-dropout": 32, "cnn": 1024}
 
 
 def build(name: str, examples: Examples, **compile_arguments: Any) -> Any:
-    """A compiled model. Its output stays float32 under a mixed-precision policy."""
+    """Return a compiled model. Its output stays float32 under a mixed-precision policy."""
     layers = tf.keras.layers
     if name == "cnn":
         hidden = [
@@ -44,14 +44,14 @@ def build(name: str, examples: Examples, **compile_arguments: Any) -> Any:
 
 
 def batches(examples: Examples, size: int) -> Any:
-    """Endless full batches, through the article's map, cache, shuffle, batch and prefetch."""
+    """Return endless full batches, through the article's map, cache, shuffle, batch, prefetch."""
     auto = tf.data.experimental.AUTOTUNE
     data = _slices(examples).map(_normaliser(examples), num_parallel_calls=auto)
     return data.cache().shuffle(len(examples.y_train)).repeat().batch(size).prefetch(auto)
 
 
 def quick_batches(examples: Examples, size: int) -> Any:
-    """The same with no cache to fill, which would take longer than a short training."""
+    """Return endless batches with no cache, since filling one would outlast a short training."""
     return _slices(examples).repeat().batch(size).map(_normaliser(examples))
 
 

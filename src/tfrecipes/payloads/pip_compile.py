@@ -55,7 +55,10 @@ def _wheels_only(from_source: frozenset[str]) -> None:
 
 
 def _skip_foreign_wheels(system: str, from_source: frozenset[str]) -> None:
-    """pip takes seconds to reject the ten thousand files of a project such as grpcio one by one."""
+    """Drop other platforms' wheels before pip examines them.
+
+    pip takes seconds to reject the ten thousand files of a project such as grpcio one by one.
+    """
     from pip._internal.models.link import Link
     from pip._vendor.packaging.utils import canonicalize_name
 
@@ -74,7 +77,7 @@ def _skip_foreign_wheels(system: str, from_source: frozenset[str]) -> None:
 
 
 def _prefer_published_files() -> None:
-    """A folder of wheels on this machine counts only for projects that no index has."""
+    """Use a local folder of wheels only for projects that no index has."""
     from pip._internal.index.package_finder import PackageFinder
 
     find = PackageFinder.find_all_candidates
@@ -88,7 +91,7 @@ def _prefer_published_files() -> None:
 
 
 def _hash_from_index() -> None:
-    """Hash only the target's files, and take the index's word where it gives a hash."""
+    """Hash only the target's files, and use the index's own hash where it gives one."""
     from contextlib import nullcontext
 
     from piptools.repositories.pypi import PyPIRepository
@@ -102,7 +105,7 @@ def _hash_from_index() -> None:
 
 
 def _read_metadata_only(cache: Path) -> None:
-    """Read dependencies by range requests, once. A source archive borrows a wheel's metadata."""
+    """Read dependencies by range requests, once. For a source archive, use a wheel's metadata."""
     from pip._internal.index.package_finder import LinkEvaluator
     from pip._internal.metadata import get_metadata_distribution
     from pip._internal.operations.prepare import RequirementPreparer

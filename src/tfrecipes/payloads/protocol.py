@@ -14,7 +14,7 @@ def status(text: str) -> None:
 
 
 def describe(error: BaseException, lines: int = 12) -> str:
-    """An exception's type and message. The log has its traceback."""
+    """Return an exception's type and message. The log has its traceback."""
     text = "".join(traceback.format_exception_only(type(error), error))
     kept = [line[:400] for line in text.splitlines() if line.strip()]
     if len(kept) > lines:

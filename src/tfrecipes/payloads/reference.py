@@ -1,4 +1,4 @@
-"""What the right answers are, computed on the CPU by NumPy alone."""
+"""The expected results, computed on the CPU by NumPy alone."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ def relu(x: Any) -> Any:
 
 
 def convolve(images: Any, kernel: Any) -> Any:
-    """A convolution with stride 1 and same padding, for a square kernel of odd size."""
+    """Return a convolution with stride 1 and same padding, for a square kernel of odd size."""
     size, (_, height, width, _) = len(kernel), images.shape
     edge = (size // 2, size // 2)
     padded = np.pad(images.astype(np.float64), ((0, 0), edge, edge, (0, 0)), mode="constant")
@@ -30,7 +30,7 @@ def _pool(images: Any) -> Any:
 
 
 def predict(weights: list[Any], images: Any) -> Any:
-    """The output of any of our models, whose shape the weights give away."""
+    """Return the output of a built-in model, inferring its architecture from the weights."""
     x = images.astype(np.float64)
     *hidden, (last_kernel, last_bias) = zip(weights[0::2], weights[1::2])
     for kernel, bias in hidden:
@@ -44,7 +44,7 @@ def predict(weights: list[Any], images: Any) -> Any:
 
 
 def lstm(weights: list[Any], sequences: Any) -> Any:
-    """The last output of an LSTM, whose weights hold the gates in Keras's order."""
+    """Return the last output of an LSTM, whose weights hold the gates in Keras's order."""
     kernel, recurrent, bias = weights
     output = state = np.zeros((len(sequences), len(recurrent)))
     for step in sequences.swapaxes(0, 1):
@@ -59,14 +59,17 @@ def _sigmoid(x: Any) -> Any:
 
 
 def score(probabilities: Any, labels: Any) -> tuple[float, float]:
-    """Cross-entropy and accuracy."""
+    """Return the cross-entropy and the accuracy."""
     right = probabilities[np.arange(len(labels)), labels].astype(np.float64)
     loss = -np.log(np.maximum(right, 1e-30)).mean()
     return float(loss), float((probabilities.argmax(axis=1) == labels).mean())
 
 
 def error(actual: Any, expected: Any) -> float:
-    """The largest difference, as a share of the largest expected value. NaN fails any limit."""
+    """Return the largest difference, relative to the largest expected value.
+
+    A result of NaN fails any limit.
+    """
     if np.shape(actual) != np.shape(expected):
         return float("inf")
     return float(np.abs(actual - expected).max() / np.abs(expected).max())

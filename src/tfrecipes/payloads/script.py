@@ -1,4 +1,4 @@
-"""Running the user's script as `python script.py` would, with the Keras settings on trial."""
+"""Runs the user's script as `python script.py` would, with the Keras settings under test."""
 
 from __future__ import annotations
 
@@ -49,7 +49,10 @@ def main(request: dict[str, Any]) -> dict[str, Any]:
 
 
 def _once_tensorflow_is_imported(callback: Callable[[], None]) -> None:
-    """The script must be the one to import it, because it may set variables first."""
+    """Call `callback` after the script imports TensorFlow.
+
+    The script must be the first to import it, because the script may set variables beforehand.
+    """
     real = builtins.__import__
     inside = False
 
@@ -71,6 +74,9 @@ def _once_tensorflow_is_imported(callback: Callable[[], None]) -> None:
 
 
 def _tensorflow_is_whole() -> bool:
-    """`importlib.import_module` passes the hook by, which then sees TensorFlow's own imports."""
+    """Return whether TensorFlow has finished importing.
+
+    `importlib.import_module` bypasses the import hook, which then sees TensorFlow's own imports.
+    """
     module = sys.modules.get("tensorflow")
     return bool(module) and not getattr(getattr(module, "__spec__", None), "_initializing", False)

@@ -1,4 +1,4 @@
-"""What an environment can do, its matmul ceiling, and how long a workload's lap should be."""
+"""Measures what an environment offers, its peak matmul speed, and the steps in a timed lap."""
 
 from __future__ import annotations
 
@@ -48,7 +48,7 @@ def _onednn_is_on() -> bool | None:
 
 
 def _ceiling(device: str, dtype: str) -> float:
-    """GFLOP/s in the quickest of several large products."""
+    """Return the GFLOP/s of the fastest of several large matrix products."""
     side = 2048 if device == "cpu" else 4096
     multiply = timing.matmul(side, side, side, dtype)
     times = max(1, int(0.05 / min(multiply(1), multiply(1))))

@@ -20,7 +20,8 @@ from .protocol import BadInput
 MATMUL = (10000, 1000, 2000)
 #: After the warm-up, a run times at least this many laps and this many seconds.
 LAPS, SECONDS = 2, 1.5
-#: A lap is about this long on default settings, so that its own cost is lost in it.
+#: On default settings a lap (one timed group of steps) takes about this long, so that its own
+#: overhead is negligible.
 LAP_SECONDS, MAX_STEPS = 0.7, 512
 CONTRACT = "Return (model, dataset), (model, x, y) or (model, x, y, batch_size), already compiled."
 
@@ -63,7 +64,7 @@ class Work:
         self.flops = flops.training_step(self.model, batch)
 
     def run(self, steps: int, laps: list[float], enough: Callable[[], bool]) -> list[float]:
-        """Do laps of `steps` until there are enough, adding their times. Returns their losses."""
+        """Run laps of `steps` until there are enough. Record the times and return the losses."""
         losses: list[float] = []
         if self.model is None:
             while not enough():
@@ -85,9 +86,12 @@ class Work:
         return losses
 
     def steps_for_a_lap(self) -> int:
-        """A power of two, which any `steps_per_execution` that we try divides."""
+        """Return the number of steps in a lap.
+
+        It is a power of two, so every `steps_per_execution` that we try divides it.
+        """
         step = self._second_lap(1)
-        if step < LAP_SECONDS / 16:  # A lap of one step is mostly the lap's own cost.
+        if step < LAP_SECONDS / 16:  # A lap of one step is mostly overhead.
             step = self._second_lap(32) / 32
         return int(min(MAX_STEPS, 2 ** max(1, round(math.log2(LAP_SECONDS / step)))))
 
@@ -104,7 +108,7 @@ class Work:
 
 
 def matmul(rows: int, inner: int, columns: int, dtype: str = "float32") -> Callable[[int], float]:
-    """A function that multiplies so many times, and returns the seconds that the device took."""
+    """Return a function that multiplies a given number of times and returns the seconds taken."""
     shapes = ((rows, inner), (inner, columns))
     a, b = (tf.Variable(tf.cast(tf.random.normal(shape), dtype)) for shape in shapes)
     product = None

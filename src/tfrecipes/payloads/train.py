@@ -1,4 +1,4 @@
-"""The smoke test's entry. It reads the data first, so that bad data is refused at once."""
+"""The smoke test's entry point. It reads the data first, so bad data is refused at once."""
 
 from __future__ import annotations
 

@@ -13,7 +13,7 @@ from tfrecipes.model import Machine, version_tuple
 _BFLOAT16 = frozenset({"avx512_bf16", "amx_bf16", "bf16"})
 #: With this many steps in a lap, a step is short enough for Python's share of it to matter.
 _SHORT_STEPS = 32
-#: So is one with this little arithmetic, however slow a busy machine made it look.
+#: A step with this little arithmetic is short too, however slow a busy machine made it look.
 _SHORT_FLOPS = 5e8
 #: The `steps_per_execution` to try. More is never slower, so a smaller one would waste runs; but a
 #: script's epochs may be short, and Keras 3 rounds each up to a multiple of it.
@@ -37,7 +37,7 @@ def has_bfloat16(machine: Machine) -> bool:
 def knobs_for(
     survey: Survey, machine: Machine, workload: Workload, *, keras: bool, mixed_precision: bool
 ) -> Knobs:
-    """`keras` says whether the workload compiles a Keras model."""
+    """Return the settings to try. `keras` says whether the workload compiles a Keras model."""
     knobs = Knobs()
     light = survey.flops is not None and survey.flops < _SHORT_FLOPS
     short = workload.is_script or light or survey.steps >= _SHORT_STEPS
@@ -56,7 +56,8 @@ def knobs_for(
     order = list(values) if short else [*list(values)[1:], "steps"]
     knobs.values = {name: values[name] for name in order if values[name]}
     if short and not workload.is_script:
-        # Small steps lose their time to Python and to waking threads, and each hides the other.
+        # Short steps lose time both to Python and to waking threads. Removing only one of these
+        # costs shows little gain, so both settings are tried together.
         knobs.opening = {name: values[name][0] for name in ("steps", "threads") if values[name]}
     return knobs
 

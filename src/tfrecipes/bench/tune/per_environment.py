@@ -17,7 +17,8 @@ from tfrecipes.system.work_context import WorkContext
 
 #: Fresh pairs of runs for the confirmation. Three is the fewest that can show a gain.
 MIN_PAIRS, MAX_PAIRS = 3, 12
-#: The winner is named before those runs, so only one end of the interval decides: 95% one-sided.
+#: The winner is chosen before those runs, so only one end of the interval matters: this is a
+#: one-sided test at 95%.
 LEVEL = 0.9
 _CONFIRMING_SHARE = 0.35
 
@@ -100,13 +101,13 @@ class Tuning:
 
     @property
     def pair_seconds(self) -> float:
-        """How long a run of the baseline and one of the leader take."""
+        """Return how long a run of the baseline and one of the leader take."""
         assert self.search
         candidates = (self.search.baseline, self.search.leader)
         return sum(candidate.samples[-1].seconds for candidate in candidates)
 
     def nominate(self) -> None:
-        """Make the rows that the fresh runs will fill."""
+        """Create the rows that the confirmation runs will fill."""
         assert self.search and self.survey
         ceiling, winner = self.survey.ceiling_gflops, self.search.leader.settings
         self.rows = [Row(f"{self.name}, defaults", self.name, self.survey, ceiling_gflops=ceiling)]
@@ -137,7 +138,7 @@ class Tuning:
             row.samples.append(sample.ms)
 
     def measure_ceiling(self, left: float) -> None:
-        """The winner's device, precision or oneDNN may have a ceiling of their own."""
+        """Remeasure the peak speed, which the winner's device, precision or oneDNN may change."""
         winner = self.winner
         if winner is None or not winner.survey.flops:
             return
@@ -154,7 +155,7 @@ class Tuning:
 
     @property
     def winner(self) -> Row | None:
-        """The tuned row, if fresh runs showed that it is faster."""
+        """Return the tuned row, if fresh runs showed that it is faster."""
         return next((row for row in self.rows if row.verdict == "faster"), None)
 
     @property
@@ -177,7 +178,7 @@ class Tuning:
 
     @property
     def settled(self) -> bool:
-        """Whether there was time to try something, and to judge the best of it."""
+        """Return whether there was time to try some settings, and to judge the best of them."""
         enough = all(len(row.samples) >= MIN_PAIRS for row in self.rows)
         return bool(self.rows) and enough and len(self.candidates) > 1
 

@@ -14,9 +14,10 @@ from tfrecipes.bench.tune.knobs import Knobs
 
 #: A candidate this much slower than the leader is stopped within its first run.
 HOPELESS = 1.6
-#: One this close gets a second run at once, and one this close stays for the final race.
+#: A candidate within the first ratio of the leader gets a second run at once. One within the second
+#: ratio stays for the final comparison.
 PROMISING, CONTENDING = 1.1, 1.35
-#: What each setting must gain to be worth having.
+#: The speedup that each setting must give to be worth keeping.
 _PRICE = 1.02
 
 
@@ -31,7 +32,7 @@ class Candidate:
     #: The knobs that are not at their default.
     choice: dict[str, Settings]
     samples: list[Sample] = field(default_factory=list)
-    #: Why it cannot win.
+    #: Why the candidate cannot win; empty if it can.
     rejected: str = ""
 
     @property
@@ -50,7 +51,7 @@ class Candidate:
 
 
 def departure(sample: Sample, baseline: Sequence[Sample]) -> str:
-    """How a run's loss differs from the baseline's, or nothing if it learns the same."""
+    """Describe how a run's loss differs from the baseline's; empty if it learns the same."""
     known = [run.losses for run in baseline if run.losses]
     if not known:
         return ""
@@ -58,8 +59,8 @@ def departure(sample: Sample, baseline: Sequence[Sample]) -> str:
         return "it reported no loss"
     first, last = (statistics.median(losses[end] for losses in known) for end in (0, -1))
     spread = max(losses[-1] for losses in known) - min(losses[-1] for losses in known)
-    # A quarter of what the baseline learnt allows for another dropout mask or rounding, and not
-    # for a model that stands still.
+    # The tolerance is about a quarter of what the baseline learnt. That allows for another dropout
+    # mask or rounding, but not for a model that does not learn.
     learnt = min(abs(first - last), abs(last)) if first != last else abs(last) / 5
     if abs(sample.losses[-1] - last) <= learnt / 4 + abs(last) / 200 + 2 * spread:
         return ""
@@ -67,7 +68,7 @@ def departure(sample: Sample, baseline: Sequence[Sample]) -> str:
 
 
 class Search:
-    """Turns one knob at a time on top of the leader, and then races the closest candidates.
+    """Changes one setting at a time from the best so far, then compares the closest candidates.
 
     `measure` takes the settings and the time per step at which to give up. It raises `RunFailed`
     or `OutOfTime`.
@@ -87,13 +88,13 @@ class Search:
         return min(self.candidates.values(), key=lambda candidate: candidate.score)
 
     def run(self) -> bool:
-        """Search until done, or False if the time ran out first."""
+        """Search until done. Return False if the time ran out first."""
         try:
             self._challenge(self._knobs.opening)
             self._sample(self.baseline)
             self._sweep()
             self._race(4, 3)
-            self._sweep()  # A knob may be worth more beside those that were turned after it.
+            self._sweep()  # A setting may gain more alongside those that were changed after it.
             self._race(3, 4)
             self._race(2, 6)
         except OutOfTime:

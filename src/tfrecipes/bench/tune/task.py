@@ -70,7 +70,7 @@ def tune(
 
 
 def undo(prefix: Prefix) -> dict[str, str]:
-    """Remove what `--apply` persisted, and return it."""
+    """Remove the variables that `--apply` persisted, and return them."""
     return variables.persist(prefix, OWNER, {})
 
 
@@ -81,8 +81,8 @@ def _confirm(tunings: list[Tuning], deadline: float, ctx: WorkContext) -> None:
         for turn in range(MAX_PAIRS):
             needed = sum(tuning.pair_seconds * len(tuning.rows) / 2 for tuning in tunings)
             arms = [(tuning, row) for tuning in tunings for row in tuning.rows]
-            # The first rounds are worth starting even if they may not end; later ones leave time
-            # for a ceiling.
+            # The first rounds are worth starting even if they may not finish. Later rounds must
+            # leave time to measure the peak speed.
             if deadline - time.monotonic() < needed * (0.5 if turn < MIN_PAIRS else 1.5):
                 break
             if len(arms) == 1 and turn >= 2 * MIN_PAIRS:
@@ -117,7 +117,7 @@ def _describe(report: SpeedReport, tunings: list[Tuning]) -> None:
 
 
 def _apply(tuning: Tuning) -> list[str]:
-    """Leave the environment as the winner was measured, in one atomic write."""
+    """Persist the variables with which the winner was measured, in one atomic write."""
     prefix, wanted = tuning.runner.prefix, dict(tuning.settings.env)
     lines = []
     others = [v for owner, v in variables.persisted(prefix).items() if owner != OWNER]

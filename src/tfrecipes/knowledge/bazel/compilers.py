@@ -23,7 +23,7 @@ from tfrecipes.model.bazel import CopyHeaders
 
 #: The version of the GCC that `era_gcc` installs.
 ERA_GCC = "9.5.0"
-#: Instruction sets that a compiler uses unasked, once `-march` allows them.
+#: Instruction sets that a compiler may use on its own, once `-march` allows them.
 _EMITTED = frozenset(
     {"sse3", "ssse3", "sse4_1", "sse4_2", "sse4a", "popcnt", "movbe", "bmi1", "bmi2"}
     | {"avx", "avx2", "fma", "fma4", "xop", "f16c"}
@@ -49,7 +49,7 @@ class Compiler:
 
 
 def gcc_for(release: Release, options: GccOptions, python: str) -> Compiler:
-    """The GCC that `--compiler` names, or else GCC 9 from conda-forge.
+    """Return the GCC that `--compiler` names, or else GCC 9 from conda-forge.
 
     For a pinned release before 2.6, the user's compiler is refused if it is too new.
     """
@@ -60,7 +60,7 @@ def gcc_for(release: Release, options: GccOptions, python: str) -> Compiler:
 
 
 def era_gcc(python: str) -> Compiler:
-    """GCC 9 with glibc 2.17's headers, from conda-forge, to build for this Python (`X.Y`).
+    """Return GCC 9 with glibc 2.17's headers, from conda-forge, to build for a Python (`X.Y`).
 
     Later versions of either reject the sources of the releases before 2.6.
     """
@@ -81,7 +81,7 @@ def era_gcc(python: str) -> Compiler:
 
 
 def system_gcc(name: str, *, for_old_release: bool) -> Compiler:
-    """A GCC that the machine has: `system`, a name in /usr/bin, or an absolute path.
+    """Return a GCC that the machine has: `system`, a name in /usr/bin, or an absolute path.
 
     With `for_old_release`, it must be GCC 10 or older with glibc 2.29 or older.
     """
@@ -110,7 +110,7 @@ def system_gcc(name: str, *, for_old_release: bool) -> Compiler:
 
 
 def cpu_flags(cpu: Cpu, compiler: str, version: str) -> tuple[str, ...]:
-    """The flags that make this version of `gcc` or `apple-clang` generate code for the CPU.
+    """Return the flags that make this version of `gcc` or `apple-clang` target the CPU.
 
     AVX-512 is left out, because TensorFlow 2.1 cannot compile with it and 2.6 gets it wrong.
     """
@@ -119,5 +119,5 @@ def cpu_flags(cpu: Cpu, compiler: str, version: str) -> tuple[str, ...]:
 
 
 def lacking(machine: Machine, cpu: Cpu) -> list[str]:
-    """What a wheel built for `cpu` may use that this machine cannot run."""
+    """Return the features that a wheel built for `cpu` may use and this machine lacks."""
     return sorted((cpu.features & _EMITTED) - machine.cpu_features)

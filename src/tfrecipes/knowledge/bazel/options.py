@@ -12,7 +12,7 @@ from tfrecipes.knowledge.cpus import Cpu, find_cpu, target_cpu
 from tfrecipes.model import BadInput, Machine, Requirements, Text, join, option
 from tfrecipes.model.bazel import CACHES_LINK
 
-#: One compiler on TensorFlow's larger kernels, and Bazel itself beside the compilers.
+#: The memory for one compiler on TensorFlow's larger kernels, and for Bazel itself.
 GB_PER_JOB = 2
 GB_FOR_BAZEL = 2
 _HOST = r"([^/\s]*@)?([\w.-]+|\[[0-9a-fA-F:]+\])(:\d{1,5})?"
@@ -84,7 +84,7 @@ def validate(options: BuildOptions) -> None:
 
 
 def target(options: BuildOptions, machine: Machine, arch: str) -> Cpu:
-    """The CPU to build for: the one that `--cpu` names, or else the machine's.
+    """Return the CPU to build for: the one that `--cpu` names, or else the machine's.
 
     `arch` is the recipe's architecture, `x86_64` or `arm64`. A machine of another architecture
     gets a generic CPU, so that planning goes on and the recipe's own `Require` refuses it.
@@ -99,13 +99,13 @@ def target(options: BuildOptions, machine: Machine, arch: str) -> Cpu:
 
 
 def local_jobs(machine: Machine, limit: int = 0) -> int:
-    """How many compilers may run here at once without one being killed for lack of memory."""
+    """Return how many compilers can run here at once without running out of memory."""
     by_memory = (round(machine.memory_gb) - GB_FOR_BAZEL) // GB_PER_JOB
     return max(1, min(machine.cores, by_memory, limit or machine.cores))
 
 
 def resource_flags(options: BuildOptions, machine: Machine) -> list[Text]:
-    """Where actions run, how many at once, and where their results are kept."""
+    """Return the flags that set where actions run, how many at once, and where they are cached."""
     jobs = local_jobs(machine, options.jobs)
     flags: list[Text] = [join("--repository_cache=", CACHES_LINK / "repositories")]
     if options.remote_executor:
@@ -113,7 +113,8 @@ def resource_flags(options: BuildOptions, machine: Machine) -> list[Text]:
             f"--jobs={options.jobs or 32}",
             f"--local_cpu_resources={jobs}",
             f"--remote_executor={_address(options.remote_executor)}",
-            # Only compiles leave, so a worker needs neither our Python nor the target's CPU.
+            # Only compile actions run remotely, so a worker needs neither our Python nor the
+            # target's CPU.
             "--spawn_strategy=local",
             "--strategy=CppCompile=remote,local",
             "--remote_timeout=3600",
@@ -130,5 +131,8 @@ def resource_flags(options: BuildOptions, machine: Machine) -> list[Text]:
 
 
 def _address(url: str) -> str:
-    """Without a scheme, one Bazel assumes TLS and another does not."""
+    """Return the URL with a scheme.
+
+    Without one, some Bazel versions assume TLS and others do not.
+    """
     return (url if "://" in url else f"grpc://{url}").rstrip("/")

@@ -28,7 +28,7 @@ class Release:
     #: The end of the binary's name, such as `linux-x86_64`.
     bazel_platform: str
     bazel_sha256: str
-    #: Why a Bazel above the range will do; empty if none will.
+    #: Why a Bazel above the range is acceptable; empty if none is.
     waiver: str
     #: The Pythons that have a shipped lock, in order of preference.
     pythons: tuple[str, ...]
@@ -68,22 +68,26 @@ class Release:
         )
 
     def is_chosen(self, options: BuildOptions) -> bool:
-        """Whether the build is of this release, so that what is known about it applies."""
+        """Return whether the build is of this release, so that what is known about it applies."""
         return not options.source and options.ref in ("", f"v{self.version}")
 
     @property
     def bazel_url(self) -> str:
-        """Where the pinned Bazel is published."""
+        """Return the URL of the pinned Bazel."""
         name = f"bazel-{self.bazel}-{self.bazel_platform}"
         return f"https://github.com/bazelbuild/bazel/releases/download/{self.bazel}/{name}"
 
     @property
     def locks(self) -> tuple[Lock, ...]:
-        """One lock for each of `pythons`, for `Recipe.locks`."""
+        """Return one lock for each of `pythons`, for `Recipe.locks`."""
         return tuple(map(self.lock, self.pythons))
 
     def lock(self, python: str) -> Lock:
-        """One lock serves the build and the result, so the wheel runs on the numpy it saw."""
+        """Return the lock for a Python.
+
+        The build and the installed wheel share it, so the wheel runs on the numpy it was built
+        with.
+        """
         bounds = (
             *(Bound(line, f"TensorFlow {self.version} requires it.") for line in self.requires),
             *(Bound(line, reason) for line, reason in self.build_requires.items()),
@@ -96,5 +100,5 @@ class Release:
 
 
 def source_url(ref: str) -> str:
-    """The archive of TensorFlow's source at a tag, branch or commit."""
+    """Return the URL of TensorFlow's source archive at a tag, branch or commit."""
     return f"https://github.com/tensorflow/tensorflow/archive/{ref}.tar.gz"

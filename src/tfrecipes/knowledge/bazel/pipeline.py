@@ -69,7 +69,7 @@ BAZEL = Ref("bazel")
 WHEEL = Ref("wheel")
 TOOLCHAIN = Ref("toolchain")
 
-#: Every question that `configure` asks from 2.1 to 2.6, but for those about Python and the CPU.
+#: Answers to all that `configure` asks from 2.1 to 2.6, except about Python and the CPU.
 _ANSWERS = {
     "USE_DEFAULT_PYTHON_LIB_PATH": "1",
     "TF_ENABLE_XLA": "1",
@@ -83,7 +83,7 @@ _ANSWERS = {
 
 
 def other_build(machine: Machine, refused: Release) -> str:
-    """The fix for a `Require` that refuses this kind of machine: the build that suits it."""
+    """Return the fix for a `Require` that refuses this machine: the build recipe that suits it."""
     recipe = _BUILDS.get((machine.os, machine.arch), refused.recipe)
     if recipe == refused.recipe:
         return "Build on another machine."
@@ -91,7 +91,7 @@ def other_build(machine: Machine, refused: Release) -> str:
 
 
 def python_for(release: Release, options: BuildOptions, machine: Machine) -> str:
-    """The Python to build for: `--python`, or the first of the release's that the machine has.
+    """Return the Python to build for: `--python`, or the release's first that the machine has.
 
     It also validates the shared flags, so call it first. It raises `BadInput` for a wrong one.
     """
@@ -153,7 +153,7 @@ class Build:
     notices: tuple[Action, ...] = ()
 
     def plan(self) -> Plan:
-        """Every step, from checking the machine to training a model with the new wheel."""
+        """Return every step, from checking the machine to training a model with the new wheel."""
         release = self.release
         wheel = Package(
             self._workspace, WORK / "wheels" / self.cpu.name, WHEEL, str(self.options.output or "")
@@ -193,7 +193,7 @@ class Build:
 
     @property
     def _workspace(self) -> Workspace:
-        # A PATH of our own, since Bazel compiles everything again whenever PATH changes.
+        # PATH is fixed, because Bazel compiles everything again whenever PATH changes.
         folders = (WORK / "bin", TOOLS / "bin", *self.compiler.folders, "/usr/bin", "/bin")
         path = [part for folder in dict.fromkeys(folders) for part in (folder, ":")]
         heap_gb = max(2, min(4, round(self.machine.memory_gb) // 2))
@@ -251,7 +251,7 @@ class Build:
         release = self.release
         if not self.options.bazel:
             return (Download(release.bazel_url, release.bazel_sha256, BAZEL, executable=True),)
-        if not self._pinned:  # Only the source knows its range.
+        if not self._pinned:  # Only the source tree says which Bazel versions it accepts.
             return ()
         lowest, highest = release.bazel_range
         highest = "" if release.waiver else highest
@@ -275,7 +275,10 @@ class Build:
         return Install(lock, wheels=self.wheels)
 
     def _tools(self) -> tuple[Step | Use, ...]:
-        """The build's own environment keeps its path, so that Bazel's work stays valid."""
+        """Return the steps that set up the build's own environment.
+
+        Its path never changes, so that Bazel's earlier results stay valid.
+        """
         make, fill = Environment(self.python, at=TOOLS), replace(self._packages, into=TOOLS)
         summary = "Make the build's own Python environment"
         if not self.dependencies:

@@ -1,4 +1,4 @@
-"""What TensorFlow 2.4 to 2.6 need from Apple's compiler, of their own time or of today.
+"""What TensorFlow 2.4 to 2.6 need from Apple's compiler, from Xcode 12 to the current one.
 
 No flag depends on macOS's version: every clang accepts it, or the real compiler is asked.
 `checks/verify_toolchain.py` shows that each compiler flag is needed.
@@ -27,8 +27,8 @@ _WORKAROUNDS = (
 # With this flag only Apple's header defines it, as before. -UTARGET_OS_MAC would also hide it from
 # that header's users, such as 2.4's type_index.h, which needs it to match types across libraries.
 _OS_MACROS = ChooseFlag((CLANG,), "-fno-define-target-os-macros", "-w", Ref("macros flag"))
-# Against "malformed trie" in the last link. Bazel 4 gives its own tools no deployment target, so
-# they need the second flag to keep the older format.
+# These flags avoid "malformed trie" in the last link. Bazel 4 gives its own tools no deployment
+# target, so they need the second flag to keep the older format.
 _LINKING = (
     ChooseFlag((CLANG,), "-Wl,-ld_classic", "-lm", Ref("linker flag")),
     ChooseFlag((CLANG,), "-Wl,-no_fixup_chains", "-lm", Ref("fixups flag")),
@@ -64,16 +64,17 @@ EVIDENCE = (
 
 
 def apple_clang() -> Compiler:
-    """The selected Xcode's, which Bazel finds by itself. It goes with `bazel_flags`."""
+    """Return the selected Xcode's compiler, which Bazel finds itself. Use it with `bazel_flags`."""
     return Compiler(CLANG, actions=(_OS_MACROS, *_LINKING), workarounds=_WORKAROUNDS)
 
 
 def bazel_flags(oldest_macos: str) -> tuple[Text, ...]:
-    """The deployment target and the chosen flags, for the wheel and for the build's own tools."""
+    """Return the deployment target and compiler flags, for the wheel and the build's tools."""
     return (
         # Without a target the wheel is tagged for the SDK, which may be newer than this Mac.
         f"--macos_minimum_os={oldest_macos}",
-        # With the Command Line Tools alone Bazel ignores that flag, and clang reads this.
+        # With only the Command Line Tools, Bazel ignores the flag above, but clang reads this
+        # variable.
         f"--action_env=MACOSX_DEPLOYMENT_TARGET={oldest_macos}",
         *(join(f"--{to}=", _OS_MACROS.saves) for to in ("copt", "host_copt")),
         *(join(f"--{to}=", flag.saves) for flag in _LINKING for to in ("linkopt", "host_linkopt")),
