@@ -66,7 +66,7 @@ _TOOL_PYTHONS = ("3.9", "3.10", "3.11", "3.12", "3.13", "3.14")
 def make_bundle(
     name: str, plan: Plan, machine: Machine, output: Path, reporter: Reporter
 ) -> bundles.Manifest:
-    """Fill a folder beside `output`, and give it that name only when it is whole."""
+    """Build the bundle in a folder beside `output`, and rename it only once it is complete."""
     _check_plan(name, plan)
     tool_python = _tool_python(machine)
     if output.exists() and not (output.is_dir() and not any(output.iterdir())):
@@ -154,7 +154,7 @@ def _target(machine: Machine, python: str) -> Target:
 
 
 def _collect_tool(folder: Path, needed: str, run: Execution) -> None:
-    """For every Python, since a profile only guesses which one the other machine has."""
+    """Download the tool's wheels for every Python, since a profile only guesses the machine's."""
     entries = read_entries(shipped_content() / "constraints" / "tool" / "tool.txt")
     pythons = sorted({*_TOOL_PYTHONS, needed}, key=version_tuple)
     targets = [_target(run.machine, python) for python in pythons]
@@ -169,7 +169,7 @@ def _collect_tool(folder: Path, needed: str, run: Execution) -> None:
 
 
 def _collect_plan(plan: Plan, folder: Path, run: Execution) -> dict[str, str]:
-    """Fetch what each action would, and return the options that fix the plan's choices."""
+    """Download what each action would, and return the options that pin the plan's choices."""
     options: dict[str, str] = {}
     files, machine = folder / bundles.FILES, run.machine
     for action in plan.actions():

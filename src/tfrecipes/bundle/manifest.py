@@ -54,7 +54,7 @@ def read_manifest(folder: Path) -> Manifest:
 
 
 def verify(folder: Path, manifest: Manifest) -> None:
-    """Name every file that is missing or damaged, before anything is installed."""
+    """Report every missing or damaged file, before anything is installed."""
     problems = []
     for name, digest in manifest.files.items():
         path = folder / name
@@ -66,7 +66,7 @@ def verify(folder: Path, manifest: Manifest) -> None:
 
 
 def add_tool(folder: Path, python: str, own_recipe: Path | None) -> None:
-    """Copy the tool as a checkout holds it, and write the script that starts it."""
+    """Copy the tool in the layout of a checkout, and write the script that starts it."""
     tool, content = folder / TOOL, shipped_content()
     skip = shutil.ignore_patterns("__pycache__", "content")
     shutil.copytree(PACKAGE, tool / "src" / PACKAGE.name, ignore=skip)

@@ -28,7 +28,7 @@ _ADVICE_KEYS = {
 
 
 def as_typed(text: str) -> str:
-    """The text, with the user's name for this program in each command that it advises."""
+    """Return the text with the program named, in each suggested command, as the user typed it."""
 
     def rename(match: re.Match[str]) -> str:
         is_task = match["task"] in COMMANDS or match["task"] in catalogue().folders

@@ -1,4 +1,4 @@
-"""What a task that is not a recipe looks like."""
+"""The definition of a task that is not a recipe."""
 
 from __future__ import annotations
 
@@ -39,7 +39,7 @@ class Command:
     help: str
     options: type
     run: Callable[[Any, Reporter], Result]
-    #: It works in the caches or in an environment, so `clean` must wait for it.
+    #: True if the task works in the caches or in an environment, so `clean` must wait for it.
     uses_home: bool = False
 
 
@@ -48,26 +48,27 @@ def command(
 ) -> Callable[[Callable[[_Options, Reporter], Result]], Command]:
     """Make a task of a function, whose docstring is its help.
 
-    Its module is imported for `--help` too, so the function imports its job itself.
+    The function's module is imported even for `--help`, so import the code that does the work
+    inside the function.
     """
     return lambda run: Command(name, run.__doc__ or "", options, run, uses_home)
 
 
 def table(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> list[str]:
-    """Lines of aligned columns."""
+    """Return the lines of a table with aligned columns."""
     lines = [headings, *rows]
     widths = [max(len(line[column]) for line in lines) for column in range(len(headings))]
     return ["  ".join(map(str.ljust, line, widths)).rstrip() for line in lines]
 
 
 def started_by_invoke() -> bool:
-    """Whether the user typed `invoke`, `inv` or `python -m invoke`."""
+    """Return whether the user typed `invoke`, `inv` or `python -m invoke`."""
     script = Path(sys.argv[0])
     return (script.parent if script.name == "__main__.py" else script).name in ("invoke", "inv")
 
 
 def program_name() -> str:
-    """What the user typed to start the program, quoted for a shell: `./run`, for example."""
+    """Return what the user typed to start the program, such as `./run`, quoted for a shell."""
     if started_by_invoke():
         return "inv" if Path(sys.argv[0]).name == "inv" else "invoke"
     return shlex.quote(os.environ.get("TFRECIPES_PROGRAM") or "tfrecipes")

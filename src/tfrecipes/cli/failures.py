@@ -12,7 +12,7 @@ _FULL = re.compile("No space left on device|Disk quota exceeded")
 
 
 def explain(error: RecipesError) -> list[Problem]:
-    """The error's own problems, then the known faults that its step's output shows."""
+    """Return the error's own problems, then any known faults found in its step's output."""
     problems = list(error.problems)
     if not isinstance(error, StepFailed):
         return problems
@@ -30,7 +30,7 @@ def explain(error: RecipesError) -> list[Problem]:
 
 
 def _last_step(error: RecipesError) -> str:
-    """The end of the log, from where the failed step began."""
+    """Return the end of the log, from where the failed step began."""
     if not (error.log and error.log.is_file()):
         return ""
     return log_tail(error.log).rpartition(f"== {error.step}: ")[2]

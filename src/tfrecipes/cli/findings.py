@@ -1,4 +1,4 @@
-"""Findings as people read them."""
+"""Formatting findings for the terminal."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from tfrecipes.model.findings import Finding
 
 
 def finding_lines(findings: Sequence[Finding]) -> list[str]:
-    """A paragraph for each finding. Candidates for one message are shown as such."""
+    """Return a paragraph for each finding, marking alternative causes of a message as possible."""
     lines: list[str] = []
     ambiguous = ""
     for finding in findings:

@@ -1,4 +1,4 @@
-"""The kind of Invoke task that every command, recipe and step is."""
+"""The Invoke task class behind every command, recipe and step."""
 
 from __future__ import annotations
 
@@ -59,7 +59,7 @@ class FlagTask(Task[Callable[..., None]]):
         super().__init__(body, name=name, positional=[])
 
     def __eq__(self, other: object) -> bool:
-        """Invoke would take `a.source` and `b.source` for one task, and run only the first."""
+        """Compare by identity: Invoke would equate `a.source` with `b.source` and run only one."""
         return self is other
 
     def __hash__(self) -> int:

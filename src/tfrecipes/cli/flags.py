@@ -1,4 +1,4 @@
-"""Typed options on one side, Invoke's flags on the other."""
+"""Conversion between typed options and Invoke's flags."""
 
 from __future__ import annotations
 
@@ -33,7 +33,10 @@ class Flag:
         return f"--{self.name.replace('_', '-')}"
 
     def argument(self) -> Argument:
-        """Invoke converts badly, so every value but a switch reaches us as text, or as None."""
+        """Return Invoke's argument for this flag.
+
+        Invoke converts values badly, so all but switches are received as text, or as None.
+        """
         text = self.help
         if self.choices:
             text += f" One of: {', '.join(self.choices)}."
@@ -119,7 +122,7 @@ def _flag(item: dataclasses.Field[Any], hint: Any) -> Flag:
 
 
 def given(options: type, values: Mapping[str, Any]) -> dict[str, Any]:
-    """The options of this class that the user set, as their types."""
+    """Return the options of this class that the user set, converted to their types."""
     return {
         flag.name: flag.convert(values[flag.name])
         for flag in flags_of(options)
@@ -128,6 +131,6 @@ def given(options: type, values: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def changed(options: type, values: object) -> dict[str, Any]:
-    """The options of this class that `values` holds, and that are not at their default."""
+    """Return the options of this class whose value in `values` is not the default."""
     pairs = ((flag, getattr(values, flag.name)) for flag in flags_of(options))
     return {flag.name: value for flag, value in pairs if value != flag.default}

@@ -14,7 +14,7 @@ _WIDTH = 80
 
 
 def overview(namespace: Collection) -> str:
-    """Each command with its summary, and then the names of the recipes and of the user's tasks."""
+    """Return each command with its summary, then the names of the recipes and the user's tasks."""
     program = program_name()
     lines = [f"Usage: {program} TASK [ARGUMENT] [--flags]      Start with: {program} setup"]
     for heading, commands in GROUPS.items():

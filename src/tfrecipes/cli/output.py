@@ -33,7 +33,7 @@ class Display:
 
 
 def conclude(work: Callable[[Reporter], Result], display: Display, command_line: str) -> int:
-    """Do a task's work and print its outcome. Returns the exit status."""
+    """Do a task's work, print its outcome, and return the exit status."""
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
@@ -53,7 +53,7 @@ def conclude(work: Callable[[Reporter], Result], display: Display, command_line:
 
 
 def reader_left() -> int:
-    """End quietly when a pipe closes, as in `tfrecipes list | head -1`. Returns the exit status."""
+    """Exit quietly when a pipe closes, as in `tfrecipes list | head -1`. Return the exit status."""
     os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     return 128 + signal.SIGPIPE
 

@@ -94,7 +94,7 @@ class _Program(Program):
         self.core.unparsed = spell_out(words, tasks, self.initial_context)
 
     def _tasks(self) -> dict[str, Task[Any]]:
-        """Every task, by each of its names."""
+        """Return every task, keyed by each of its names."""
         names = self.collection.task_names.items()
         return {name: self.collection[main] for main, aliases in names for name in (main, *aliases)}
 

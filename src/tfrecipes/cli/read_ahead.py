@@ -1,4 +1,4 @@
-"""Reads the command line before Invoke does, which has no optional positional arguments."""
+"""Preprocessing of the command line, because Invoke has no optional positional arguments."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ _CORE_FLAGS = ("--dry", "--echo", "--no-dedupe", "--write-pyc", "--list", "-l")
 def spell_out(
     words: Sequence[str], tasks: Mapping[str, Task[Any]], core: ParserContext
 ) -> list[str]:
-    """The tasks and their flags, with each bare argument turned into the flag that it stands for.
+    """Return the command line with each bare argument turned into the flag that it stands for.
 
     Raises `BadInput`, with the choices, for an unknown task or flag.
     """
@@ -87,7 +87,7 @@ def _take_arguments(
 def _flag_for(
     word: str, task: FlagTask, seen: Collection[Flag], task_names: Collection[str]
 ) -> Flag | None:
-    """The flag that a bare word fills, or None if the word should be the next task."""
+    """Return the flag that a bare word fills, or None if the word should be the next task."""
     for flag in task.flags:
         if flag.positional and flag not in seen:
             return flag
@@ -102,7 +102,7 @@ def _flag_for(
 
 
 def unknown_task(word: str, names: Collection[str]) -> RecipesError:
-    """The error for a word that stands where a task's name should."""
+    """Return the error for a word that appears where a task's name is expected."""
     recipe = word.partition(".")[0]
     if recipe in catalogue().faults:
         return BrokenRecipe.of([catalogue().faults[recipe]])

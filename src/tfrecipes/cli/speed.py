@@ -20,7 +20,7 @@ def find_all(names: Sequence[str]) -> list[Prefix]:
 
 
 def present(report: SpeedReport, machine: Machine, html: Path | None, ctx: WorkContext) -> Result:
-    """Save and show a report. One that was interrupted is shown too, as an error."""
+    """Save and show a report. An interrupted report is shown too, and then an error is raised."""
     data = save(report, machine, html, ctx)
     lines = [line for details in report.details for line in _lines(details)]
     lines += _lines(report.table()) if report.measured else []

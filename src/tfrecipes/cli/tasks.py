@@ -22,7 +22,7 @@ from tfrecipes.system.storage import using_home
 
 
 def build_namespace() -> Collection:
-    """Every task. A broken recipe is left out, and its fault is added to the catalogue's."""
+    """Return every task. A broken recipe is left out and recorded in the catalogue's faults."""
     namespace, recipes = Collection(*map(_command_task, COMMANDS.values())), catalogue()
     for name, folder in recipes.folders.items():
         try:
@@ -47,7 +47,10 @@ def _command_task(command: Command) -> FlagTask:
 
 
 def _recipe_tasks(name: str) -> Collection:
-    """The whole recipe as the default task, and the steps of its plan for its example machine."""
+    """Return a recipe's tasks: the whole recipe as the default, and one task for each step.
+
+    The steps are those of the plan for the recipe's example machine.
+    """
     if name in COMMANDS:
         raise ValueError("a task of the tool's own has that name")
     recipe = catalogue().recipe(name)

@@ -24,7 +24,7 @@ _HEARTBEAT_SECONDS = 30
 
 
 def printable(text: str) -> str:
-    """Text with no credentials, and nothing that a terminal would obey."""
+    """Return the text without credentials or terminal control codes."""
     return redact(_CONTROL.sub("", text))
 
 

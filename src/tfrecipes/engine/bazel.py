@@ -21,7 +21,7 @@ from tfrecipes.model.bazel import TOOLCHAIN_VARIABLE, Workspace
 from tfrecipes.system import process
 from tfrecipes.system.work_context import WorkContext
 
-#: With every `TF_*`, the variables that would change what `configure` writes or Bazel picks.
+#: These variables, and every `TF_*`, would change what `configure` writes or Bazel picks.
 _UNSET = (
     *("CC", "CUDA_TOOLKIT_PATH", "CUDNN_INSTALL_PATH", "INCLUDEDIR", "LIBDIR", "PREFIX"),
     *("PYTHON_BIN_PATH", "PYTHON_LIB_PATH", "TEST_TMPDIR"),
@@ -42,20 +42,23 @@ _PROGRESS = re.compile(r"\[(\d[\d,]{0,12}) / (\d[\d,]{0,12})\]")
 
 
 def variables(workspace: Workspace, run: Execution) -> dict[str, str | None]:
-    """The changes to the user's variables for a command of this build."""
+    """Return the variables to set, or to unset (None), for a command of this build."""
     unset = (*_UNSET, *(name for name in os.environ if name.startswith("TF_")))
     return {**dict.fromkeys(unset), **{name: run.text(v) for name, v in workspace.env.items()}}
 
 
 def bazel_version(binary: Path, tree: Path, ctx: WorkContext) -> str:
-    """Empty if it cannot be told. It is asked in the tree, where Bazelisk reads its version."""
+    """Return Bazel's version, or an empty string if it is unknown.
+
+    The command runs in the source tree, because Bazelisk reads the version to use from there.
+    """
     done = process.run([binary, "--version"], cwd=tree, log=ctx.log, check=False, timeout=600)
     match = re.search(r"^bazel (\d+\.\d+\.\d+)", done.tail, re.MULTILINE)
     return match[1] if done.ok and match else ""
 
 
 def progress(line: str) -> tuple[int, int] | None:
-    """Actions done and actions known, from `[1,234 / 5,678] Compiling x`."""
+    """Return the numbers of finished and known actions in `[1,234 / 5,678] Compiling x`."""
     match = _PROGRESS.match(line)
     if not match:
         return None
@@ -63,9 +66,9 @@ def progress(line: str) -> tuple[int, int] | None:
 
 
 def errors(output: str) -> str:
-    """The errors of Bazel, its compilers and its linker, which progress and warnings soon bury.
+    """Extract the errors of Bazel, its compilers and its linker from the progress and warnings.
 
-    Of many, the first and the last are kept: a linker ends with its verdict.
+    If there are many, the first few and the last few are kept, since a linker ends with a summary.
     """
     lines: list[str] = []
     linking = False
@@ -81,28 +84,28 @@ def errors(output: str) -> str:
 
 
 def without_placement(argv: list[str]) -> list[str]:
-    """The words of a command that decide what it makes."""
+    """Return the command without the flags that only choose where work runs or is cached."""
     return [word for word in argv if not _PLACEMENT.match(word)]
 
 
 def process_counts(output: str) -> dict[str, int]:
-    """How the actions ran, from `INFO: 5 processes: 3 remote cache hit, 2 local.`"""
+    """Count the actions by how they ran, from `INFO: 5 processes: 3 remote cache hit, 2 local.`"""
     summaries = re.findall(r"^INFO: \d+ process(?:es)?:?(.*)\.$", output, re.MULTILINE)
     pairs = re.findall(r"(\d+) ([^,]+)", summaries[-1]) if summaries else []
     return {kind: int(count) for count, kind in pairs if kind != "internal"}
 
 
 def without_host_cpu_flags(bazelrc: str) -> str:
-    """Leave the build's own tools generic.
+    """Remove the CPU flags of the build's own tools from a bazelrc.
 
-    `configure` compiles them for the builder's CPU or for the target's. They then crash on a
-    builder, a remote worker or a user of the same cache that has another.
+    `configure` compiles those tools for the builder's CPU or for the target's. They then crash on a
+    builder, a remote worker or a user of the same cache that has a different CPU.
     """
     return _HOST_CPU_FLAG.sub("", bazelrc)
 
 
 def mismatches(bazelrc: str, answers: Mapping[str, str]) -> Iterator[str]:
-    """Each way in which the file that `configure` wrote departs from its answers."""
+    """Yield each way in which the file that `configure` wrote contradicts the answers given."""
     flags = []
     for line in bazelrc.splitlines():
         with suppress(ValueError):
@@ -128,7 +131,7 @@ def mismatches(bazelrc: str, answers: Mapping[str, str]) -> Iterator[str]:
 
 
 def adapted(argv: list[str], version: str) -> list[str]:
-    """A planned command as this Bazel takes it.
+    """Adapt a planned command to this version of Bazel.
 
     `--host_action_env` exists from 3.7 on. A gRPC URL's user and password move into a header,
     since Bazel reads them only in HTTP URLs.

@@ -40,7 +40,7 @@ std::string Canary(int number) { return std::to_string(number); }
 
 @contextmanager
 def package(tree: Path, labels: Sequence[str]) -> Iterator[None]:
-    """The library's package, in the build's copy of the source for as long as it is needed."""
+    """Write the canary's Bazel package in the build's copy of the source, and remove it on exit."""
     folder = tree / CANARY_PACKAGE
     folder.mkdir(exist_ok=True)
     try:
@@ -52,7 +52,7 @@ def package(tree: Path, labels: Sequence[str]) -> Iterator[None]:
 
 
 def fetched(labels: Sequence[str], external: Path) -> list[str]:
-    """The labels but for those of a repository that the build had no reason to download."""
+    """Return the labels, except those in repositories that the build did not need to download."""
     return [
         label
         for label in dict.fromkeys(labels)
@@ -61,7 +61,7 @@ def fetched(labels: Sequence[str], external: Path) -> list[str]:
 
 
 def unusable(labels: Sequence[str], output: str) -> list[str]:
-    """The labels to leave out, if Bazel gave up before it compiled; all, if it names none.
+    """Return the labels to leave out if Bazel's analysis failed: those it names, or else all.
 
     TensorFlow's own target has passed the same analysis, so such a failure says nothing about it.
     """

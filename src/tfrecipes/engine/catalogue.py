@@ -32,12 +32,12 @@ from tfrecipes.model import (
 from tfrecipes.model.refs import bind
 from tfrecipes.system.home import content_roots
 
-#: What can name a recipe or a step. A dot would break every Invoke task.
+#: A valid name for a recipe or a step. A dot would break every Invoke task.
 NAME = re.compile(r"[a-z][a-z0-9]*(-[a-z0-9]+)*")
 
 
 class BrokenRecipe(RecipesError):
-    """A recipe's own code is at fault."""
+    """An error in a recipe's own code."""
 
 
 class Catalogue:
@@ -45,7 +45,7 @@ class Catalogue:
 
     def __init__(self, roots: Iterable[Path]) -> None:
         self.folders: dict[str, Path] = {}
-        #: What has been found wrong so far.
+        #: The problems found so far in broken recipes.
         self.faults: dict[str, Problem] = {}
         self._loaded: dict[str, Recipe] = {}
         for file in (file for root in roots for file in sorted(root.glob("recipes/*/recipe.py"))):
@@ -63,7 +63,7 @@ class Catalogue:
 
     @property
     def broken(self) -> dict[str, Problem]:
-        """What is wrong with each of the others."""
+        """The problem with each recipe that does not load."""
         self._sound(self.folders)
         return self.faults
 
@@ -76,14 +76,14 @@ class Catalogue:
         return self._loaded[name]
 
     def plan(self, name: str, machine: Machine, options: object = None) -> Plan:
-        """A recipe's plan, with other recipes' steps in place of each `Use`.
+        """Return a recipe's plan, with other recipes' steps in place of each `Use`.
 
         `options` is the recipe's options object, or a mapping of those that are not the default.
         """
         return self._plan(name, machine, options, ())
 
     def extends(self, name: str, machine: Machine) -> bool:
-        """Whether the recipe adds to an environment that another recipe's steps make."""
+        """Return whether the recipe adds to an environment that another recipe's steps make."""
         recipe = self.recipe(name)
         try:
             plan = recipe.plan(machine, recipe.options())
@@ -95,14 +95,14 @@ class Catalogue:
         return {option.name for option in dataclasses.fields(self.recipe(name).options)}
 
     def refusals(self, name: str, machine: Machine, options: object = None) -> list[Problem]:
-        """Why the recipe cannot run on that machine; empty if it can."""
+        """Return the reasons why the recipe cannot run on the machine, or none if it can."""
         try:
             return self.plan(name, machine, options).refusals()
         except (Unsupported, BadInput, BrokenRecipe) as error:
             return list(error.problems)
 
     def ranked(self, machine: Machine) -> list[str]:
-        """The recipes that `setup` chooses from, the most wanted first."""
+        """Return the recipes that `setup` chooses from, in order of preference."""
         ranks = {
             name: recipe.rank(machine) if callable(recipe.rank) else recipe.rank
             for name, recipe in self.recipes.items()
@@ -146,7 +146,7 @@ class Catalogue:
         return replace(plan, steps=tuple(steps))
 
     def _bound(self, step: Step, recipe: str) -> Step:
-        """The step, with the recipe's folder filled in and the function of each job."""
+        """Return the step with the recipe's folder and each job's function filled in."""
         if not isinstance(step.actions, tuple) or not all(
             isinstance(a, Action) for a in step.actions
         ):
@@ -161,7 +161,7 @@ class Catalogue:
         return replace(step, actions=tuple(actions))
 
     def _job(self, name: str, recipe: str) -> Callable[..., object]:
-        """A recipe's own job of that name; or else the tool's, or another recipe's."""
+        """Find a job by name, looking in this recipe, then in the tool, then in other recipes."""
         others = (_jobs_in(folder) for folder in self.folders.values())
         for table in chain([_jobs_in(self.folders[recipe]), JOBS], others):
             if name in table:
@@ -178,7 +178,7 @@ class Catalogue:
         for name in use.steps:
             if name not in names:
                 raise ValueError(f"{use.recipe} has no step {name!r}, only {', '.join(names)}")
-        # What a borrowed step needs comes with it.
+        # A borrowed step brings along the steps that it needs.
         wanted = {step.name for name in use.steps for step in plan.up_to(name).own_steps}
         return [step for step in plan.own_steps if step.name in wanted or not use.steps]
 
@@ -194,7 +194,7 @@ def _validate(steps: list[Step]) -> None:
 
 
 def _blame(folder: Path, error: BaseException) -> Problem:
-    """The recipe's file and line at which it went wrong."""
+    """Describe an error in a recipe, with the file and line at which it was raised."""
     frames = traceback.extract_tb(error.__traceback__)
     places = [f"{f.filename}:{f.lineno}" for f in frames if folder in Path(f.filename).parents]
     message = str(error)
@@ -218,7 +218,7 @@ def _import(file: Path) -> types.ModuleType:
 
 @cache
 def _jobs_in(folder: Path) -> Mapping[str, Callable[..., object]]:
-    """The table `JOBS` of a recipe's `jobs.py`."""
+    """Return the `JOBS` table of a recipe's `jobs.py`, or an empty one if there is none."""
     file = folder / "jobs.py"
     return getattr(_import(file), "JOBS", {}) if file.is_file() else {}
 
@@ -235,7 +235,7 @@ def _load(folder: Path) -> Recipe:
 
 
 def catalogue() -> Catalogue:
-    """The recipes in every content folder."""
+    """Return the catalogue of the recipes in every content folder."""
     return _catalogue(tuple(content_roots()))
 
 

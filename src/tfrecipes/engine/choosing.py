@@ -20,7 +20,7 @@ def needs_gpu(plan: Plan) -> bool:
 def choose_recipe(
     machine: Machine, options: Mapping[str, Any], *, env: str = "", gpu: bool = True
 ) -> str:
-    """The recipe of lowest rank that takes these options and fits this machine."""
+    """Return the recipe of lowest rank that takes these options and fits this machine."""
     recipes = catalogue()
     refusals: dict[str, list[Problem]] = {}
     for name in recipes.ranked(machine):
@@ -34,8 +34,8 @@ def choose_recipe(
         refusals[name] = plan.refusals()
         if not refusals[name] and (gpu or not needs_gpu(plan)):
             return name
-    # Those that suit the machine itself say what is wrong with the options. If there are none,
-    # the plainest recipe says what is wrong with the machine.
+    # Recipes that suit the machine itself say what is wrong with the options. If there are none,
+    # the fallback recipe says what is wrong with the machine.
     suited = [name for name in refusals if refusals[name] and not recipes.refusals(name, machine)]
     plainest = [name for name in refusals if recipes.recipe(name).is_fallback]
     problems = [problem for name in suited or plainest for problem in refusals[name]]
@@ -52,7 +52,7 @@ def run_or_use_cpu(
     *,
     bundle_lock: Path | None = None,
 ) -> Preview | Finished:
-    """Run a recipe, and go on for the CPU if the GPU fails its smoke test.
+    """Run a recipe, and fall back to the CPU if the GPU fails its smoke test.
 
     A GPU that computes wrong values is worse than none, and the user came for a TensorFlow. A
     recipe with a `gpu` option runs again without it, and so keeps what it has downloaded.

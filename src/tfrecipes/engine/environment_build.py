@@ -1,4 +1,4 @@
-"""Running a plan that makes an environment: prove the one in use, or build its successor."""
+"""Running a plan that makes an environment: test the one in use, or build its replacement."""
 
 from __future__ import annotations
 
@@ -37,12 +37,12 @@ from tfrecipes.system.home import cache
 
 @dataclass
 class EnvironmentBuild:
-    """One run of such a plan, at one place."""
+    """One run of a plan that makes an environment, at one destination."""
 
     recipe: str
     plan: Plan
     place: staging.Destination
-    #: Those that were asked for. Only if they are all of the plan's is anything published.
+    #: The requested steps. The environment is published only if they are all of the plan's steps.
     steps: list[Step]
     run: Execution
     run_steps: Callable[[Sequence[Step]], None]
@@ -88,7 +88,7 @@ class EnvironmentBuild:
         self.run_steps(self.later)
 
     def _prove_as_it_stands(self) -> Path | None:
-        """The environment in use, if it is the one asked for and it passes."""
+        """Return the path of the environment in use, if it matches the plan and passes its test."""
         old, run, changes = self.old, self.run, self.changes
         usable = old and old.exists and not environments.was_moved(self.place.path)
         if not (old and usable and self.same_lock) or run.settings.fresh:
@@ -124,7 +124,7 @@ class EnvironmentBuild:
         return old.path
 
     def _build(self) -> Path:
-        """Build it with all that is the user's, and then with less, until it passes."""
+        """Build the environment with all the user's changes, then with fewer, until it passes."""
         if self.place.in_place:
             prefix = Prefix(self.place.path)
             staging.require_untouched(prefix)
@@ -148,7 +148,7 @@ class EnvironmentBuild:
                     yield CarryOver(self.old, *way, self.same_lock)
 
     def _their_packages(self, old: Prefix) -> list[Distribution]:
-        """Those that they added or changed, and the folders and URLs that they asked for."""
+        """Return the packages that the user added, changed, or requested by folder or URL."""
         built = Record.read(old.path).wheels
         return [
             package
@@ -175,14 +175,14 @@ class EnvironmentBuild:
         return any(step.name == error.step and Plan((step,)).proves for step in self.steps)
 
     def _forget_damaged(self, prefix: Prefix) -> list[str]:
-        """Name the damaged packages, and drop them from the caches that they share files with."""
+        """Return the damaged packages, and drop them from the caches that share their files."""
         damaged = damaged_packages(prefix) if prefix.exists and not prefix.is_conda else []
         if damaged:
             self.run.ctx.reporter.note(
                 f"Files of {', '.join(damaged)} are damaged: installing afresh."
             )
             packages.forget_cached(damaged, self.run)
-        if "pip" in damaged:  # That one comes from virtualenv.
+        if "pip" in damaged:  # pip comes from virtualenv's cache, not uv's.
             shutil.rmtree(cache("virtualenv"), ignore_errors=True)
         return damaged
 
@@ -197,7 +197,7 @@ class EnvironmentBuild:
         return bool(damaged)
 
     def _what_became_of(self, old: Prefix, new: Prefix) -> list[str]:
-        """Say what of the user's is in the new environment, and what is only in the old one."""
+        """Return notes on which of the user's changes were carried over, and which were not."""
         have, carried, left = new.packages(), [], []
         for package in self._their_packages(old):
             now = have.get(package.name)
@@ -216,7 +216,7 @@ class EnvironmentBuild:
 
 
 def _before_smoke(steps: Sequence[Step], carry: CarryOver) -> list[Step]:
-    """The steps, with `carry` before the last smoke test that must pass."""
+    """Return the steps with `carry` inserted before the last smoke test that must pass."""
     at, place = [
         (at, place)
         for at, step in enumerate(steps)

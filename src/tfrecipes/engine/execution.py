@@ -40,7 +40,7 @@ class RunSettings:
 
 
 def starting_values() -> dict[Ref, str]:
-    """The references that have a value before any step runs."""
+    """Return the references that have a value before any step runs."""
     return {CACHE: str(home() / "cache"), PATH: os.environ.get("PATH", os.defpath)}
 
 
@@ -66,7 +66,7 @@ class Execution:
 
     @property
     def index_flags(self) -> list[str]:
-        """Where uv finds packages, beyond the user's pip settings."""
+        """The flags that tell uv where to find packages, beyond the user's pip settings."""
         if self.settings.bundle_lock:
             return ["--offline", "--no-index", "--find-links", Path(self.ctx.mirror).as_uri()]
         extras = (action.extra for action in self.lock_files if action.extra)
@@ -96,7 +96,7 @@ class Execution:
         capture: bool = False,
         check: bool = True,
     ) -> process.Completed:
-        """Run a command into this run's log, showing its newest line."""
+        """Run a command, logging its output and showing its latest line."""
         return process.run(
             argv,
             env=env,

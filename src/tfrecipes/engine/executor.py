@@ -42,12 +42,12 @@ from tfrecipes.system.work_root import work_root
 
 @dataclass(frozen=True)
 class Request:
-    """What to run."""
+    """A request to run a recipe's plan, or part of it."""
 
     recipe: str
     #: The whole plan, with every `Use` resolved.
     plan: Plan
-    #: The options that it was planned with, for the receipt.
+    #: The options that the plan was made with, for the receipt.
     options: object = None
     #: `--env`; empty for the plan's own name, or else the newest environment.
     env: str = ""
@@ -61,7 +61,7 @@ class Request:
 
 @dataclass
 class _Progress:
-    """What the stages of one run hand on to each other."""
+    """The state that the stages of one run share."""
 
     request: Request
     run: Execution
@@ -69,14 +69,14 @@ class _Progress:
     held: ExitStack
     #: Where the plan makes its environment, if it makes one.
     place: staging.Destination | None = None
-    #: The environment that it works on instead.
+    #: The existing environment that the plan works on, if it makes none.
     existing: Prefix | None = None
     #: The checks that have passed before any step.
     checked: Sequence[Check] = ()
 
 
 def execute(request: Request, run: Execution) -> None:
-    """Run a plan, leaving its results in `run.receipt`. That is stored even if it fails."""
+    """Run a plan and record its results in `run.receipt`, which is stored even on failure."""
     receipt = run.receipt
     receipt.recipe, receipt.log = request.recipe, str(run.ctx.log)
     receipt.notes += request.plan.notes
@@ -119,7 +119,7 @@ def check_requirements(progress: _Progress) -> None:
 
 
 def settle_locks(progress: _Progress) -> None:
-    """Find or resolve each lock now, so that one that cannot be had costs no step."""
+    """Find or resolve each lock now, so that an unavailable one fails before any step runs."""
     request = progress.request
     for action in (request.plan if progress.place else request.selected).actions():
         if isinstance(action, Install) and action.lock is not None:
@@ -127,7 +127,7 @@ def settle_locks(progress: _Progress) -> None:
 
 
 def claim_folders(progress: _Progress) -> None:
-    """Wait until no other run is using the work folder or the environment's place."""
+    """Wait until no other run is using the work folder or the environment's destination."""
     request, run = progress.request, progress.run
     if WORK in refs_in(request.selected.own_steps):
         progress.held.enter_context(_in_work_folder(request.plan.work or request.recipe, run))
@@ -153,7 +153,7 @@ STAGES = (choose_environment, check_requirements, settle_locks, claim_folders, r
 
 @contextmanager
 def _in_work_folder(name: str, run: Execution) -> Iterator[None]:
-    """Steps may make their files again, so a copy is kept of any that were changed by hand."""
+    """Lock the work folder, and back up files edited by hand, since steps may overwrite them."""
     work = work_root() / name
     work.mkdir(exist_ok=True)
     run.known[WORK] = str(work)
@@ -175,7 +175,7 @@ def _in_work_folder(name: str, run: Execution) -> Iterator[None]:
 
 
 def _check_python(place: staging.Destination, plan: Plan) -> None:
-    """A virtualenv that is filled in place keeps its interpreter, so that must be the plan's."""
+    """Refuse to fill a virtualenv in place if its Python, which stays, is not the plan's."""
     if not place.in_place:
         return
     has = Prefix(place.path).python_version

@@ -14,7 +14,7 @@ from tfrecipes.model import BadInput, Requirement, Requirements
 
 
 def continuing(options: type, given: Mapping[str, Any], env: str) -> dict[str, Any]:
-    """`given`, with the release, Python, GPU and packages of `env` unless it names others."""
+    """Add the release, Python, GPU and packages of `env` to `given`, unless it names others."""
     path = environments.stored_at(environments.location(env))
     fields = {field.name: field for field in dataclasses.fields(options)}
     theirs: Requirements = given.get("requirements") or Requirements(env, ())

@@ -1,7 +1,7 @@
-"""Whether an environment is the one that a plan would make.
+"""Deciding whether an environment is the one that a plan would make.
 
-That is decided by the locks' contents, the Python and what the tool installed. Nothing of the
-plan's wording counts, so an environment is recognised whichever release of the tool made it.
+Only the locks' contents, the Python and what the tool installed are compared. The plan's wording is
+not, so an environment is recognised whichever release of the tool made it.
 """
 
 from __future__ import annotations
@@ -26,7 +26,7 @@ from tfrecipes.system.storage import key_of
 class Identity:
     """What a plan puts in its environment. Wheels that it builds are compared once they exist."""
 
-    #: `X.Y`; empty for a conda prefix, whose lock holds its Python.
+    #: `X.Y`; empty for a conda prefix, whose lock pins its Python.
     python: str = ""
     #: The entries of each lock, in the order of their installs.
     locks: tuple[tuple[Entry, ...], ...] = ()
@@ -41,7 +41,7 @@ class Identity:
         return key_of(self.python, pins, files, [line.text for line in self.on_top])
 
     def matches(self, prefix: Prefix) -> bool:
-        """Whether the tool put exactly this there, whatever the user has done since."""
+        """Return whether the tool installed exactly this in `prefix`, ignoring user changes."""
         if not prefix.has_packages or prefix.is_conda != bool(self.conda):
             return False
         if self.python not in ("", prefix.python_version):
@@ -77,7 +77,7 @@ class Identity:
 def _is_installed(
     entries: list[Entry], version: str | None, kept: dict[tuple[str, str], Entry]
 ) -> bool:
-    """Whether a project's pin holds. It has several if they carry markers."""
+    """Return whether a project's pin is satisfied. With markers, a project can have several."""
     if version is None:
         return all(";" in entry.line or not entry.name for entry in entries)
     for entry in entries:

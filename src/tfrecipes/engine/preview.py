@@ -27,7 +27,7 @@ class Preview:
 
 
 def preview(recipe: str, plan: Plan, step: str, env: str, *, here: bool) -> Preview:
-    """Describe a plan. Paths are real where they are known: for another machine, few are."""
+    """Describe a plan, with real paths where they are known. For another machine, few are."""
     if plan.makes_environment:
         env = environments.name_of(environments.location(env or plan.env or recipe))
     values = Values(_known(recipe, plan, env, here))

@@ -40,7 +40,7 @@ class BuildFacts:
 
 @dataclass
 class Receipt:
-    """Each action adds what it knows."""
+    """The record of one run, to which each action adds its results."""
 
     ok: bool = False
     recipe: str = ""
@@ -71,7 +71,7 @@ class Receipt:
     #: What each job returned, by its name.
     jobs: dict[str, Any] = field(default_factory=dict)
     error: str = ""
-    #: Where this is stored.
+    #: The path at which this receipt is stored.
     receipt: str = ""
 
     def as_json(self) -> dict[str, Any]:
@@ -86,7 +86,7 @@ class Receipt:
         return {**known, **self.jobs}
 
     def store(self, machine: Machine, options: object) -> None:
-        """Write it, with the machine and the options, under its log's name."""
+        """Write the receipt, with the machine and the options, to a file named after the log."""
         path = folder("receipts") / f"{Path(self.log).stem}.json"
         self.receipt = str(path)
         about = {"tool": __version__, "machine": machine_json(machine), "options": options}

@@ -1,4 +1,4 @@
-"""Which recipe suits a machine, why the others do not, and what stands in TensorFlow's way."""
+"""Which recipe suits a machine, why the others do not, and what would stop TensorFlow there."""
 
 from __future__ import annotations
 
@@ -37,7 +37,7 @@ class Recommendation:
 
 
 def recommend(name_or_file: str) -> Recommendation:
-    """Advise for a profile or a machine file, or for this machine if the name is empty."""
+    """Recommend a recipe for a profile, a machine file or, if the name is empty, this machine."""
     machine = machine_for(name_or_file)
     findings = check_machine(machine)
     if not name_or_file:

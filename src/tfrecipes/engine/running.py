@@ -44,7 +44,7 @@ class Finished:
 
 
 def with_python_of_env(name: str, options: Mapping[str, Any], env: str) -> dict[str, Any]:
-    """A virtualenv that is filled in place, such as Nox's, decides the Python."""
+    """Return the options, defaulting to the Python of a virtualenv filled in place, as Nox's is."""
     if env and "python" in catalogue().option_names(name):
         place = environments.location(env)
         if Prefix(place).exists and not environments.links_to_store(place):
@@ -53,7 +53,7 @@ def with_python_of_env(name: str, options: Mapping[str, Any], env: str) -> dict[
 
 
 def fitting_plan(name: str, machine: Machine, options: Mapping[str, Any], step: str = "") -> Plan:
-    """The plan, or a refusal that also says which recipe fits this machine instead."""
+    """Return the plan, or raise `Unsupported` and name the recipe that fits this machine."""
     recipes = catalogue()
     try:
         plan = recipes.plan(name, machine, options)
@@ -101,7 +101,7 @@ def run_recipe(
 
 
 def _exported(file: Path, plan: Plan, options: Mapping[str, Any]) -> Install:
-    """The action whose lock `--export` writes, once it is known that `file` may be written."""
+    """Check that `file` may be written, and return the action whose lock `--export` writes."""
     installs = [a for a in plan.actions() if isinstance(a, Install) and a.lock and a.into == ENV]
     if len(installs) != 1:
         raise BadInput(

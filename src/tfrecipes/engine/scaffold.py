@@ -16,7 +16,7 @@ from tfrecipes.system.reporter import Reporter
 from tfrecipes.system.storage import write_atomically
 from tfrecipes.system.work_context import WorkContext
 
-#: Nox's own name, and its sessions that belong to no recipe.
+#: Reserved names: `nox` itself, and the Nox sessions that belong to no recipe.
 TAKEN = (
     "tests lint typecheck releases repairs faults benchmark verify-metal smoke-cpu smoke-metal "
     "smoke-mlcompute smoke-xla verify-mlcompute verify-toolchain pythons nox"
@@ -50,7 +50,8 @@ def write_recipe(
 ) -> NewRecipe:
     """Write a recipe that installs packages or, with `build`, one that builds TensorFlow.
 
-    Without `into` it goes in the checkout, or else in the home. Its name may be none of `tasks`.
+    Without `into` it goes in the checkout, or else in the tool's home folder. Its name must not be
+    one of `tasks`.
     """
     in_checkout = (shipped_content() / "noxfile.py").is_file()
     root = (into or (shipped_content() if in_checkout else home())).resolve()

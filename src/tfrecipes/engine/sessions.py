@@ -24,9 +24,9 @@ class RecipeSession:
     recipe: str
     summary: str
     pythons: list[str] | None
-    #: It works in the session's virtualenv. A conda recipe makes a named environment instead.
+    #: True if it uses the session's virtualenv. A conda recipe makes a named environment instead.
     in_virtualenv: bool
-    #: It works on a TensorFlow that is already there.
+    #: True if the recipe works on a TensorFlow that is already installed.
     needs_tensorflow: bool
     takes_python: bool
 
@@ -39,7 +39,7 @@ class RecipeSession:
 def recipe_sessions(
     *, but: Collection[str], warn: Callable[[str], None]
 ) -> Iterator[RecipeSession]:
-    """A session for each recipe not named in `but`. `warn` is told of those that are broken."""
+    """Yield a session for each recipe not named in `but`, and call `warn` for each broken one."""
     recipes = catalogue()
     for problem in recipes.broken.values():
         warn(problem.cause)
@@ -63,7 +63,7 @@ def recipe_sessions(
 
 
 def why_impossible(version: str) -> str:
-    """Why no session can work with this Python here, or nothing if one can."""
+    """Return why no session can use this Python here, or an empty string if one can."""
     from tfrecipes.conda.install import this_platform
 
     if version == "3.7" and this_platform() == "macos-arm64":
@@ -72,13 +72,13 @@ def why_impossible(version: str) -> str:
 
 
 def supply_python(version: str, ctx: WorkContext) -> Path:
-    """The interpreter that `setup` would use for this `X.Y`, installed first if it is missing."""
+    """Return the interpreter that `setup` would use for this `X.Y`, installing it if needed."""
     with using_home(ctx.reporter.note):
         return ensure_python(version, ctx)
 
 
 def install_dev_tools(virtualenv: Path, checkout: Path) -> None:
-    """Make a virtualenv contain exactly the development lock, and see the checkout's source."""
+    """Sync a virtualenv to the development lock, and make the checkout's source importable."""
     prefix = Prefix(virtualenv)
     lock = checkout / "constraints" / "tool" / "dev.txt"
     installer.uv(["pip", "sync", "--python", prefix.python, "--require-hashes", lock])

@@ -22,7 +22,7 @@ _MAX_PATCH_KB = 16 * 1024
 
 
 def _entries(root: Path, inside: str = "") -> Iterator[tuple[str, os.stat_result]]:
-    """Each path in a tree, a folder before its content, without following links."""
+    """Yield each path in a tree, a folder before its content, without following links."""
     with os.scandir(root / inside) as listing:
         entries = sorted(listing, key=lambda entry: entry.name)
     for entry in entries:
@@ -36,7 +36,7 @@ def _entries(root: Path, inside: str = "") -> Iterator[tuple[str, os.stat_result
 
 
 def fingerprint(root: Path) -> str:
-    """A name for the state of a tree's files, from their sizes and times."""
+    """Return a hash of the names, modes, sizes and modification times of a tree's files."""
     return key_of(
         [
             (name, status.st_mode, status.st_size, status.st_mtime_ns)
@@ -47,7 +47,7 @@ def fingerprint(root: Path) -> str:
 
 
 def copy_tree(source: Path, into: Path) -> None:
-    """Copy a tree's source files. The copy is writable even if they are not."""
+    """Copy a tree's source files. The copy is writable even if the originals are not."""
     into.mkdir(parents=True)
     for name, status in _entries(source):
         if stat.S_ISDIR(status.st_mode):
@@ -60,14 +60,14 @@ def copy_tree(source: Path, into: Path) -> None:
 
 
 def _link_target(source: Path, name: str) -> str:
-    """Where a link's copy points: within the copy if the link stays within the tree."""
+    """Return the target for a link's copy. A link within the tree stays within the copy."""
     root = Path(os.path.realpath(source))
     target = Path(os.path.realpath(source / name))
     return os.path.relpath(target, (root / name).parent) if root in target.parents else str(target)
 
 
 def apply_patch(patch: Path, tree: Path, ctx: WorkContext) -> bool:
-    """Apply a diff whole or not at all. False if the tree already holds it."""
+    """Apply a diff entirely or not at all. Return False if it was already applied."""
     text = _read_patch(patch)
     strip = f"-p{_strip_level(text, tree)}"
     # Without a ceiling, git would take paths from a repository above and skip them in silence.
@@ -82,7 +82,7 @@ def apply_patch(patch: Path, tree: Path, ctx: WorkContext) -> bool:
         argv = ["git", "apply", "--whitespace=nowarn", strip, *words]
         return process.run(argv, env=env, cwd=tree, log=ctx.log, check=False)
 
-    # The bytes as they are come first: a patch may be about a file's line ends or encoding.
+    # Try the original bytes first: a patch may be about a file's line ends or encoding.
     clean = tree.with_name("normalised.patch")
     clean.write_text(text, encoding="utf-8")
     try:
@@ -105,7 +105,7 @@ def apply_patch(patch: Path, tree: Path, ctx: WorkContext) -> bool:
 
 
 def append_patch(patch: Path, tree: Path, name: str) -> bool:
-    """Add a diff to the end of one of the tree's own. False if that already holds it."""
+    """Append a diff to one of the tree's own patch files. Return False if it is already there."""
     target = tree / name
     if target.is_symlink() or not target.is_file():
         raise StepFailed(
@@ -130,7 +130,7 @@ def _read_patch(patch: Path) -> str:
 
 
 def _strip_level(text: str, tree: Path) -> int:
-    """0 if the patch's paths start at the tree's top, as an IDE writes them, and 1 for `a/`."""
+    """Return 0 if the patch's paths start at the tree's root, as an IDE's do, and 1 for `a/`."""
     paths = re.findall(r"^--- .*\n\+\+\+ ([^\t\n]+)", text, re.MULTILINE)
     tops = {path.partition("/")[0] if "/" in path else "" for path in paths if path != "/dev/null"}
     return 0 if any((tree / top).is_dir() for top in tops) else 1

@@ -16,13 +16,13 @@ class Action(ABC):
 
     @abstractmethod
     def describe(self, values: Values) -> list[str]:
-        """The lines that `--plan` prints."""
+        """Return the lines that `--plan` prints."""
 
 
 class Check(Action):
-    """An action that only looks. Checks run before all steps, and their failures come together.
+    """An action that only inspects. Checks run before all steps, and fail in one joint report.
 
-    One that reads something a step makes, or that is `late`, runs in its place instead.
+    A check that reads something a step makes, or that is `late`, runs at its own position instead.
     """
 
     late: bool = False
@@ -45,10 +45,11 @@ class Require(Check):
 
 @dataclass(frozen=True)
 class Probe(Check):
-    """A condition that only the real machine can answer.
+    """A condition that can only be checked on the real machine.
 
-    It holds if `argv` succeeds, or else if `path` exists; and if that output or file then matches
-    `pattern`. With `at_least` or `at_most`, the pattern's first group is a version in that range.
+    It passes if `argv` succeeds (or, without `argv`, if `path` exists) and the output or file
+    matches `pattern`. With `at_least` or `at_most`, the pattern's first group must be a version in
+    that range.
     """
 
     what: str
@@ -129,11 +130,11 @@ class Install(Action):
 class SetVariables(Action):
     """Set variables that the environment needs to work, in every Python that it starts.
 
-    They need no activation, and `tune` and `bench` keep them. A value that the user exports wins.
+    They need no activation, and `tune` and `bench` keep them. A user's exported value overrides.
     """
 
     variables: Mapping[str, str]
-    #: Why, in a few words.
+    #: Why the variables are needed, in a few words.
     reason: str
     into: Text = ENV
 
@@ -156,11 +157,11 @@ class Run(Action):
     cwd: Text | None = None
     #: The file or folder that the command makes; a `*` in its last part matches.
     creates: Text | None = None
-    #: More that the output depends on. The path of a file stands for its content.
+    #: Other things that the output depends on. The path of a file stands for its content.
     inputs: tuple[Text, ...] = ()
-    #: Takes the path that `creates` matched, or else the command's standard output.
+    #: Receives the path that `creates` matched, or else the command's standard output.
     saves: Ref | None = None
-    #: A regular expression whose two groups, in a line of output, are work done and work in all.
+    #: A regular expression whose two groups, in a line of output, are work done and total work.
     progress: str = ""
 
     def describe(self, values: Values) -> list[str]:
@@ -183,7 +184,7 @@ class Smoke(Action):
     data: str = ""
     #: Run under qemu-user as this CPU.
     emulate: str = ""
-    #: Say so and go on if qemu is missing. Only for a second run beside one that must pass.
+    #: Skip with a note if qemu is missing. Use it only beside another smoke test that must pass.
     optional: bool = False
 
     def describe(self, values: Values) -> list[str]:
@@ -199,7 +200,8 @@ class Smoke(Action):
 class Job(Action):
     """Call a Python function by its name in a table: the recipe's own `jobs.py`, or the tool's.
 
-    It gets the running plan and the `arguments` as text. What it returns goes into the receipt.
+    The function receives the `Execution`, and the `arguments` as text. Its result goes in the
+    receipt.
     """
 
     name: str

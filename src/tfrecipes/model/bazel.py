@@ -17,7 +17,7 @@ TARGET = "//tensorflow/tools/pip_package:build_pip_package"
 CANARY_PACKAGE = "tfrecipes_canary"
 CANARY_TARGET = f"//{CANARY_PACKAGE}:canary"
 BAZELRC = ".tf_configure.bazelrc"
-#: The variable that carries the toolchain's name into the key of every Bazel action.
+#: The variable that carries the toolchain's hash into the key of every Bazel action.
 TOOLCHAIN_VARIABLE = "TFRECIPES_TOOLCHAIN"
 #: Bazel garbles a path that is not ASCII, so it reaches these folders through links.
 CACHES, CACHES_LINK, MIRROR_LINK = CACHE / "bazel", WORK / "caches", WORK / "mirror"
@@ -25,7 +25,7 @@ CACHES, CACHES_LINK, MIRROR_LINK = CACHE / "bazel", WORK / "caches", WORK / "mir
 
 @dataclass(frozen=True)
 class Workspace:
-    """Where a build runs, and with what."""
+    """The folders, tools and variables of one build."""
 
     #: The patched source tree.
     tree: Text
@@ -46,11 +46,11 @@ class CheckBazel(Check):
     """Refuse a folder that is not TensorFlow's source, or a Bazel outside that source's range."""
 
     source: Text
-    #: Its path; or, before it is downloaded, empty.
+    #: Bazel's path, which is empty until Bazel is downloaded.
     bazel: Text
     #: The version to assume while there is no path.
     version: str = ""
-    #: Why a Bazel above the range will do. Empty enforces the upper bound.
+    #: Why a Bazel above the range is acceptable. If empty, the upper bound is enforced.
     waiver: str = ""
 
     def describe(self, values: Values) -> list[str]:
@@ -60,7 +60,7 @@ class CheckBazel(Check):
 
 @dataclass(frozen=True)
 class CheckRoom(Check):
-    """Require disk for a whole build. What an earlier run wrote in `outputs` counts towards it."""
+    """Require disk space for a whole build, counting what an earlier run wrote in `outputs`."""
 
     outputs: Text
     gb: int
@@ -71,13 +71,13 @@ class CheckRoom(Check):
 
 @dataclass(frozen=True)
 class CheckBuild(Check):
-    """Report together all that would stop the compile or spoil its wheel."""
+    """Report at once every problem that would stop the compile or break its wheel."""
 
     workspace: Workspace
     bazel: CheckBazel
     compiler: Text
     flags: tuple[str, ...]
-    #: Takes a name for the compiler, Python and numpy, none of whose files Bazel watches.
+    #: Receives a hash that identifies the compiler, Python and numpy, which Bazel does not watch.
     saves: Ref
 
     def describe(self, values: Values) -> list[str]:
@@ -92,10 +92,10 @@ class CheckBuild(Check):
 
 @dataclass(frozen=True)
 class CopyHeaders(Action):
-    """Give a compiler's own system root the headers that it lacks, of those that exist."""
+    """Copy the headers that a compiler's sysroot lacks into it, skipping any that do not exist."""
 
     into: Text
-    #: Each file or folder by its name there.
+    #: The path of each file or folder to copy, keyed by its name in `into`.
     headers: Mapping[str, Text]
 
     def describe(self, values: Values) -> list[str]:
@@ -126,13 +126,13 @@ class Configure(Action):
 
 @dataclass(frozen=True)
 class BazelBuild(Action):
-    """A run of `bazel build`. All of one plan have the same flags, so they share their work."""
+    """A run of `bazel build`. All runs in a plan use the same flags, so they share their work."""
 
     workspace: Workspace
     flags: tuple[Text, ...]
-    #: As `CheckBuild` named it.
+    #: The toolchain's hash, as `CheckBuild` saved it.
     toolchain: Ref
-    #: What follows the flags.
+    #: The arguments that follow the flags.
     goal: ClassVar[tuple[str, ...]]
 
     @property
@@ -148,9 +148,9 @@ class BazelBuild(Action):
 
 @dataclass(frozen=True)
 class Fetch(BazelBuild):
-    """Download all that the compile needs.
+    """Download everything that the compile needs.
 
-    `bazel fetch` would take none of the build's flags, and download for every platform.
+    `bazel fetch` is not used: it takes none of the build's flags, and downloads for every platform.
     """
 
     goal = ("--nobuild", TARGET)
@@ -158,7 +158,7 @@ class Fetch(BazelBuild):
 
 @dataclass(frozen=True)
 class Canary(BazelBuild):
-    """Compile these C or C++ libraries, of those that the tree has, and link a small one."""
+    """Compile those of these C or C++ libraries that the tree has, and link a small library."""
 
     labels: tuple[str, ...] = ()
     #: Some of the libraries are visible only to the packages that use them.
@@ -183,14 +183,14 @@ class Package(Action):
 
     workspace: Workspace
     into: Text
-    #: Takes the wheel's path.
+    #: Receives the wheel's path.
     saves: Ref
     #: A folder of the user's that gets a copy.
     output: str = ""
 
     @property
     def argv(self) -> tuple[Text, Text]:
-        """It writes beside `into`, so that a failure leaves the last wheel in place."""
+        """The command. It writes beside `into`, so a failure leaves the last wheel in place."""
         return (f"./{PACKAGER}", join(self.into, ".partial"))
 
     def describe(self, values: Values) -> list[str]:

@@ -1,4 +1,4 @@
-"""What only the real compiler can answer: which flags it knows, and how new it is."""
+"""Actions that ask the real compiler which flags it accepts, and what its version is."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ class ChooseFlag(Action):
     flag: str
     #: A flag that changes nothing, to take its place on a command line.
     otherwise: str
-    #: Takes one of the two.
+    #: Receives `flag` if the compiler accepts it, or else `otherwise`.
     saves: Ref
 
     def describe(self, values: Values) -> list[str]:
@@ -29,12 +29,12 @@ class ChooseFlag(Action):
 
 @dataclass(frozen=True)
 class JudgeClang(Action):
-    """Tell the user how the version of Apple's compiler stands to the release."""
+    """Tell the user how well this version of Apple's compiler suits the TensorFlow release."""
 
     compiler: Text
-    #: The last major version of which `known` is said.
+    #: The last major version to which `known` applies. Later ones get `newer`.
     up_to: int
-    #: Each follows "This Xcode".
+    #: Each of these completes a sentence that starts with "This Xcode".
     known: str
     newer: str
 

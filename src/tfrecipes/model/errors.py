@@ -1,4 +1,4 @@
-"""The errors that reach a user, each with its exit status and its remedy."""
+"""The errors that reach a user, each with its exit status and its fix."""
 
 from __future__ import annotations
 
@@ -64,6 +64,6 @@ class BadInput(RecipesError):
 
 
 class Unsupported(RecipesError):
-    """This machine cannot run that."""
+    """This machine cannot run what was requested."""
 
     exit_code = 3

@@ -14,9 +14,9 @@ class Download(Action):
     """Fetch a file into the cache, which keeps it by hash."""
 
     url: str
-    #: Empty where the publisher gives none: the first download's is then recorded and enforced.
+    #: Empty if the publisher gives none: the first download's hash is then recorded and enforced.
     sha256: str
-    #: Takes the file's path.
+    #: Receives the file's path.
     saves: Ref
     executable: bool = False
     max_mb: int = 2048
@@ -54,7 +54,7 @@ class CondaEnvironment(Action):
 
     lock: CondaLock
     at: Text = ENV
-    #: Python packages that neither `extra` nor a later `pip install` may move.
+    #: Python packages that neither `extra` nor a later `pip install` may change.
     fixed: tuple[str, ...] = ()
     #: The user's packages, which come from their package index and go on top.
     extra: Requirements | None = None

@@ -5,20 +5,20 @@ from __future__ import annotations
 from dataclasses import asdict, dataclass
 from typing import Any, Literal
 
-#: A `warning` is something that works now and is worth mending. Only `doctor` gives those.
+#: A `warning` is something that works now and is worth fixing. Only `doctor` gives warnings.
 Severity = Literal["error", "warning", "harmless"]
 
 
 @dataclass(frozen=True)
 class Finding:
-    """One fault, or one alarming message that is no fault."""
+    """A fault, or an alarming message that is harmless."""
 
     #: A slug that names the fault, such as `protobuf-too-new`.
     kind: str
     severity: Severity
     cause: str
     fix: str
-    #: The words in the log that gave it away.
+    #: The text in the log that identified the fault.
     evidence: str = ""
     #: Set when other faults leave the same message: how to tell this one from them.
     check: str = ""

@@ -56,7 +56,7 @@ class Lock:
 
     @property
     def file(self) -> Ref:
-        """Stands for its path in a printed plan."""
+        """The reference that stands for the lock's path in a printed plan."""
         return Ref(f"lock {self.recipe}/{self.row}")
 
 
@@ -70,12 +70,12 @@ class Requirement:
     text: str
     #: `file:line`, for messages.
     origin: str
-    #: For the user, if the line is not taken as it was written.
+    #: A note for the user, if the line is not used as it was written.
     note: str = field(default="", repr=False, compare=False)
 
     @property
     def is_direct(self) -> bool:
-        """Whether it names a file, a folder or a URL, for which no index package may stand in."""
+        """Whether it names a file, a folder or a URL, which no index package may replace."""
         return bool(re.match(r"[^;]*(@|://)", self.text))
 
 

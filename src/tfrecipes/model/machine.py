@@ -9,7 +9,7 @@ from functools import lru_cache
 
 
 def version_tuple(version: str) -> tuple[int, ...]:
-    """The leading numbers of a version, for comparing: `"10.13.6"` gives `(10, 13, 6)`."""
+    """Return the leading numbers of a version, for comparing: `"10.13.6"` gives `(10, 13, 6)`."""
     return _numbers(version)
 
 
@@ -20,7 +20,7 @@ def _numbers(version: str) -> tuple[int, ...]:
 
 
 def minor(version: str) -> str:
-    """`"3.9.18"` gives `"3.9"`."""
+    """Return the major and minor parts of a version: `"3.9.18"` gives `"3.9"`."""
     return ".".join(version.split(".")[:2])
 
 
@@ -91,5 +91,5 @@ class Machine:
         return self.os == "macos" and padded >= version_tuple(version)
 
     def gpu(self, *vendors: str) -> Gpu | None:
-        """The first GPU from one of these vendors."""
+        """Return the first GPU from one of these vendors, or None."""
         return next((gpu for gpu in self.gpus if gpu.vendor in vendors), None)

@@ -11,7 +11,7 @@ from tfrecipes.model.plan import Plan, Step
 
 @dataclass(frozen=True)
 class OnRequest(Plan):
-    """A plan that passes over some steps, with their checks, but for `<recipe>.<step>`."""
+    """A plan that skips some steps, and their checks, unless they are run as `<recipe>.<step>`."""
 
     #: For each such step, why the whole plan can do without it.
     reasons: Mapping[str, str] = field(default_factory=dict)

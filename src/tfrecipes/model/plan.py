@@ -23,17 +23,17 @@ class Step:
     actions: tuple[Action, ...] = ()
     #: The steps that must come first when this one is asked for alone. None means all before it.
     needs: tuple[str, ...] | None = None
-    #: It tells others about the environment, so it waits until that is proven and published.
-    #: `ENV` is then the environment's lasting link.
+    #: True if the step announces the environment, and so must wait until it is published.
+    #: `ENV` is then the environment's permanent link.
     after_publishing: bool = False
 
 
 @dataclass(frozen=True)
 class Use:
-    """Steps of another recipe, planned for the same machine. The loader puts them in its place."""
+    """A placeholder that the loader replaces with another recipe's steps for the same machine."""
 
     recipe: str
-    #: Their names; none means all.
+    #: The names of the steps to use. Empty means all of them.
     steps: tuple[str, ...] = ()
     #: Values for that recipe's options.
     options: Mapping[str, object] = field(default_factory=dict)
@@ -61,22 +61,22 @@ class Plan:
 
     @property
     def makes_environment(self) -> bool:
-        """Whether it builds an environment of its own, or works on one that exists."""
+        """Whether the plan builds its own environment, rather than working on an existing one."""
         kinds = (Environment, CondaEnvironment)
         return any(isinstance(action, kinds) and action.at == ENV for action in self.actions())
 
     @property
     def proves(self) -> bool:
-        """Whether it holds a smoke test that must pass."""
+        """Whether the plan contains a smoke test that must pass."""
         return any(isinstance(action, Smoke) and not action.optional for action in self.actions())
 
     def refusals(self) -> list[Problem]:
-        """The requirements that the machine does not meet."""
+        """Return a problem for each requirement that the machine does not meet."""
         unmet = (a for a in self.actions() if isinstance(a, Require) and not a.holds)
         return list(dict.fromkeys(Problem(action.cause, action.fix) for action in unmet))
 
     def up_to(self, name: str) -> Plan:
-        """One step, after whatever it needs."""
+        """Return a plan of only the named step and the steps that it needs."""
         names = [step.name for step in self.own_steps]
         if name not in names:
             raise BadInput(f"This plan has no step {name!r}.", f"Choose from: {', '.join(names)}.")

@@ -16,7 +16,7 @@ _Value = TypeVar("_Value")
 def option(
     default: _Value, help: str, *, choices: Sequence[str] = (), positional: bool = False
 ) -> _Value:
-    """A field of a frozen options dataclass, which becomes a flag.
+    """Declare a field of a frozen options dataclass, which becomes a flag.
 
     Its type is `str`, `bool`, `int`, `float`, `Path` (made absolute), `Requirements` (read from
     the file), `Optional` of one of those, or `tuple[str, ...]` for a flag that can be repeated.
@@ -28,7 +28,7 @@ def option(
 
 @dataclass(frozen=True)
 class NoOptions:
-    """For a recipe that needs only the flags that all recipes share."""
+    """The options of a recipe that needs only the flags that all recipes share."""
 
 
 @dataclass(frozen=True)

@@ -26,7 +26,7 @@ class Ref(_Late):
 
 @dataclass(frozen=True)
 class Joined(_Late):
-    """Literal text and references, side by side."""
+    """A concatenation of literal text and references."""
 
     parts: tuple[str | Ref, ...]
 
@@ -52,13 +52,13 @@ def _parts(text: Text) -> tuple[str | Ref, ...]:
 
 
 def join(*pieces: Text) -> Joined:
-    """Put texts side by side: `join("--prefix=", ENV)`."""
+    """Concatenate strings and references: `join("--prefix=", ENV)`."""
     return Joined(tuple(part for piece in pieces for part in _parts(piece)))
 
 
 def refs_in(value: object) -> frozenset[Ref]:
-    """Every reference that a text, an action or a collection of them reads."""
-    if isinstance(value, str):  # Most values are, so this is asked first.
+    """Return every reference that a text, an action or a collection of them reads."""
+    if isinstance(value, str):  # Most values are strings, so this is tested first.
         return frozenset()
     if isinstance(value, Ref):
         return frozenset({value})
@@ -72,7 +72,7 @@ def refs_in(value: object) -> frozenset[Ref]:
 
 
 def bind(value: Any, ref: Ref, text: str) -> Any:
-    """A copy of a text, an action or a collection of them, with `text` in place of `ref`."""
+    """Copy a text, an action or a collection of them, with `text` in place of `ref`."""
     if ref not in refs_in(value):
         return value
     if value == ref:
@@ -100,7 +100,7 @@ class Values:
     def command(
         self, argv: Sequence[Text], env: Mapping[str, Text] | None = None, cwd: Text | None = None
     ) -> str:
-        """One line that a shell would read as this command."""
+        """Return the command as one line of shell."""
         words = [f"{name}={shlex.quote(self.text(value))}" for name, value in (env or {}).items()]
         line = " ".join([*words, shlex.join(self.text(word) for word in argv)])
         return line if cwd is None else f"cd {shlex.quote(self.text(cwd))} && {line}"

@@ -13,7 +13,7 @@ class Patch:
     """A unified diff."""
 
     file: Text
-    #: For a dependency that the build fetches itself: the tree's own patch for it. This diff is
+    #: To patch a dependency that the build fetches, name the tree's own patch for it. This diff is
     #: added to the end of that file, and so survives a refetch.
     appended_to: str = ""
 
@@ -22,8 +22,8 @@ class Patch:
 class PatchedTree(Action):
     """Make `into` a copy of the folder `source` with the patches applied.
 
-    `source` is only read. The copy is made anew when it, `source` or a patch has changed, so no
-    patch is ever applied twice; one that `source` already holds is passed over.
+    `source` is only read. The copy is made again when it, `source` or a patch has changed, so no
+    patch is ever applied twice. A patch that is already applied in `source` is skipped.
     """
 
     source: Text

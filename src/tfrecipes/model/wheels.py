@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from tfrecipes.model.actions import Action
 from tfrecipes.model.refs import Ref, Text, Values
 
-#: Nothing is fetched but the one source, and pip's own cache knows no compilers or variables.
+#: Only the one source is fetched. pip's cache is off because it ignores compilers and variables.
 PIP_WHEEL = ("-m", "pip", "wheel", "-v", "--no-deps", "--no-build-isolation", "--no-cache-dir")
 
 
@@ -18,17 +18,17 @@ class BuildWheel(Action):
 
     project: str
     version: str
-    #: Of its source distribution on the user's package index. Not used with `folder`.
+    #: The hash of the source distribution on the user's package index. Not used with `folder`.
     sha256: str
     #: A virtualenv that holds its build dependencies.
     tools: Text
     #: Python code that imports it and raises unless it works. It runs on a cached wheel too.
     proof: str
-    #: Takes the wheel's path.
+    #: Receives the wheel's path.
     saves: Ref
     #: Variables on top of the user's, whose own `CFLAGS` and `LDFLAGS` are kept after these.
     env: Mapping[str, Text] = field(default_factory=dict)
-    #: Variables that change how fast it is built, and not what.
+    #: Variables that change how fast the wheel is built, but not its content.
     pace: Mapping[str, str] = field(default_factory=dict)
     #: Wheels that it needs, both to build and to import.
     against: tuple[Text, ...] = ()

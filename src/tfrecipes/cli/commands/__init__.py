@@ -39,7 +39,7 @@ GROUPS = {
 }
 COMMANDS = {command.name: command for group in GROUPS.values() for command in group}
 
-#: The flag that a bare word fills is the first whose pattern it matches: `setup 2.4` means
+#: A bare word fills the first flag whose pattern it matches: `setup 2.4` means
 #: `setup --tf 2.4`. A task's name is never such a word, so `clean setup` runs two tasks.
 #: An option marked `positional` differs in that it takes any word, as in `lock install-cpu`.
 RELEASE = {"tf": r"\d.*"}

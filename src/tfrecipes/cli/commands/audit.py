@@ -1,4 +1,4 @@
-"""`audit`: whether binaries will run, told without running them."""
+"""`audit`: check whether binaries will run, without running them."""
 
 from __future__ import annotations
 

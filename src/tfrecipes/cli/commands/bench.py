@@ -14,7 +14,7 @@ from tfrecipes.system.work_context import WorkContext
 
 @dataclass(frozen=True)
 class WorkOptions:
-    """The flags that `tune` has too."""
+    """The flags that `bench` and `tune` share."""
 
     env: tuple[str, ...] = option(
         (), "An environment's name or path. Repeat it to compare several."

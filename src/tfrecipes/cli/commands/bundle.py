@@ -1,4 +1,4 @@
-"""`bundle`."""
+"""The `bundle` task."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""`clean`."""
+"""The `clean` task."""
 
 from __future__ import annotations
 

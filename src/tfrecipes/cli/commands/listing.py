@@ -1,4 +1,4 @@
-"""`list` and `envs`."""
+"""The `list` and `envs` tasks."""
 
 from __future__ import annotations
 

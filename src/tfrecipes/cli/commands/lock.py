@@ -1,4 +1,4 @@
-"""`lock`: compile the hashed locks, or prove them."""
+"""`lock`: compile the hashed locks, or check them."""
 
 from __future__ import annotations
 

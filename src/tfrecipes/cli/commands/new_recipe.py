@@ -1,4 +1,4 @@
-"""`new-recipe`."""
+"""The `new-recipe` task."""
 
 from __future__ import annotations
 

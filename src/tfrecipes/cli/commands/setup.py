@@ -1,4 +1,4 @@
-"""`setup`."""
+"""The `setup` task."""
 
 from __future__ import annotations
 

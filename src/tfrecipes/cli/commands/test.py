@@ -1,4 +1,4 @@
-"""`test`."""
+"""The `test` task."""
 
 from __future__ import annotations
 

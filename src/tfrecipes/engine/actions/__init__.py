@@ -1,4 +1,4 @@
-"""How each kind of action is done. Each module registers its kinds when it is imported."""
+"""The implementations of the actions. Each module registers its own when it is imported."""
 
 from tfrecipes.engine.actions import (  # noqa: F401
     bazel,

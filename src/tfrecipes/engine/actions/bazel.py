@@ -41,7 +41,7 @@ _LAUNCHER = """\
 [ "$*" = --version ] && exec {binary} --version
 exec {command} "$@"
 """
-#: By program and exit status.
+#: Advice for a failure, keyed by program and exit status.
 _FIXES = {
     ("Bazel", 2): "Check each --bazel-flag against `bazel help build`.",
     ("Bazel", 34): "Check the address of --remote-cache or --remote-executor, or leave it out.",
@@ -88,7 +88,7 @@ def _configure(action: Configure, run: Execution) -> None:
     outputs[0].unlink(missing_ok=True)
     done = _run([run.text(word) for word in action.argv], env, workspace, run)
     _require_success("configure", done, run)
-    if not outputs[0].is_file():  # Without a Bazel, for one, it gives up with status 0.
+    if not outputs[0].is_file():  # It can give up with status 0, as when Bazel is missing.
         raise StepFailed(f"configure wrote no {BAZELRC}.\n{done.last_lines()}", log=run.ctx.log)
     written = bazel.without_host_cpu_flags(outputs[0].read_text(errors="replace"))
     wrong = list(bazel.mismatches(written, answers))
@@ -104,7 +104,7 @@ def _configure(action: Configure, run: Execution) -> None:
 
 @perform.register
 def _fetch(action: Fetch, run: Execution) -> None:
-    """Skipped while what declares the dependencies is unchanged: the analysis takes minutes."""
+    """Fetch the dependencies, unless their declarations are unchanged: analysis takes minutes."""
     tree = run.path(action.workspace.tree)
     argv = [word for word in _command(action, run) if TOOLCHAIN_VARIABLE not in word]
     answers = (tree / BAZELRC).read_text(errors="replace").splitlines()
@@ -120,7 +120,7 @@ def _fetch(action: Fetch, run: Execution) -> None:
 
 @perform.register
 def _canary(action: Canary, run: Execution) -> None:
-    """Skipped once it has passed with this toolchain, these flags and these dependencies."""
+    """Build the canary, unless it has passed with this toolchain, flags and dependencies."""
     tree, base = run.path(action.workspace.tree), run.path(action.workspace.outputs) / "out"
     argv = bazel.without_placement(_command(action, run))
     key = key_of(argv, action.labels, file_sha256(tree / BAZELRC), _dependency_files(tree))
@@ -150,7 +150,7 @@ def _compile(action: Compile, run: Execution) -> None:
 
 
 def _dependency_files(tree: Path) -> list[tuple[str, str]]:
-    """The name and hash of each file that says what Bazel downloads, and how it is built."""
+    """Return the name and hash of each file that defines Bazel's downloads and their builds."""
     patterns = ("WORKSPACE", ".bazelrc", "tensorflow/workspace*.bzl", "third_party/**/*")
     files = sorted(path for pattern in patterns for path in tree.glob(pattern) if path.is_file())
     return [(str(path.relative_to(tree)), file_sha256(path)) for path in files]
@@ -187,7 +187,7 @@ def _link(link: Path, folder: Path) -> None:
 def _run(
     argv: list[str], env: dict[str, str | None], workspace: Workspace, run: Execution
 ) -> process.Completed:
-    """Run a command that starts Bazel, showing its progress, and repairing its own files once."""
+    """Run a command that starts Bazel and show its progress. Repair a corrupt Bazel once."""
 
     def show(line: str) -> None:
         if state := bazel.progress(line):
@@ -219,7 +219,10 @@ def _require_success(program: str, done: process.Completed, run: Execution, fix:
 
 
 def _forget_other_toolchain(outputs: Path, toolchain: str) -> None:
-    """Bazel keeps a compiler's include folders until its path changes; an upgrade keeps that."""
+    """Make Bazel detect the compiler again if the toolchain has changed.
+
+    Bazel caches a compiler's include folders until its path changes, which an upgrade does not do.
+    """
     stamp = Stamp(outputs.with_name("toolchain.json"), toolchain=toolchain)
     if not stamp.matches():
         for marker in outputs.glob("out/external/@local_config_*.marker"):
@@ -246,7 +249,7 @@ def _package(action: Package, run: Execution) -> None:
 
 
 def _packaged_files(tree: Path) -> Iterator[tuple[str, int, int]]:
-    """The size and time of all that goes into the wheel, through Bazel's links."""
+    """Yield the path, size and mtime of each file for the wheel, following Bazel's links."""
     for top, folders, names in os.walk(tree / f"{PACKAGER}.runfiles", followlinks=True):
         folders[:] = sorted(set(folders) - {"__pycache__"})
         for path in (os.path.join(top, name) for name in sorted(names) if name != "MANIFEST"):
@@ -277,7 +280,10 @@ def _make_wheel(action: Package, env: dict[str, str | None], run: Execution) -> 
 
 
 def _deliver(wheel: Path, digest: str, folder: Path, run: Execution) -> Path:
-    """Copy the wheel for the user. Builds for two CPUs share a name, so none is overwritten."""
+    """Copy the wheel to the user's folder, and return the copy's path.
+
+    Builds for two CPUs share a file name, so a different wheel there is renamed, not overwritten.
+    """
     target = folder / wheel.name
     if target.is_file() and file_sha256(target) == digest:
         return target

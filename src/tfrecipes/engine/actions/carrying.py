@@ -1,7 +1,8 @@
 """Carrying the user's packages and settings into the environment that replaces theirs.
 
-A package is copied from the old environment where its files suit the new Python, so no index can
-answer for a private name. Any other is fetched again, unless it came from a path or a URL.
+A package is copied from the old environment if its files suit the new Python, so that no index can
+substitute its own for a private package. Any other is downloaded again, unless it came from a path
+or a URL.
 """
 
 from __future__ import annotations
@@ -26,12 +27,12 @@ from tfrecipes.model import ENV, Action, Values
 
 @dataclass(frozen=True)
 class CarryOver(Action):
-    """Bring over as much as fits. The executor adds this before the smoke test."""
+    """Carry over whatever is compatible. The executor adds this before the smoke test."""
 
     source: Prefix
     packages: tuple[Distribution, ...]
     settings: bool
-    #: The packages stood beside this very lock, so they are copied as they are.
+    #: True if the old environment had this same lock, so the packages are copied unchanged.
     same_lock: bool
 
     def describe(self, values: Values) -> list[str]:
@@ -42,7 +43,7 @@ class CarryOver(Action):
 def _carry_over(action: CarryOver, run: Execution) -> None:
     prefix = Prefix(run.path(ENV))
     record = Record.read(prefix.path)
-    # With no identity it is never resumed, so a kill in here leaves nothing half carried.
+    # A build with no identity is never resumed, so a kill here leaves nothing half carried over.
     record.identity, record.disposable = "", not user_changes(prefix).holds_work
     record.write(prefix.path)
     if action.settings:
@@ -102,7 +103,7 @@ class _Carrier:
         return [*flags, *self.run.index_flags]
 
     def _install(self, packages: Sequence[Distribution]) -> bool:
-        """All of them or none, and with whatever they need that the new lock lacks."""
+        """Install all of these packages or none, with any dependencies that the new lock lacks."""
         pins = [package.pin for package in packages]
         copies = [package.pin for package in packages if self._can_copy(package)]
         packed = f"--find-links={self.scratch.as_uri()}"

@@ -1,4 +1,4 @@
-"""Requirements that the recipe decided, and those that the machine must answer."""
+"""Checks that the recipe decided while planning, and probes of the real machine."""
 
 from __future__ import annotations
 
@@ -37,12 +37,12 @@ def _probe(check: Probe, run: Execution) -> list[Problem]:
 
 
 def _as_root(command: tuple[str, ...]) -> tuple[str, ...]:
-    """Root has no need of `sudo`, and in a container often does not have it."""
+    """Drop `sudo` when running as root, who does not need it and in a container often lacks it."""
     return command[1:] if command[0] == "sudo" and os.geteuid() == 0 else command
 
 
 def _failure(check: Probe, run: Execution) -> str:
-    """Why the probe does not hold; empty if it does."""
+    """Return why the probe fails, or an empty string if it passes."""
     if check.argv:
         argv = [run.text(word) for word in check.argv]
         done = process.run(argv, log=run.ctx.log, timeout=_TIMEOUT_SECONDS, check=False)

@@ -48,7 +48,7 @@ def _execute(action: Run, run: Execution) -> str:
 
 
 def _create(action: Run, run: Execution) -> Path:
-    """The command's output, made again unless a stamp vouches for it and for its inputs."""
+    """Run the command unless its output and inputs are unchanged, and return the output path."""
     pattern = run.path(action.creates or "")
     inputs = key_of(
         [run.text(word) for word in action.argv],
@@ -76,7 +76,7 @@ def _content(text: str) -> str:
 
 
 def newest_match(pattern: Path) -> Path:
-    """The path itself, or the newest that a `*` in its last part matches."""
+    """Return the path if it exists, or else the newest match of a `*` in its last part."""
     matches = [pattern] if pattern.exists() else list(pattern.parent.glob(pattern.name))
     if not matches:
         raise StepFailed(f"{pattern} was not made.", "The log shows what was done instead.")

@@ -16,7 +16,7 @@ from tfrecipes.system.work_context import QUIET, WorkContext
 
 
 def accepts(compiler: Sequence[str], flag: str, ctx: WorkContext = QUIET) -> bool:
-    """Whether a shared library compiles and links with this flag."""
+    """Return whether a shared library compiles and links with this flag."""
     with tempfile.TemporaryDirectory() as scratch:
         source = Path(scratch, "probe.c")
         source.write_text("int probe(void) { return 0; }\n", encoding="utf-8")

@@ -1,4 +1,4 @@
-"""The two tables that lead from a kind of action to the function that does it."""
+"""The two dispatch tables that map a type of action to its implementation."""
 
 from __future__ import annotations
 
@@ -17,11 +17,11 @@ def perform(action: Action, run: Execution) -> None:
 
 @singledispatch
 def examine(check: Check, run: Execution) -> list[Problem]:
-    """What stands in the way, if anything."""
+    """Run one check, and return the problems that it finds."""
     raise StepFailed(f"{type(check).__name__} is not a kind of check that the executor knows.")
 
 
 def is_known(action: Action) -> bool:
-    """Whether the executor can do an action of this kind."""
+    """Return whether the executor can perform an action of this type."""
     table = examine if isinstance(action, Check) else perform
     return table.dispatch(type(action)) is not table.dispatch(object)

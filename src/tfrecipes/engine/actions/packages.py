@@ -32,11 +32,11 @@ _BAD_CACHE = re.compile(r"Failed to install:|Failed to (read|deserialize|parse).
 
 
 class OtherWheels(Exception):
-    """The plan has built other wheels than those in the environment that is in use."""
+    """The plan has built wheels that differ from those in the environment in use."""
 
 
 def lock_file(action: Install, run: Execution) -> Path:
-    """The hashed requirements that this action installs: shipped, or else resolved now."""
+    """Return the hashed requirements file to install: a shipped one, or one resolved now."""
     if action not in run.lock_files:
         path = run.settings.bundle_lock
         if path is None and isinstance(action.lock, Lock) and action.extra is None:
@@ -118,7 +118,7 @@ def _install(action: Install, run: Execution) -> None:
 def _leave_as_it_stands(
     action: Install, lock: Path | None, wheels: Mapping[str, Path], run: Execution
 ) -> None:
-    """Install only the folders and repositories that are asked for, whose code no lock holds."""
+    """Install only the requested folders and repositories, whose code no lock can pin."""
     prefix = Prefix(run.path(ENV))
     record = Record.read(prefix.path)
     digests = {name: file_sha256(wheel) for name, wheel in wheels.items()}
@@ -141,7 +141,7 @@ def _set_variables(action: SetVariables, run: Execution) -> None:
 
 
 def _drop_half_installed(prefix: Prefix) -> None:
-    """uv cannot replace a package whose metadata a killed install left unfinished."""
+    """Remove metadata that a killed install left unfinished: uv cannot replace such a package."""
     for info in prefix.site_packages.glob("*.dist-info"):
         if not all((info / name).is_file() for name in ("METADATA", "RECORD", "WHEEL")):
             shutil.rmtree(info)
@@ -199,7 +199,7 @@ def forget_cached(names: Collection[str], run: Execution) -> None:
 
 
 def uninstall_ours(prefix: Prefix, run: Execution) -> None:
-    """Empty a virtualenv that was filled in place, before it gets other content."""
+    """Uninstall the tool's packages from a virtualenv that it filled in place, before refilling."""
     record = Record.read(prefix.path)
     _drop_half_installed(prefix)
     names = sorted((record.packages.keys() & prefix.packages().keys()) - {"pip"})

@@ -68,7 +68,7 @@ def _copy_headers(action: CopyHeaders, run: Execution) -> None:
 
 
 def bazel_range(configure: str) -> tuple[str, str]:
-    """The lowest and highest Bazel that a `configure.py` accepts; empty where it sets none."""
+    """Return the lowest and highest Bazel that a `configure.py` accepts, each empty if unset."""
     called = re.search(
         r"""check_bazel_version\(\s*['"]([\d.]+)['"](?:,\s*['"]([\d.]+))?""", configure
     )
@@ -152,7 +152,7 @@ def _dev_package(include: str) -> str:
 
 
 def required_packages(setup: str) -> list[Requirement]:
-    """The requirements that a `setup.py` writes out plainly in `REQUIRED_PACKAGES`."""
+    """Return the requirements that a `setup.py` lists as literals in `REQUIRED_PACKAGES`."""
     try:
         body = ast.parse(setup).body
     except (SyntaxError, ValueError):
@@ -168,7 +168,10 @@ def required_packages(setup: str) -> list[Requirement]:
 
 
 def _package_problems(tree: Path, python: Path) -> Iterator[Problem]:
-    """The wheel runs with the packages that it was built with, so those must suit the source."""
+    """Report requirements of the source that the build's packages do not meet.
+
+    The wheel will run with the same packages that it was built with.
+    """
     if not (tree / SETUP_PY).is_file():
         yield Problem(
             f"This source has no {SETUP_PY}.", "Build a release that has build_pip_package."

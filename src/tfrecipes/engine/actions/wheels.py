@@ -40,7 +40,7 @@ def _wheel(action: BuildWheel, run: Execution) -> None:
         variables[name] += f" {os.environ[name]}"
     identity = _identity(action, tools, variables, run)
     folder = cache("wheels") / f"{action.project}-{action.version}-{key_of(identity)}"
-    # Beside the tools, whose path is fit for a build, and whose plan has it to itself.
+    # Build beside the tools: their path is safe for a build, and only this plan uses it.
     scratch = tools.path.with_name(f"building-{action.project}")
     stamp = Stamp(folder / "wheel.json")  # The folder's name stands for the inputs.
     started = time.monotonic()
@@ -67,7 +67,7 @@ def _wheel(action: BuildWheel, run: Execution) -> None:
 def _identity(
     action: BuildWheel, tools: Prefix, variables: dict[str, str], run: Execution
 ) -> dict[str, object]:
-    """All that the wheel depends on. It holds no path of a plan's own, so plans share wheels."""
+    """Return the wheel's cache key. It has no plan-specific path, so plans can share wheels."""
     said = run.run([tools.python, "-I", "-c", _IDENTIFY], capture=True).stdout
     python, *compilers = said.splitlines()
     files = [run.path(file) for file in (*action.against, *action.inputs)]
@@ -113,7 +113,7 @@ def _build(
 
 
 def _source(action: BuildWheel, temporary: Path, run: Execution) -> list[str | Path]:
-    """pip's arguments for the source. It checks the hash before it runs any of the code."""
+    """Return pip's arguments for the source. pip checks the hash before running any of its code."""
     from tfrecipes.fetch.downloads import chosen_mirror
 
     if action.folder is not None:  # pip builds a folder in place.
@@ -136,7 +136,7 @@ def _prove(
 
 
 def _site(wheels: list[Path], tools: Prefix, folder: Path, run: Execution) -> Path:
-    """A folder for `PYTHONPATH` that holds these wheels, so that the tools stay as locked."""
+    """Install these wheels in a folder for `PYTHONPATH`, so that the build tools stay as locked."""
     from tfrecipes.envs.installer import uv
 
     _emptied(folder)
