@@ -28,9 +28,9 @@ sys.path.insert(0, str(Path(__file__).parent))
 from tfrecipes.system import surroundings
 
 _SCRIPT = '#!/bin/sh\nexec "$(dirname "$0")/python" -I -m tfrecipes "$@"\n'
-#: What ensurepip installs.
+#: The packages that ensurepip installs.
 _SEEDS = ("pip", "setuptools")
-#: What `venv`, Python and this script write, apart from packages.
+#: The files that `venv`, Python and this script write, apart from packages.
 _OWN_FILES = re.compile(
     r"pyvenv\.cfg|\.gitignore|lib64|checkout|installing|tool\.txt|needed"
     r"|bin/(python[\d.]*t?|\U0001d70bthon|[Aa]ctivate(\.(csh|fish|ps1))?|tfrecipes)"
@@ -85,7 +85,7 @@ def _pins(*locks: Path) -> set[tuple[str, str]]:
 
 
 def _run(argv: list[str | Path], cwd: Path, *, check: bool = True) -> bool:
-    """Run a Python without the user's unrelated settings. Its output is shown if it fails."""
+    """Run Python without the user's unrelated settings. With `check`, show a failure and exit."""
     texts = ((path, path.read_text("utf-8-sig", "replace")) for path in surroundings.pip_files())
     try:
         changes = surroundings.for_pip(surroundings.read_pip_settings(texts, os.environ))
@@ -101,14 +101,14 @@ def _run(argv: list[str | Path], cwd: Path, *, check: bool = True) -> bool:
 
 
 def _is_ready(root: Path, venv: Path, lock: Path) -> bool:
-    """The same test as in `run`."""
+    """Return whether `.venv` is complete and up to date. `./run` makes the same test."""
     needed = [venv / os.fsdecode(name) for name in _read(venv / "needed").split(b"\0")[:-1]]
     current = _read(venv / "checkout") == os.fsencode(root) and _read(venv / "tool.txt")
     return current == lock.read_bytes() and bool(needed) and all(map(Path.exists, needed))
 
 
 def _python_works(venv: Path) -> bool:
-    """It starts, and is still of the version whose packages are there."""
+    """Return whether Python starts, and is still the version that the packages are for."""
     python = venv / "bin" / "python"
     probe = "import os, site, ssl, sys; assert sys.prefix != sys.base_prefix; "
     probe += "assert os.path.isdir(site.getsitepackages()[0])"
@@ -122,7 +122,7 @@ def _files(venv: Path) -> Iterator[Path]:
 
 
 def _clear(root: Path, venv: Path, lock: Path) -> None:
-    """Leave either no `.venv`, or one of ours that pip can complete."""
+    """Remove `.venv` or move it aside, unless it is ours and pip can complete it."""
     if not os.path.lexists(venv) or (venv.is_dir() and not any(venv.iterdir())):
         return
     if not ((venv / "checkout").is_file() or (venv / "installing").is_file()):
@@ -139,7 +139,7 @@ def _clear(root: Path, venv: Path, lock: Path) -> None:
     if _read(venv / "checkout") in (b"", os.fsencode(root)) and _python_works(venv):
         for package in ours:
             if not package.is_whole():
-                shutil.rmtree(package.info)  # So that pip installs it again.
+                shutil.rmtree(package.info)  # pip then installs the package again.
         return
     recorded = {path for package in ours for path in package.files}
     others = (path.relative_to(venv) for path in _files(venv) if path not in recorded)
@@ -160,11 +160,11 @@ def _move_aside(venv: Path, why: str) -> None:
 
 
 def _pip(venv: Path, wheels: Path, lock: Path, scratch: Path) -> list[str | Path]:
-    """The arguments that make the virtualenv's Python run pip."""
+    """Return the arguments that make the virtualenv's Python run pip."""
     python: list[str | Path] = [venv / "bin" / "python", "-I"]
     if any(package.name == "pip" for package in _packages(venv)):
         return ["-m", "pip"]
-    # ensurepip's own wheel. Its command would spend seconds on bytecode and on setuptools.
+    # Use ensurepip's wheel directly: its command spends seconds on bytecode and setuptools.
     if wheel := next(Path(os.__file__).parent.glob("ensurepip/_bundled/pip-*.whl"), None):
         flags = ["--isolated", "--no-compile", "--no-index"]
         _run([*python, wheel / "pip", "install", *flags, wheel], venv)
@@ -193,11 +193,11 @@ def _pip(venv: Path, wheels: Path, lock: Path, scratch: Path) -> list[str | Path
 def _install(root: Path, venv: Path, lock: Path) -> None:
     python, wheels = venv / "bin" / "python", root / "wheels"
     if not python.exists():
-        # By its real path, because a system's upgrade can point `python3` at another version.
+        # Use the real path, because a system upgrade can point `python3` at another version.
         base = os.path.realpath(sys.executable)
         _run([base, "-I", "-m", "venv", "--without-pip", venv], venv)
     flags = ["--quiet", "--no-deps", "--require-hashes"]
-    if wheels.is_dir():  # A bundle's copy of the tool, on a machine with no network.
+    if wheels.is_dir():  # This is a bundle's copy of the tool, for a machine with no network.
         flags += ["--isolated", "--disable-pip-version-check"]
         flags += ["--no-index", "--find-links", wheels.as_uri()]
     with tempfile.TemporaryDirectory() as scratch:
@@ -208,7 +208,7 @@ def _install(root: Path, venv: Path, lock: Path) -> None:
 def bootstrap(root: Path) -> None:
     venv, lock = root / ".venv", root / "constraints" / "tool" / "tool.txt"
     if _is_ready(root, venv, lock):
-        return  # Another run made it while this one waited.
+        return  # Another run made `.venv` while this one waited.
     _clear(root, venv, lock)
     if _read(venv / "tool.txt") == lock.read_bytes():
         print("Repairing .venv...", file=sys.stderr)
@@ -221,7 +221,7 @@ def bootstrap(root: Path) -> None:
     _install(root, venv, lock)
     needed = [venv / "pyvenv.cfg", venv / "bin" / "python", venv / "bin" / "tfrecipes"]
     for site in venv.glob("lib/python3*/site-packages"):
-        # Not a .pth file: macOS can mark those under .venv as hidden, and Python then skips them.
+        # This is a link because macOS can mark .pth files here as hidden, and Python skips those.
         (site / "tfrecipes").unlink(missing_ok=True)
         (site / "tfrecipes").symlink_to(root / "src" / "tfrecipes")
         needed.append(site / "tfrecipes")

@@ -1,1 +1,1 @@
-"""conda-forge: its channel, its locks, and installing from it with no conda."""
+"""Locking and installing conda-forge packages, without conda itself."""

@@ -17,7 +17,7 @@ VARIABLE = "TFRECIPES_CONDA_CHANNEL"
 
 
 def channel_url() -> str:
-    """The URL of the folder that holds `linux-64` and `noarch`, with no final slash."""
+    """Return the URL of the folder that holds `linux-64` and `noarch`, with no final slash."""
     url = encode_logins(os.environ.get(VARIABLE) or _configured(_settings()) or _public())
     return (url if "://" in url else Path(url).expanduser().resolve().as_uri()).rstrip("/")
 
@@ -55,7 +55,7 @@ def _strings(value: object) -> list[str]:
 
 
 def _settings() -> dict[str, Any]:
-    """The user's settings. As in conda, a later source wins, unless a key was marked `#!final`."""
+    """Merge the user's settings. As in conda, a later source wins unless a key is `#!final`."""
     settings: dict[str, Any] = {}
     closed: set[str] = set()
     for source, final in (*map(_read, _files()), (_variables(), set())):
@@ -82,7 +82,7 @@ def _variables() -> dict[str, Any]:
 
 
 def _files() -> Iterator[Path]:
-    """conda's search path with mamba's additions, the least important first."""
+    """Yield the files on conda's and mamba's search paths, lowest priority first."""
     variables = os.environ
 
     def within(folder: str, name: str = "condarc") -> list[str]:
@@ -106,7 +106,7 @@ def _files() -> Iterator[Path]:
 
 
 def _read(path: Path) -> tuple[dict[str, Any], set[str]]:
-    """A file's settings, and those of its keys that no later source may change."""
+    """Return a file's settings, and those of its keys that no later source may change."""
     import yaml
 
     fix = f"Correct it, or name the channel's URL in {VARIABLE}."

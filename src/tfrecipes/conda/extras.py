@@ -31,10 +31,10 @@ def resolve(
     index_flags: Sequence[str],
     ctx: WorkContext,
 ) -> list[Entry]:
-    """What to install on top of the `locked` conda packages, of which `fixed` may not move."""
+    """Resolve the user's packages on top of the `locked` conda ones, keeping `fixed` pinned."""
     held = {name: locked[name] for name in fixed}
     others = releases.DISTRIBUTIONS if "tensorflow" in held else ()
-    # The resolver sees conda's builds as wheels that need nothing, which no index can outbid.
+    # The resolver sees conda's builds as wheels with no dependencies, in versions no index has.
     ours = {name: f"{held.get(name) or held['tensorflow']}+conda" for name in (*held, *others)}
     files = {
         "wanted.in": [line.text for line in extra.items if line.name not in others],
@@ -79,7 +79,7 @@ def install(
 
 
 def protect(prefix: Prefix, fixed: Collection[str]) -> None:
-    """Keep pip from moving the fixed packages, or from laying an official TensorFlow over ours."""
+    """Stop pip from changing the `fixed` packages or overwriting conda's TensorFlow."""
     write_atomically(prefix.site_packages / "tfrecipes-no-user-site.pth", _NO_USER_SITE)
     protect_pins(prefix)
     pins, have = prefix.path / PINS, prefix.packages()
@@ -104,7 +104,7 @@ def _write_stand_in(folder: Path, name: str, version: str) -> None:
 
 
 def _pins(versions: Mapping[str, str]) -> list[str]:
-    """Those that pip can read: conda also has names such as `_openmp_mutex`."""
+    """Return the pins that pip can parse, which leaves out conda names like `_openmp_mutex`."""
     from packaging.requirements import InvalidRequirement, Requirement
 
     pins = []

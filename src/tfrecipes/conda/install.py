@@ -32,12 +32,12 @@ SUBDIRS = {
     "macos-x86_64": "osx-64",
     "macos-arm64": "osx-arm64",
 }
-#: Packages that hold their own path leave this many bytes for it.
+#: Packages that embed their install path reserve this many bytes for it.
 _LONGEST_PREFIX = 255
 
 
 def this_platform() -> str:
-    """The key in `SUBDIRS` for this machine's hardware, whatever this process runs as."""
+    """Return the `SUBDIRS` key of this machine's hardware, even if this process is emulated."""
     system = {"darwin": "macos"}.get(sys.platform, sys.platform)
     arch = {"aarch64": "arm64"}.get(platform.machine(), platform.machine())
     query = ["/usr/sbin/sysctl", "-n", "hw.optional.arm64"]  # That folder is not on every PATH.
@@ -47,12 +47,12 @@ def this_platform() -> str:
 
 
 def is_whole(prefix: Path) -> bool:
-    """Whether an install into `prefix` ran to its end."""
+    """Return whether an install into `prefix` finished."""
     return read_json(prefix / CONDA_MARK).get("prefix") == str(prefix.resolve())
 
 
 def holds(prefix: Path, packages: Sequence[CondaPackage]) -> bool:
-    """Whether exactly these packages were installed there."""
+    """Return whether exactly these packages were installed in `prefix`."""
     return read_json(prefix / CONDA_MARK).get("packages") == _key(packages)
 
 
@@ -63,7 +63,7 @@ def install_python(
     *,
     target: str = "",
 ) -> Path:
-    """The interpreter of CPython `X.Y` in `prefix`, installed first unless it is there and intact.
+    """Return the interpreter of CPython `X.Y` in `prefix`, installing it if missing or damaged.
 
     `target` is a key of `SUBDIRS`, by default this machine's.
     """
@@ -98,7 +98,7 @@ def install(
     *,
     again: bool = False,
 ) -> None:
-    """Make `prefix` hold these packages. If it already does, only `again` has it made afresh."""
+    """Install these packages in `prefix`, unless they are there intact and `again` is false."""
     with exclusive(prefix.resolve(), ctx.reporter.status):
         if again or not (holds(prefix, packages) and _intact(prefix)):
             _make(prefix, packages, ctx)
@@ -112,7 +112,7 @@ def solve(
     ctx: WorkContext = QUIET,
     fix: str = "",
 ) -> tuple[CondaPackage, ...]:
-    """The packages that meet `specs`. `system` gives virtual packages, such as `__glibc`."""
+    """Return the packages that satisfy `specs`. `system` gives virtual ones like `__glibc`."""
     kernel = {"__linux": "3.10"} if target.startswith("linux") else {}
     request = {
         "do": "solve",
@@ -128,7 +128,7 @@ def solve(
 
 
 def download(packages: Sequence[CondaPackage], ctx: WorkContext) -> dict[CondaPackage, Path]:
-    """Each package's file in the download cache."""
+    """Download the packages, and return each one's file in the download cache."""
     from tfrecipes.fetch.downloads import fetch
 
     channel, files = channel_url(), {}
@@ -169,7 +169,7 @@ def _intact(prefix: Path) -> bool:
 
 
 def _make(prefix: Path, packages: Sequence[CondaPackage], ctx: WorkContext) -> None:
-    prefix = prefix.resolve()  # Packages get this path written into them, so it cannot be staged.
+    prefix = prefix.resolve()  # Packages embed this path, so they cannot be staged elsewhere.
     if len(bytes(prefix)) > _LONGEST_PREFIX:
         raise BadInput(
             f"conda packages cannot live at a path of over {_LONGEST_PREFIX} bytes: {prefix}",
@@ -209,7 +209,7 @@ def _make(prefix: Path, packages: Sequence[CondaPackage], ctx: WorkContext) -> N
 
 
 def _content(prefix: Path) -> list[Path]:
-    """All but our own records, and what a killed write left of them."""
+    """List what is in `prefix`, except our own records and partly written copies of them."""
     paths = prefix.iterdir() if prefix.exists() else ()
     return [path for path in paths if CONDA_MARK not in path.name and record.FILE not in path.name]
 

@@ -43,7 +43,7 @@ class Locked:
     """What a lock file holds."""
 
     packages: tuple[CondaPackage, ...]
-    #: Stands for the specs that it was solved from.
+    #: A hash of the specs that the lock was solved from.
     inputs: str = ""
 
 

@@ -1,4 +1,4 @@
-"""Mending a conda prefix whose path holds quotes, which conda packages paste in unescaped."""
+"""Repairing a conda prefix whose path holds quotes, which conda packages paste in unescaped."""
 
 from __future__ import annotations
 

@@ -16,7 +16,7 @@ import rattler
 
 
 async def solve(request: dict[str, Any]) -> list[list[str]]:
-    """The packages that meet the specs, as the fields of a lock's lines."""
+    """Return the packages that satisfy the specs, each as the fields of a line in a lock."""
     build: Any = getattr(rattler, "BuildString", str)("0")  # The py-rattler for 3.9 takes text.
     virtual = [
         rattler.GenericVirtualPackage(rattler.PackageName(name), rattler.Version(version), build)

@@ -1,1 +1,1 @@
-"""Environments: their records, their installs, and what is the user's in them."""
+"""Environments: their records, their installs, and the user's changes to them."""

@@ -27,16 +27,16 @@ _ADDED = "tfrecipes-added.txt"
 class Item:
     path: Path
     what: str
-    #: Why it stays; empty if it goes.
+    #: The reason for keeping the item; empty if it is to be deleted.
     kept: str = ""
-    #: The user's files in it, by their paths from its parent. They are moved out first.
+    #: The user's files in the item, relative to its parent. They are moved out before deletion.
     theirs: tuple[str, ...] = ()
-    #: The user's packages and settings in it, as a requirements file.
+    #: The user's packages and settings in the item, as the text of a requirements file.
     added: str = ""
 
 
 def spare_items(*, builds: bool) -> list[Item]:
-    """Caches, logs, environments that were replaced or never finished, and build folders."""
+    """List the caches, logs, replaced or unfinished environments, and build folders."""
     items = list(_spare_environments())
     folders = {home() / "cache": "cache", home() / "logs": "log", work_root(create=False): "build"}
     for folder, what in folders.items():
@@ -61,7 +61,7 @@ def _their_files(path: Path, what: str) -> tuple[str, ...]:
 
 
 def environment_items(name_or_path: str) -> list[Item]:
-    """One of our environments: its link, its folder, and the spare ones that were built for it."""
+    """List an environment's link, its folder, and the unused folders that were built for it."""
     link = environments.location(name_or_path)
     if path := environments.by_folder_name(name_or_path):
         in_use = {prefix.path: prefix.name for prefix in environments.published()}
@@ -74,7 +74,7 @@ def environment_items(name_or_path: str) -> list[Item]:
         items.append(Item(link, "link"))
         return [*items, _environment(path)] if path.exists() else items
     if not items:
-        environments.find(name_or_path)  # Refuses an unknown one, with the choices.
+        environments.find(name_or_path)  # This refuses an unknown name, and lists the choices.
         raise BadInput(f"tfrecipes did not make {link}.", "Delete it yourself if you mean to.")
     return items
 
@@ -103,7 +103,7 @@ def _spare_environments() -> Iterator[Item]:
 
 
 def remove(items: Iterable[Item], kept: Path) -> None:
-    """Delete these, once what is the user's in them is safe under `kept`."""
+    """Delete the items, after saving the user's files, packages and settings under `kept`."""
     for item in items:
         keeping.set_aside(item.path.parent, item.theirs, kept, move=True)
         if item.added:
@@ -115,7 +115,7 @@ def remove(items: Iterable[Item], kept: Path) -> None:
 
 
 def bytes_freed(paths: Iterable[Path]) -> int:
-    """What deleting these frees. A file with a hard link elsewhere frees nothing."""
+    """Return the bytes freed by deleting `paths`. A file hard-linked elsewhere frees none."""
     remaining: dict[tuple[int, int], int] = {}
     total = 0
     for top in paths:

@@ -45,8 +45,8 @@ def protect_pins(prefix: Prefix, *, keep: bool = False) -> None:
     before = config.read_text("utf-8", "surrogateescape") if config.exists() else None
     if before is not None and PINS not in before:
         return
-    files = pins.as_uri()  # A URL, because pip splits this value at spaces.
-    # Our setting hides the user's. To name their files would stop pip once one of them is gone.
+    files = pins.as_uri()  # This is a URL because pip splits the value at spaces.
+    # Our setting hides the user's. We copy their files, as pip fails if a named one disappears.
     named = pipconfig.pip_settings(files_only=True).get("constraint", "").split()
     theirs = [line for place in named for line in _constraints(place, Path(), set())]
     if theirs:
@@ -60,7 +60,7 @@ def protect_pins(prefix: Prefix, *, keep: bool = False) -> None:
 
 
 def _constraints(place: str, folder: Path, seen: set[Path]) -> Iterator[str]:
-    """The lines of a local file, and of those it includes, that depend on no other place."""
+    """Yield the constraints in a local file and its includes, except those with a path or URL."""
     if place.startswith("file:"):
         place = unquote(urlsplit(place).path)
     path = Path(surroundings.absolute(place, folder))

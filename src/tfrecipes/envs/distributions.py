@@ -34,12 +34,12 @@ class Distribution:
 
     @property
     def is_local(self) -> bool:
-        """Whether it came from a file, a folder or a URL, so that no index may stand in for it."""
+        """Return whether it came from a file, folder or URL, so no index may supply it instead."""
         return (self.info / "direct_url.json").is_file()
 
     @cached_property
     def files(self) -> dict[str, tuple[str, str]]:
-        """The sha256 and the size of each file, by absolute path. Either may be empty."""
+        """Return each file's sha256 and size, by absolute path. Either may be empty."""
         base, rows = self.info.parent, list(csv.reader(self._read("RECORD").splitlines()))
         if not rows:
             base, rows = self.info, [[x] for x in self._read("installed-files.txt").splitlines()]
@@ -50,11 +50,11 @@ class Distribution:
 
     @property
     def tags(self) -> list[str]:
-        """Those of the wheel that it came from."""
+        """Return the tags of the wheel that the package came from."""
         return re.findall(r"(?m)^Tag: *(\S+)", self._read("WHEEL"))
 
     def pack(self, folder: Path, prefix: Path) -> None:
-        """Make a wheel of its installed files, in `folder`."""
+        """Build a wheel in `folder` from the package's installed files."""
         parts = zip(*(tag.split("-") for tag in self.tags))
         tags = "-".join(".".join(sorted(set(part))) for part in parts)
         own, record = f"{self.info.name}/RECORD", []
@@ -72,7 +72,7 @@ class Distribution:
             wheel.writestr(own, f"{''.join(record)}{own},,\n")
 
     def _name_in_wheel(self, path: Path, prefix: Path) -> str:
-        """Empty for a file that an installer makes."""
+        """Return the file's name in the wheel, or an empty string if an installer generates it."""
         data = f"{self.info.stem}.data"
         if "__pycache__" in path.parts or (path.parent == self.info and path.name in _NOT_PACKED):
             return ""
@@ -91,7 +91,7 @@ class Distribution:
 
 
 def distributions(site: Path) -> dict[str, Distribution]:
-    """Those in a `site-packages` folder, by normalised name."""
+    """Return the packages in a `site-packages` folder, by normalised name."""
     found = {}
     for path in sorted(site.iterdir()):
         if match := re.fullmatch(r"([^~].*?)-(\d[^-]*)(-.*)?\.(dist|egg)-info", path.name):
@@ -101,7 +101,7 @@ def distributions(site: Path) -> dict[str, Distribution]:
 
 
 def has_hash(path: str, hashes: set[str]) -> bool:
-    """Wheels write a hash in base64, or against the standard in hexadecimal."""
+    """Return whether the file has one of `hashes`, in base64 or in some wheels' nonstandard hex."""
     try:
         digest = file_sha256(Path(path))
     except OSError:

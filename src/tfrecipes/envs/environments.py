@@ -22,7 +22,7 @@ _MAX_NAME = 60
 
 
 def is_path(text: str) -> bool:
-    """Whether `--env` names a place: it has a slash, or an environment here has that name."""
+    """Return whether `--env` is a path: it looks like one, or names an environment in `.`."""
     if "/" in text or text.startswith((".", "~")):
         return True
     return bool(text) and not (home() / "envs" / text[:200]).is_symlink() and _is_prefix(text)
@@ -33,7 +33,7 @@ def _is_prefix(path: str) -> bool:
 
 
 def location(text: str) -> Path:
-    """Where the environment of this name or path is, or would be. A last link is not followed."""
+    """Return where this environment is or would be, without following a final symbolic link."""
     if is_path(text):
         path = Path(os.path.abspath(os.path.expanduser(text)))
         if path.parent.name == "bin" and path.name.startswith("python"):
@@ -48,17 +48,17 @@ def location(text: str) -> Path:
 
 
 def name_of(link: Path) -> str:
-    """What to pass as `--env` to mean this place."""
+    """Return the value of `--env` that refers to `link`."""
     return link.name if link.parent == home() / "envs" else str(link)
 
 
 def stored() -> list[Path]:
-    """Every folder in the store: published, replaced and unfinished."""
+    """Return every folder in the store: published, replaced and unfinished."""
     return sorted(path for path in home().glob("store/*") if path.is_dir())
 
 
 def stored_at(link: Path) -> Path | None:
-    """The folder in the store that a link of ours stands for, even if the home has been moved."""
+    """Return the store folder that one of our links points to, even if the home has moved."""
     if not link.is_symlink():
         return None
     named = Path(os.readlink(link))
@@ -72,26 +72,26 @@ def links_to_store(link: Path) -> bool:
 
 
 def was_moved(link: Path) -> bool:
-    """Whether the path that its scripts hold no longer leads to it."""
+    """Return whether the environment has moved away from the path written in its scripts."""
     path = stored_at(link)
     return path is not None and os.path.realpath(link) != os.path.realpath(path)
 
 
 def link_of(path: Path) -> Path | None:
-    """The link that a stored environment was made for."""
+    """Return the link that a stored environment was made for."""
     link = Record.read(path).link
     return location(link) if link else None
 
 
 def published() -> list[Prefix]:
-    """The environments in use, the most recently proven first."""
+    """Return the environments in use, the most recently proven first."""
     links = {*home().glob("envs/[!.]*"), *filter(None, map(link_of, stored()))}
     found = (Prefix(path, name_of(link)) for link in links if (path := stored_at(link)))
     return _newest_first(prefix for prefix in found if prefix.path.is_dir())
 
 
 def replaced() -> list[Prefix]:
-    """The proven environments that are no longer in use. Each goes by its folder's name."""
+    """Return the proven environments that are no longer in use, each named after its folder."""
     in_use = {prefix.path for prefix in published()}
     paths = (path for path in stored() if path not in in_use and Record.read(path).proven)
     return _newest_first(Prefix(path, path.name) for path in paths)
@@ -102,14 +102,14 @@ def _newest_first(prefixes: Iterable[Prefix]) -> list[Prefix]:
 
 
 def by_folder_name(name: str) -> Path | None:
-    """The stored environment that a name such as `main-0a1b2c3d` means."""
+    """Return the stored environment with a folder name such as `main-0a1b2c3d`, if any."""
     if is_path(name) or os.path.lexists(location(name)):
         return None
     return next((path for path in stored() if path.name == name), None)
 
 
 def rebuild_command(prefix: Prefix) -> str:
-    """What makes an environment again as it is, with the user's packages and settings."""
+    """Return the command that rebuilds an environment, with the user's packages and settings."""
     record = Record.read(prefix.path)
     words = [record.recipe or "setup", "--env", prefix.name]
     if any(entry.name in DISTRIBUTIONS for entry in kept_lock(prefix.path)) and not record.wheels:
@@ -120,7 +120,7 @@ def rebuild_command(prefix: Prefix) -> str:
 
 
 def find(name_or_path: str) -> Prefix:
-    """An existing environment, ours or the user's. With no name, our most recently proven one."""
+    """Find an environment, ours or the user's. The default is our most recently proven one."""
     if name_or_path:
         link = location(name_or_path)
         path = stored_at(link) or by_folder_name(name_or_path) or link

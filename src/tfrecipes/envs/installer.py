@@ -31,7 +31,7 @@ def uv(
         **surroundings.for_pip(settings),  # The build of a source archive may start pip.
         "RUST_LOG": None,
         **pipconfig.uv_variables(settings),
-        # Beside the environments, so that an install is a matter of hard links.
+        # The cache is beside the environments, so that an install only makes hard links.
         "UV_CACHE_DIR": os.environ.get("UV_CACHE_DIR") or str(cache("uv")),
         "UV_PYTHON_DOWNLOADS": "never",
         "NO_COLOR": "1",
@@ -57,7 +57,7 @@ def create_virtualenv(python: Path, path: Path, ctx: WorkContext) -> None:
     argv += ["--no-setuptools", "--no-wheel", "--no-periodic-update", "--no-download", path]
     argv += ["--app-data", cache("virtualenv")]
     variables = surroundings.for_virtualenv()
-    quick = {"SETUPTOOLS_USE_DISTUTILS": "stdlib"}  # Or else virtualenv imports all of setuptools.
+    quick = {"SETUPTOOLS_USE_DISTUTILS": "stdlib"}  # This avoids importing all of setuptools.
     if not process.run(argv, env={**variables, **quick}, log=ctx.log, check=False).ok:
-        # Its cache may be damaged.
+        # virtualenv's cache may be damaged.
         process.run([*argv, "--reset-app-data"], env=variables, log=ctx.log)

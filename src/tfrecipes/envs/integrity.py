@@ -1,4 +1,4 @@
-"""Whether installed files are still what their wheels held."""
+"""Checking that installed files still match their wheels."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from tfrecipes.envs.prefixes import Prefix
 
 
 def damaged_packages(prefix: Prefix) -> list[str]:
-    """The projects with a file that is missing, or that matches no wheel's record of it."""
+    """Return the projects with a file that is missing, or that matches no wheel's record of it."""
     owners: dict[str, set[str]] = {}
     hashes: dict[str, set[str]] = {}
     damaged = set()

@@ -29,12 +29,12 @@ _RUN_PIP = ("pip_compile",)
 class Reply:
     """What a payload answered, and how its process ended."""
 
-    #: What its `main` returned; None if it raised, crashed or hung.
+    #: The result of the payload's `main`; None if it raised, crashed or hung.
     data: dict[str, Any] | None
     done: process.Completed
     #: The exception that it raised, as Python would print it.
     error: str = ""
-    #: It refused what the user gave it.
+    #: Whether the payload refused the user's input.
     bad_input: bool = False
 
     @property
@@ -42,7 +42,7 @@ class Reply:
         return self.error or f"Python {self.done.ending}.\n{self.done.last_lines(8)}".rstrip()
 
     def require(self, what: str, *, log: Path | None = None) -> dict[str, Any]:
-        """The answer, or an error that starts with `what`."""
+        """Return the answer, or raise an error whose message starts with `what`."""
         if self.data is not None:
             return self.data
         if self.bad_input:
@@ -89,7 +89,7 @@ def run_payload(
             shutil.copyfile(payload, scratch / _COPY / f"{name}.py")
         (scratch / "request.json").write_text(json.dumps(request))
         variables = {
-            # PYTHONDONTWRITEBYTECODE goes too: an import of TensorFlow takes twice as long until
+            # PYTHONDONTWRITEBYTECODE is removed too: importing TensorFlow takes twice as long until
             # its bytecode is written, and uv writes none.
             **(pipconfig.pip_variables() if name in _RUN_PIP else surroundings.for_python()),
             "PYTHONUNBUFFERED": "1",

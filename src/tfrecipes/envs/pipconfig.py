@@ -9,7 +9,7 @@ from tfrecipes.model import BadInput
 from tfrecipes.system import surroundings
 from tfrecipes.system.text import read_text
 
-#: pip's name for a setting: uv's variable, and what separates its values.
+#: For each pip setting, this gives uv's variable and the separator between its values.
 _FOR_UV = {
     "index-url": ("UV_INDEX_URL", None),
     "extra-index-url": ("UV_EXTRA_INDEX_URL", " "),
@@ -24,7 +24,7 @@ _FOR_UV = {
 
 
 def pip_settings(command: str = "install", *, files_only: bool = False) -> dict[str, str]:
-    """What pip would use, by option name, from its files and its variables."""
+    """Return the settings that pip would read from its files and variables, by option name."""
     texts = [(path, read_text(path, "pip configuration")) for path in surroundings.pip_files()]
     try:
         return surroundings.read_pip_settings(texts, {} if files_only else os.environ, command)
@@ -33,7 +33,7 @@ def pip_settings(command: str = "install", *, files_only: bool = False) -> dict[
 
 
 def pip_variables(command: str = "install") -> dict[str, str | None]:
-    """The changes to the variables for any pip that the tool starts."""
+    """Return the changes to the environment variables for any pip that the tool starts."""
     return surroundings.for_pip(pip_settings(command))
 
 
@@ -42,17 +42,17 @@ def no_index(settings: Mapping[str, str]) -> bool:
 
 
 def uv_variables(settings: Mapping[str, str]) -> dict[str, str]:
-    """Variables that make uv look where pip would. Those that the user set for uv itself win."""
+    """Return variables that make uv look where pip would. The user's own uv variables win."""
     variables = {}
     for name, (variable, separator) in _FOR_UV.items():
         values = settings.get(name, "").split() if separator else [settings.get(name, "")]
-        if name == "find-links":  # pip passes over a folder that is missing; uv would fail.
+        if name == "find-links":  # pip ignores a missing folder, but uv would fail.
             paths = map(os.path.expanduser, values)
             values = [path for path in paths if "://" in path or os.path.exists(path)]
         if name == "timeout":
             values = [values[0].partition(".")[0]]
         if any(values):
             variables[variable] = (separator or "").join(values)
-    if "UV_EXTRA_INDEX_URL" in variables:  # As pip does: all indexes are equal.
+    if "UV_EXTRA_INDEX_URL" in variables:  # As in pip, all indexes have equal priority.
         variables["UV_INDEX_STRATEGY"] = "unsafe-best-match"
     return {name: value for name, value in variables.items() if name not in os.environ}

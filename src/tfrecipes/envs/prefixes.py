@@ -8,7 +8,7 @@ from pathlib import Path
 from tfrecipes.envs.distributions import Distribution, distributions
 from tfrecipes.model import BadInput, version_tuple
 
-#: What every virtualenv starts with.
+#: The packages that a new virtualenv starts with.
 SEED_PACKAGES = frozenset({"pip", "setuptools", "wheel", "pkg-resources"})
 
 
@@ -18,7 +18,7 @@ class Prefix:
 
     #: Its real path. A virtualenv must be changed through this, never through a link.
     path: Path
-    #: What the user calls it.
+    #: The name by which the user refers to the environment.
     name: str = ""
 
     @property
@@ -32,7 +32,7 @@ class Prefix:
 
     @property
     def has_packages(self) -> bool:
-        """They can still be read once its Python is lost."""
+        """Return whether there is a `site-packages`, which is readable even without Python."""
         return bool(self._site_folders())
 
     @property
@@ -48,11 +48,11 @@ class Prefix:
 
     @property
     def python_version(self) -> str:
-        """`X.Y`."""
+        """Return the Python version as `X.Y`."""
         return self.site_packages.parent.name[len("python") :]
 
     def packages(self) -> dict[str, str]:
-        """The version of each installed project, by normalised name."""
+        """Return the version of each installed project, by normalised name."""
         return {name: each.version for name, each in self.distributions().items()}
 
     def distributions(self) -> dict[str, Distribution]:

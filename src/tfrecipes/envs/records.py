@@ -10,7 +10,7 @@ from tfrecipes.system.schemas import Invalid, structure
 from tfrecipes.system.storage import read_json, write_json
 
 FILE = "tfrecipes.json"
-#: Marks a conda prefix as ours from the first moment, and lists its files once it is whole.
+#: This file marks a conda prefix as ours from the start, and lists its files once it is complete.
 CONDA_MARK = ".tfrecipes-conda.json"
 #: The copy of its lock that an environment keeps.
 KEPT_LOCK = "tfrecipes-lock.txt"
@@ -21,22 +21,22 @@ class Record:
     """An environment's record. A missing or damaged file reads as an empty one."""
 
     recipe: str = ""
-    #: The link that publishes it; empty for an environment that was filled in place.
+    #: The link that publishes the environment; empty if it was installed in place.
     link: str = ""
-    #: Stands for what an unfinished one is to hold, so that the same plan can resume it.
+    #: Identifies what an unfinished environment will hold, so that the same plan can resume it.
     identity: str = ""
-    #: Whether virtualenv got to its end.
+    #: Whether virtualenv finished creating the environment.
     created: bool = False
     #: True while an install is under way, and so after one was killed.
     installing: bool = False
     #: The versions that the tool installed, by project. Empty until an install ends.
     packages: dict[str, str] = field(default_factory=dict)
-    #: The hashes of the wheel files that it installed, by project.
+    #: The hashes of the wheel files that the tool installed, by project.
     wheels: dict[str, str] = field(default_factory=dict)
-    #: When it last passed its smoke test, in seconds since the epoch.
+    #: When the environment last passed its smoke test, in seconds since the epoch.
     proven: float = 0.0
     tensorflow: str = ""
-    #: True while it holds nothing that the user needs: copies not yet published, or remains.
+    #: True while the user needs nothing here: it is an unpublished copy, or is partly deleted.
     disposable: bool = False
 
     @classmethod
@@ -50,16 +50,16 @@ class Record:
         write_json(prefix / FILE, asdict(self))
 
     def installed(self, prefix: Path) -> dict[str, str]:
-        """What the tool installed. If this record was lost, the environment's lock says."""
+        """Return the versions that the tool installed, from the lock if this record was lost."""
         return self.packages or {entry.name: entry.version for entry in kept_lock(prefix)}
 
 
 def kept_lock(prefix: Path) -> list[Entry]:
-    """The entries of the lock that was installed there last."""
+    """Return the entries of the lock that was last installed in `prefix`."""
     return read_entries(prefix / KEPT_LOCK) if (prefix / KEPT_LOCK).is_file() else []
 
 
 def conda_files(prefix: Path) -> dict[str, str]:
-    """The `snapshot` that was taken of conda's files; empty for any other kind of prefix."""
+    """Return the stored `snapshot` of conda's files, which is empty for other prefixes."""
     files = read_json(prefix / CONDA_MARK).get("files")
     return files if isinstance(files, dict) else {}

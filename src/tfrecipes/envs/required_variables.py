@@ -19,12 +19,12 @@ _MARK = "# Written by tfrecipes: "
 
 
 def required(prefix: Prefix) -> dict[str, str]:
-    """The variables that were set there."""
+    """Return the required variables that are stored in `prefix`."""
     return _stored(prefix.site_packages / FILES[0]) or {}
 
 
 def set_required(prefix: Prefix, variables: Mapping[str, str]) -> None:
-    """Replace them. A `sitecustomize` that the tool did not write is left as it is."""
+    """Replace the required variables. A `sitecustomize` that is not ours is left unchanged."""
     record = json.dumps({"format": FORMAT, "variables": dict(variables)})
     lines = [f"{_MARK}{record}"] + [
         f"import os; os.environ[{name!a}] = os.environ.get({name!a}) or {value!a}"
@@ -44,7 +44,7 @@ def is_ours(path: Path) -> bool:
 
 
 def _stored(path: Path) -> dict[str, str] | None:
-    """None unless the file is ours, with no line added."""
+    """Return the variables in the file, or None if it is not ours or has had a line added."""
     try:
         first, *code = path.read_text("ascii").splitlines()
         variables = structure(json.loads(first.removeprefix(_MARK))["variables"], dict[str, str])

@@ -23,7 +23,7 @@ class Destination:
     """The place that `--env` names, checked to hold nothing of the user's."""
 
     path: Path
-    #: An existing virtualenv, such as Nox's, is filled as it stands. Any other place gets a link.
+    #: An existing virtualenv, such as Nox's, is installed into directly. Other paths get a link.
     in_place: bool
 
     @property
@@ -32,7 +32,7 @@ class Destination:
 
     @property
     def current(self) -> Prefix | None:
-        """The environment that is in use there now, even if it no longer runs."""
+        """Return the environment now in use at this path, even if it no longer runs."""
         if self.in_place:
             return Prefix(self.path, self.name) if Record.read(self.path).proven else None
         path = environments.stored_at(self.path)
@@ -40,7 +40,7 @@ class Destination:
 
 
 def destination(name_or_path: str) -> Destination:
-    """Refuse a place that a recipe may not write to."""
+    """Return the destination that `--env` names. Refuse one that a recipe may not write to."""
     path = environments.location(name_or_path)
     elsewhere = "Give --env a new name or path."
     if os.pathsep in str(home()):
@@ -72,7 +72,7 @@ def destination(name_or_path: str) -> Destination:
 
 
 def require_untouched(prefix: Prefix) -> None:
-    """Refuse to fill a virtualenv in place over the user's packages, or their edits to ours."""
+    """Refuse to install into a virtualenv that has the user's packages, or their edits to ours."""
     changes = user_changes(prefix)
     packaged = {path for each in prefix.distributions().values() for path in each.files}
     theirs = [f"{name}=={version}" for name, version in changes.packages.items()]
@@ -86,7 +86,7 @@ def require_untouched(prefix: Prefix) -> None:
 
 
 def stage(place: Destination, recipe: str, identity: str) -> Path:
-    """The folder to build in: what an unfinished run of the same plan left, or a new one."""
+    """Return the folder to build in: one left by an unfinished run of this plan, or a new one."""
     if place.in_place:
         return place.path
     for path in environments.stored():
@@ -104,12 +104,12 @@ def stage(place: Destination, recipe: str, identity: str) -> Path:
 
 
 def is_precious(prefix: Prefix) -> bool:
-    """Whether it holds something of the user's, other than copies that were never published."""
+    """Return whether `prefix` holds any of the user's work, other than unpublished copies."""
     return not Record.read(prefix.path).disposable and user_changes(prefix).holds_work
 
 
 def discard(path: Path) -> None:
-    """Delete a stored environment. Its record goes last, so a kill leaves known remains."""
+    """Delete a stored environment, its record last, so that leftovers are known to be ours."""
     Record(link=Record.read(path).link, disposable=True).write(path)
     for entry in path.iterdir():
         if entry.name != FILE:

@@ -1,4 +1,4 @@
-"""What is the user's in an environment: packages, versions, files and settings."""
+"""The user's changes to an environment: packages, versions, files and settings."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ _OURS = re.compile(
     r"|lib/[^/]+/site-packages/(_virtualenv\.\w+|[^/]+\.virtualenv|\.?tfrecipes-[^/]+\.pth[^/]*"
     r"|[^/]+\.(dist|egg)-info/.*)"
 )
-#: virtualenv writes these before `pyvenv.cfg`, so a later one has been edited.
+#: virtualenv writes these files before `pyvenv.cfg`, so one that is newer has been edited.
 _FROM_VIRTUALENV = re.compile(r"bin/activate(\.\w+|_this\.py)?|\.gitignore|CACHEDIR\.TAG")
 #: An install that was cut short leaves files here that no record lists.
 _INSTALLED_INTO = ("bin/", "lib/", "include/", "share/", ".unpacking/")
@@ -37,28 +37,28 @@ class UserChanges:
     #: The locked version and the installed one.
     changed: dict[str, tuple[str, str]] = field(default_factory=dict)
     removed: tuple[str, ...] = ()
-    #: Added and edited files, by their paths from the environment.
+    #: Added and edited files, by their paths relative to the environment.
     files: tuple[str, ...] = ()
     #: The variables that each task persisted.
     settings: dict[str, dict[str, str]] = field(default_factory=dict)
 
     @property
     def packages(self) -> dict[str, str]:
-        """The installed version of each added or changed package."""
+        """Return the installed version of each added or changed package."""
         return {**self.added, **{name: now for name, (_, now) in self.changed.items()}}
 
     @property
     def assignments(self) -> list[str]:
-        """The settings, each as `NAME=value`."""
+        """Return the settings, each as `NAME=value`."""
         return [f"{k}={v}" for k, v in variables.combine(*self.settings.values()).items()]
 
     @property
     def holds_work(self) -> bool:
-        """Whether deleting the environment would lose anything."""
+        """Return whether deleting the environment would lose anything."""
         return bool(self.packages or self.files or self.settings)
 
     def describe(self) -> str:
-        """Empty if nothing differs."""
+        """Summarise the changes in one line, which is empty if nothing differs."""
         parts = {
             "added": [f"{name}=={version}" for name, version in self.added.items()],
             "changed": [f"{name} {old} -> {new}" for name, (old, new) in self.changed.items()],
@@ -79,7 +79,7 @@ def listed(items: Sequence[str], most: int = 12) -> str:
 
 
 def user_changes(prefix: Prefix) -> UserChanges:
-    """It reads only files, so it works on an environment that has lost its Python."""
+    """Find the user's changes. This only reads files, so it works even if Python is missing."""
     record, have = Record.read(prefix.path), prefix.distributions()
     files = sorted(_their_files(prefix, list(have.values())))
     ours = record.installed(prefix.path)

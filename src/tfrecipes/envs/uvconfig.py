@@ -19,7 +19,7 @@ from tfrecipes.model import BadInput
 from tfrecipes.system import surroundings
 from tfrecipes.system.text import read_text
 
-#: How the names of the allowed variables start. `UV_INDEX` covers each index's credentials.
+#: The prefixes of the allowed variables. `UV_INDEX` covers each index's credentials.
 _VARIABLES = (
     *("UV_INDEX", "UV_DEFAULT_INDEX", "UV_EXTRA_INDEX_URL", "UV_FIND_LINKS", "UV_OFFLINE"),
     *("UV_KEYRING_PROVIDER", "UV_CREDENTIALS_DIR", "UV_AUTH_TOKEN", "UV_API_KEY"),
@@ -37,7 +37,7 @@ _KEYS = (
 
 @contextmanager
 def for_uv() -> Iterator[dict[str, str | None]]:
-    """Changes to the variables, which hold until the block ends."""
+    """Yield the changes to the variables for uv, which are valid until the block ends."""
     unwanted = (name for name in surroundings.without("UV_") if not name.startswith(_VARIABLES))
     variables: dict[str, str | None] = dict.fromkeys(unwanted)
     settings: dict[str, Any] = {}
@@ -54,7 +54,7 @@ def for_uv() -> Iterator[dict[str, str | None]]:
 
 
 def _tables() -> Iterator[tuple[Path, dict[str, Any]]]:
-    """The files that uv would read here, the strongest first."""
+    """Yield each file that uv would read here, with its table, highest priority first."""
     if named := os.environ.get("UV_CONFIG_FILE"):
         if named != os.devnull:
             yield Path(named), _read(Path(named)) or {}
@@ -82,7 +82,7 @@ def _is_on(variable: str) -> bool:
 
 
 def _read(path: Path) -> dict[str, Any] | None:
-    """uv's table in this file, or None for a project that has none."""
+    """Return uv's table in this file, or None for a project that has none."""
     text = read_text(path, "uv configuration")
     is_project = path.name == "pyproject.toml"
     try:
@@ -90,7 +90,7 @@ def _read(path: Path) -> dict[str, Any] | None:
     except tomli.TOMLDecodeError as error:
         if is_project and "tool.uv" not in text:
             return None
-        # To pass it over could fetch a private package's name from the public index.
+        # Ignoring the file could fetch a package with a private name from the public index.
         raise BadInput(
             f"The uv configuration {path} is not valid TOML: {error}.",
             "Fix it, or set UV_NO_CONFIG=1 to do without it.",
@@ -101,7 +101,7 @@ def _read(path: Path) -> dict[str, Any] | None:
 
 
 def _merge(settings: dict[str, Any], table: dict[str, Any], folder: Path) -> None:
-    """Add a weaker file's allowed keys as uv would: lists are joined, and other values stay."""
+    """Merge a lower-priority file's allowed keys as uv would: join lists, keep other values."""
     for key in (key for key in table if key in _KEYS):
         value = _located(table[key], folder) if key in _PLACES else table[key]
         if key not in settings:
@@ -113,7 +113,7 @@ def _merge(settings: dict[str, Any], table: dict[str, Any], folder: Path) -> Non
 
 
 def _is_overridden(index: Any, stronger: list[Any]) -> bool:
-    """One file cannot have two indexes of one name, nor two defaults."""
+    """Return whether `index` repeats a name or the default in `stronger`, which uv forbids."""
     return isinstance(index, dict) and any(
         index.get(key) and index[key] == other.get(key)
         for other in stronger
@@ -123,7 +123,7 @@ def _is_overridden(index: Any, stronger: list[Any]) -> bool:
 
 
 def _located(value: Any, folder: Path) -> Any:
-    """The same places, with each path made absolute, and no index limited to a date."""
+    """Return `value` with each path made absolute, and each index's date limit removed."""
     if isinstance(value, list):
         return [_located(item, folder) for item in value]
     if isinstance(value, dict):

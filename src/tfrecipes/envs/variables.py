@@ -1,4 +1,4 @@
-"""Variables that hold in every Python of an environment, with no activation.
+"""Variables that are set in every Python process of an environment, with no activation.
 
 They live in one `.pth` file, which Python runs at start-up. Its first line records who set what,
 so replacing that one file changes both the record and the effect, or neither.
@@ -20,7 +20,7 @@ FILE = "tfrecipes-variables.pth"
 IGNORE = "TFRECIPES_NO_VARIABLES"
 XLA_FLAGS = "TF_XLA_FLAGS"
 
-#: The user's own values win, flag by flag. A TF_XLA_FLAGS that is not flags names a file of them.
+#: The user's own values win, flag by flag. A TF_XLA_FLAGS without a leading `--` names a file.
 _STARTUP = """\
 import os
 if not os.environ.get({ignore!r}):
@@ -40,12 +40,12 @@ def flag_name(flag: str) -> str:
 
 
 def merge_flags(*values: str) -> str:
-    """The flags of all the values. Of two with one name, the later stays."""
+    """Join the flags of all the values. If two flags have the same name, the later one wins."""
     return " ".join({flag_name(flag): flag for value in values for flag in value.split()}.values())
 
 
 def combine(*layers: Mapping[str, str]) -> dict[str, str]:
-    """Variables on top of each other, with XLA's flags merged."""
+    """Merge layers of variables. A later layer wins, except that XLA's flags are combined."""
     combined = {name: value for layer in layers for name, value in layer.items()}
     if XLA_FLAGS in combined:
         combined[XLA_FLAGS] = merge_flags(*(layer.get(XLA_FLAGS, "") for layer in layers))
@@ -53,7 +53,7 @@ def combine(*layers: Mapping[str, str]) -> dict[str, str]:
 
 
 def persisted(prefix: Prefix) -> dict[str, dict[str, str]]:
-    """The variables of each task that set some, the latest task last."""
+    """Return the variables of each task that set some, the latest task last."""
     path = prefix.site_packages / FILE
     try:
         record = json.loads(path.read_bytes().splitlines()[0].partition(b"#")[2])
@@ -70,7 +70,7 @@ def require_writable(prefix: Prefix) -> None:
 
 
 def persist(prefix: Prefix, owner: str, variables: Mapping[str, str]) -> dict[str, str]:
-    """Replace one task's variables, and return those it had. With none, the task is undone."""
+    """Replace one task's variables and return its old ones. Empty `variables` undo the task."""
     path = prefix.site_packages / FILE
     with exclusive(path):
         for leftover in path.parent.glob(f".{FILE}.*.partial"):

@@ -25,7 +25,7 @@ if sys.version_info >= (3, 12):
 else:
     from backports import tarfile
 
-#: What an entry costs at least, so that millions of empty files also reach the limit.
+#: The least size counted for an entry, so that millions of empty files also reach the limit.
 _ENTRY_BYTES = 4096
 _DAMAGE = (
     tarfile.TarError,
@@ -41,7 +41,7 @@ _DAMAGE = (
 
 
 class _Refused(Exception):
-    """The message follows the archive's name in a sentence."""
+    """An archive was refused. The message follows the archive's name in a sentence."""
 
 
 def unpack(
@@ -52,7 +52,7 @@ def unpack(
     max_mb: int = 4096,
     ctx: WorkContext = QUIET,
 ) -> None:
-    """Make `into` hold the archive's content. It appears whole or not at all.
+    """Unpack the archive as the folder `into`, which appears complete or not at all.
 
     Nothing is done if it was made from the same archive and those files are unchanged; files
     added since do not count. Otherwise it is replaced, so it must be a folder of the tool's own.
@@ -162,7 +162,7 @@ def _untar(archive: Path, root: Path, strip: int, max_mb: int) -> Iterator[tarfi
 
 
 def _unzip(archive: Path, root: Path, strip: int, max_mb: int) -> Iterator[tarfile.TarInfo]:
-    """Do as `_untar` does. zipfile itself restores no links, permissions or times."""
+    """Unpack a zip as `_untar` does a tar. zipfile restores no links, permissions or times."""
     with zipfile.ZipFile(archive) as file:
         items = {tarfile.TarInfo(item.filename): item for item in file.infolist()}
         for member, item in items.items():

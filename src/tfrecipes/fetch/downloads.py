@@ -30,10 +30,10 @@ def fetch(
     max_mb: int = 2048,
     patience: Patience | None = None,
 ) -> Path:
-    """The cached copy of a URL or a local file, as `<sha256>/<its name>`. Do not change it.
+    """Return the cached copy of a URL or local file, as `<sha256>/<name>`. Do not change it.
 
-    `mirror`, or else `TFRECIPES_MIRROR`, is a base URL or a folder that is asked first, by file
-    name. With an empty `sha256`, the first download's is recorded and then enforced.
+    `ctx.mirror`, or else `TFRECIPES_MIRROR`, is a base URL or folder that is tried first, by file
+    name. With an empty `sha256`, the hash of the first download is recorded and then enforced.
     """
     sha256 = sha256.strip().lower().removeprefix("sha256:")
     if sha256 and not _SHA256.fullmatch(sha256):
@@ -64,7 +64,7 @@ def fetch(
 
 
 def chosen_mirror(flag: str) -> str | Path:
-    """The base URL or the folder that `--mirror` or its variable names; empty if neither does."""
+    """Return the URL or folder that `--mirror` or its variable names, or an empty string."""
     text = flag or os.environ.get(MIRROR_VARIABLE, "")
     mirror = _source(text) if text else ""
     if isinstance(mirror, Path) and not mirror.is_dir():
@@ -76,7 +76,7 @@ def chosen_mirror(flag: str) -> str | Path:
 
 
 def _source(text: str) -> str | Path:
-    """A URL to download, or a path to copy."""
+    """Parse `text` as a URL to download or a path to copy."""
     if "://" not in text:
         return Path(text).expanduser().absolute()
     text = encode_logins(text)
@@ -103,7 +103,7 @@ def _file_name(source: str | Path) -> str:
 
 
 def _public(source: str | Path) -> str:
-    """A source without its credentials: fit to show, and the same when they change."""
+    """Return the source without credentials, so that it is safe to show and stable as a key."""
     return str(source) if isinstance(source, Path) else redact(re.sub(r"://[^/]*@", "://", source))
 
 
@@ -119,7 +119,7 @@ def _recorded(record: Path) -> str:
     if not record.exists():
         return ""
     sha256 = str(read_json(record).get("sha256"))
-    if not _SHA256.fullmatch(sha256):  # Starting afresh would accept any file without a word.
+    if not _SHA256.fullmatch(sha256):  # Starting afresh would silently accept any file.
         raise StepFailed(
             f"The checksum recorded in {record} is damaged.",
             "Give the right checksum, or delete that file to trust the next download.",
@@ -138,7 +138,7 @@ def _cached(sha256: str, name: str) -> Path | None:
 def _first_good(
     sources: list[str | Path], name: str, expected: str, record: Path | None, transfer: Transfer
 ) -> str:
-    """Fill `transfer` from the first source that has the right file. Returns its hash."""
+    """Fill `transfer` from the first source that has the right file, and return its hash."""
     failures: list[tuple[str, Failed]] = []
     for source in sources:
         try:
@@ -176,7 +176,7 @@ def _obtain(source: str | Path, expected: str, transfer: Transfer) -> str:
     if not expected:
         if not transfer.size:
             raise Failed("is empty")
-        if not whole and get()[0] != found:  # A cut would look like the end, and be recorded.
+        if not whole and get()[0] != found:  # Never record the hash of a truncated file.
             raise Failed("gave no length, and two downloads from it differ")
         return found
     if found != expected and transfer.resumed:  # The older part may be the damaged one.

@@ -1,4 +1,4 @@
-"""Getting the bytes of one URL into one file, over a network that cuts and stalls."""
+"""Downloading one URL to one file, over a connection that may drop or stall."""
 
 from __future__ import annotations
 
@@ -27,13 +27,13 @@ _MACOS_ROOTS = Path("/etc/ssl/cert.pem")
 
 @dataclass(frozen=True)
 class Patience:
-    """How long to go on trying."""
+    """The limits on waiting and retrying."""
 
     #: The silence after which a connection counts as stalled.
     stall_seconds: float = 30
-    #: Attempts in a row that may end without getting any further.
+    #: The number of attempts in a row that may fail without progress.
     attempts: int = 4
-    #: The pause after the first of them. It doubles each time.
+    #: The pause after the first failed attempt. It doubles each time.
     pause_seconds: float = 1
 
 
@@ -42,7 +42,7 @@ class Failed(Exception):
 
     def __init__(self, why: str, *, passing: bool = False) -> None:
         super().__init__(why)
-        #: Another attempt may succeed.
+        #: Whether the failure is temporary, so that another attempt may succeed.
         self.passing = passing
 
 
@@ -56,7 +56,7 @@ class Transfer:
 
     path: Path
     max_mb: int
-    #: A checksum will judge the result. Without one, only the server's word can show it whole.
+    #: Whether a checksum will verify the file. If not, only the server can say it is complete.
     checked: bool
     ctx: WorkContext
     patience: Patience
@@ -77,7 +77,7 @@ class Transfer:
         self.resumed = False
 
     def copy(self, source: Path) -> bool:
-        """Take the file from a local one, whose end is always known."""
+        """Copy a local file. Return True, because its length is always known."""
         if not source.is_file():
             raise Failed("is not a file" if source.exists() else "does not exist")
         try:
@@ -90,7 +90,7 @@ class Transfer:
         return True
 
     def download(self, url: str) -> bool:
-        """Complete the file. False means that the server did not say where the file ends."""
+        """Download the rest of the file. Return whether the server said where the file ends."""
         if not self.checked:
             self.discard()  # Nothing could tell whether an earlier run's bytes are still intact.
         furthest, failures = self.size, 0
@@ -136,7 +136,7 @@ class Transfer:
             )
         except urllib.error.HTTPError as error:
             error.close()
-            if error.code == 416:  # What we hold is not the start of this file.
+            if error.code == 416:  # The bytes we have are not the start of this file.
                 self.discard()
             passing = error.code in _BUSY or error.code == 416
             raise Failed(f"answered {error.code} {error.reason}", passing=passing) from None
@@ -187,7 +187,7 @@ class Transfer:
 
 
 def _version_of(reply: http.client.HTTPResponse) -> str:
-    """What `If-Range` takes to make sure that the file has not changed. Weak tags are barred."""
+    """Return the validator for `If-Range`, which detects a changed file and forbids weak ETags."""
     tag = reply.headers.get("ETag", "")
     return tag if tag.startswith('"') else reply.headers.get("Last-Modified", "")
 
@@ -200,7 +200,7 @@ def _request(url: str, headers: dict[str, str]) -> urllib.request.Request:
         urlunsplit((parts.scheme, host, path, parts.query, "")),
         headers={"User-Agent": f"tfrecipes/{__version__}", **headers},
     )
-    if login:  # Not passed on in a redirect, which may lead to another host.
+    if login:  # The login is not sent after a redirect, which may lead to another host.
         pair = unquote(login if ":" in login else f"{login}:")
         request.add_unredirected_header(
             "Authorization", f"Basic {base64.b64encode(pair.encode()).decode()}"

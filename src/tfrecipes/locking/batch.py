@@ -14,7 +14,7 @@ from tfrecipes.locking.sources import Source, find_sources, strays
 from tfrecipes.model import BadInput, CondaLock, Lock, Problem, RecipesError, StepFailed
 from tfrecipes.system.work_context import WorkContext
 
-#: A path is a file in `constraints` that nothing claims.
+#: A row that is a `Path` is a file in `constraints` that no recipe uses.
 Row = Union[Source, CondaLock, Path]
 
 
@@ -32,7 +32,7 @@ def _name(row: Row) -> str:
 
 
 def select(locks: Sequence[Lock], folder: str, part: str) -> list[Row]:
-    """The rows in one folder, or in all, whose name holds `part`. `tf2.1` is not in `tf2.10`."""
+    """Return the rows in `folder`, or in all, that match `part`. `tf2.1` excludes `tf2.10`."""
     sources = find_sources(locks)
     rows: list[Row] = [*sources, *conda.find(), *strays(sources)]
     folders = sorted({_name(row).partition("/")[0] for row in rows})

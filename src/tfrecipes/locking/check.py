@@ -1,4 +1,4 @@
-"""Checking a lock: offline that it is in step with its `.in`, online that it is complete."""
+"""Checking a lock: offline that it matches its `.in` file, and online that it is complete."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ class LockedFile:
 
 
 def check_offline(source: Source) -> list[Problem]:
-    """What can be told from the two files alone."""
+    """Return the problems that can be found from the `.in` file and the lock alone."""
     fix = f"Run `tfrecipes lock {source.path.parent.name} --row {source.path.stem}`."
     missing = [path for path in (source.path, source.lock) if not path.is_file()]
     if missing:
@@ -47,7 +47,7 @@ def check_offline(source: Source) -> list[Problem]:
 
 
 def _unexplained(text: str) -> Iterator[str]:
-    """Bounds with no comment on their line or at the head of their paragraph."""
+    """Yield the bounds that have no comment on their line or at the head of their paragraph."""
     explained = False
     for line in map(str.strip, text.split("\n")):
         if not line or line.startswith("#"):
@@ -83,7 +83,7 @@ def _faults(source: Source) -> Iterator[str]:
 
 
 def prove(lock: Lock | Source, *, ctx: WorkContext = QUIET) -> list[LockedFile]:
-    """Prove a lock complete for its platform with uv, and give its files. Raises `StepFailed`.
+    """Verify with uv that a lock is complete, and return its files. Raise `StepFailed` if not.
 
     Resolving the bounds within the lock's versions must give exactly the lock's pins, and each
     must have a file for the platform that the index publishes under one of the lock's hashes.

@@ -19,7 +19,7 @@ from tfrecipes.machines.pythons import ensure_python
 from tfrecipes.system import process
 from tfrecipes.system.work_context import WorkContext
 
-#: What pip and uv fetch to build a source archive that names no build tools of its own.
+#: pip and uv fetch these to build a source archive that names no build tools of its own.
 _BUILD_TOOLS = ("setuptools", "wheel")
 
 
@@ -42,7 +42,7 @@ def collect_wheels(
     folder: Path,
     ctx: WorkContext,
 ) -> list[str]:
-    """Collect for several Pythons, oldest first. Return those for which every wheel was had."""
+    """Download wheels for several Pythons, oldest first. Return the Pythons that lack none."""
     served, env = [], pipconfig.pip_variables("download")
     with _pip_of(Path(sys.executable), ctx) as python:
         for target in targets:
@@ -63,7 +63,7 @@ def collect_wheels(
 
 @contextmanager
 def _pip_of(python: Path, ctx: WorkContext) -> Iterator[Path]:
-    """The interpreter of a throwaway virtualenv."""
+    """Yield the interpreter of a temporary virtualenv."""
     with scratch_folder() as scratch:
         installer.create_virtualenv(python, scratch / "env", ctx)
         yield scratch / "env" / "bin" / "python"
@@ -76,14 +76,14 @@ def _download(python: Path, target: Target, folder: Path) -> list[str]:
 
 
 def _hashed(entries: Iterable[Entry], python: Path) -> list[str]:
-    """pip's flags for exactly these entries, which are written beside its interpreter."""
+    """Write the entries to a file beside `python`, and return pip's flags for exactly those."""
     file = python.with_name("lock.txt")
     file.write_text("".join(map(_line, entries)), encoding="utf-8")
     return ["--no-deps", "--require-hashes", "-r", str(file)]
 
 
 def _applies(entry: Entry, target: Target) -> bool:
-    """pip would evaluate the marker for this machine."""
+    """Evaluate the entry's marker for the target. pip would evaluate it for this machine."""
     facts = {**target.markers, "python_full_version": f"{target.python}.99"}
     return not entry.marker or Marker(entry.marker).evaluate(facts)
 

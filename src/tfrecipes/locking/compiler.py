@@ -26,7 +26,7 @@ _FLAGS = (
 
 
 def compile_lock(source: Source, *, upgrade: bool, ctx: WorkContext) -> bool:
-    """Write the lock, and say whether it changed. Without `upgrade`, its versions stay."""
+    """Write the lock and return whether it changed. Versions are kept unless `upgrade` is set."""
     before = source.lock.read_bytes() if source.lock.is_file() else b""
     entries = read_entries(source.lock) if before and not upgrade else []
     prefer = [entry.requirement for entry in entries]
@@ -68,7 +68,7 @@ def _pip_compile(source: Source, prefer: list[str], ctx: WorkContext) -> str:
 
 
 def pip_tools(python: str, ctx: WorkContext) -> Path:
-    """An interpreter of this version that has the pinned pip and pip-tools."""
+    """Return an interpreter of this version that has the pinned pip and pip-tools."""
     lock = shipped_content() / "constraints" / "pip-tools" / "pip-tools.txt"
     prefix = Prefix(cache("pip-tools") / f"py{python}-{file_sha256(lock)[:12]}")
     ready = prefix.path / "ready"

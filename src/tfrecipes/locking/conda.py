@@ -46,14 +46,14 @@ class _Wanted:
 
 
 def find(recipe: str = "") -> list[CondaLock]:
-    """The conda locks in one folder of `constraints`, or in all."""
+    """Return the conda locks in one folder of `constraints`, or in all."""
     paths = (path for root in content_roots() for path in root.glob(f"constraints/*/*{_SUFFIX}"))
     rows = {(path.parent.name, path.name.removesuffix(_SUFFIX)) for path in paths}
     return [CondaLock(*row) for row in sorted(rows) if recipe in ("", row[0])]
 
 
 def compile_lock(lock: CondaLock, *, upgrade: bool = False, ctx: WorkContext = QUIET) -> Path:
-    """Write the lock, unless it is in step with its specs and no upgrade is asked for."""
+    """Write the lock, unless it already matches its specs and no upgrade is requested."""
     if not upgrade and not check(lock, offline=True):
         return _wanted(lock).output
     wanted = _wanted(lock)
@@ -69,9 +69,9 @@ def compile_lock(lock: CondaLock, *, upgrade: bool = False, ctx: WorkContext = Q
 
 
 def check(lock: CondaLock, *, offline: bool = False, ctx: WorkContext = QUIET) -> list[Problem]:
-    """What is wrong with a lock.
+    """Return the problems with a lock.
 
-    Offline, it need only be in step with its specs. Otherwise the solver, held to the locked
+    Offline, the lock need only match its specs. Otherwise the solver, constrained to the locked
     builds, must find that they meet the specs, need nothing more, and have the channel's hashes.
     """
     fix = f"Run `tfrecipes lock {lock.recipe} --upgrade`."

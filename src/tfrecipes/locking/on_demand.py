@@ -1,4 +1,4 @@
-"""Settling which hashed file an `Install` installs, when no shipped lock will do."""
+"""Finding or making the hashed lock for an `Install` when no shipped lock fits."""
 
 from __future__ import annotations
 
@@ -28,9 +28,9 @@ from tfrecipes.system.work_context import WorkContext
 
 
 def resolve(install: Install, machine: Machine, ctx: WorkContext) -> tuple[Path, list[str]]:
-    """The user's own lock once it is checked, or a lock made now and kept by its inputs.
+    """Return the user's own lock once it is checked, or make a lock and cache it by its inputs.
 
-    Returns what the user should know about it too.
+    The second result is a list of notes for the user.
     """
     if not isinstance(install.lock, Lock):
         return _users_lock(Path(str(install.lock))), []
@@ -65,7 +65,7 @@ def resolve(install: Install, machine: Machine, ctx: WorkContext) -> tuple[Path,
 
 
 def _without(lines: Sequence[Requirement], pins: str) -> str:
-    """A resolver's output without the entries of these lines."""
+    """Return a resolver's output without the entries of these lines."""
     names = {line.name for line in lines}
     places = {line.text.removeprefix("-e ").partition("[")[0] for line in lines}
     return "".join(
@@ -76,7 +76,7 @@ def _without(lines: Sequence[Requirement], pins: str) -> str:
 
 
 def _target(lock: Lock, machine: Machine) -> Target:
-    """The lock's platform, at this machine's version of it: the user's packages may need that."""
+    """Return the lock's target at this machine's OS version, which the user's packages may need."""
     target = Target.of(lock.python, lock.platform)
     system = machine.os_version if machine.os == "macos" else machine.glibc
     if (machine.os, machine.arch) != (target.os, target.arch) or not system:
@@ -85,7 +85,7 @@ def _target(lock: Lock, machine: Machine) -> Target:
 
 
 def _is_whole(path: Path) -> bool:
-    """Whether a kept lock still has the pins that its header was written for."""
+    """Return whether a cached lock still has the pins that its header was written for."""
     text = path.read_text("utf-8", "replace") if path.is_file() else ""
     _, _, rest = text.partition("# inputs: ")
     key, _, pins = rest.partition("\n")
@@ -93,7 +93,7 @@ def _is_whole(path: Path) -> bool:
 
 
 def _shipped_pins(lock: Lock) -> list[Entry]:
-    """The pins of the nearest shipped lock: this one, or another of the same minor release."""
+    """Return the pins of the nearest shipped lock: this one, or one of the same minor release."""
     series = ".".join(lock.label.split("-")[0].split(".")[:2])
     paths = (path for root in content_roots() for path in root.glob("constraints/*/*-py*.txt"))
     near = [
@@ -111,7 +111,7 @@ def _shipped_pins(lock: Lock) -> list[Entry]:
 
 
 def _users_lock(path: Path) -> Path:
-    """A copy of the user's lock, in UTF-8, so that it cannot change while it is installed."""
+    """Check the user's lock, and return a UTF-8 copy that cannot change during the install."""
     text = with_stand_ins(read_text(path, "lock"))
     loose = [
         entry.line.split()[0]

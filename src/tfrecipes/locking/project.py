@@ -20,7 +20,7 @@ _COMPILED = (
     "numpy scipy pandas h5py grpcio scikit-learn matplotlib pillow ml-dtypes optree libclang"
     " opencv-python opencv-python-headless opencv-contrib-python scikit-image pyarrow llvmlite"
 )
-#: Each round frees the pins that one explanation names.
+#: The limit on retries. Each one relaxes the pins that uv's last explanation names.
 _ROUNDS = 12
 
 
@@ -31,16 +31,16 @@ class Project:
     lock: Lock
     wanted: tuple[str, ...]
     user: Requirements
-    #: Versions to keep where nothing speaks against them.
+    #: The versions to keep unless a requirement rules them out.
     prefer: tuple[str, ...] = ()
 
     @property
     def may_change(self) -> bool:
-        """Whether the same lines can mean other packages tomorrow: folders, files and URLs."""
+        """Return whether the result can change over time, as with folders, files and URLs."""
         return "--find-links" in self.user.options or any("://" in x.text for x in self.user.items)
 
     def resolve(self, resolver: Resolver) -> str:
-        """The hashed pins. Raises `BadInput` with each line of the user's that cannot work."""
+        """Return the hashed pins, or raise `BadInput` for the user's lines that cannot work."""
         resolver = replace(resolver, flags=self._flags())
         try:
             pins = self._attempt(resolver)
@@ -64,12 +64,12 @@ class Project:
 
     @property
     def _tensorflow(self) -> tuple[str, str]:
-        """The package and the version that the bounds pin, if they pin one."""
+        """Return the package and the version that the bounds pin, if they pin one."""
         pins = _versions("\n".join(self.wanted)).items()
         return next((pin for pin in pins if pin[0] in releases.DISTRIBUTIONS), ("", ""))
 
     def _theirs(self, lines: Iterable[Requirement]) -> list[Requirement]:
-        """The user's lines, but for those that chose the release."""
+        """Return the user's lines, except those that chose the TensorFlow release."""
         chosen = releases.DISTRIBUTIONS if self._tensorflow[0] else ()
         return [line for line in lines if line.name not in chosen]
 
@@ -79,7 +79,7 @@ class Project:
         freed: Collection[Requirement] = (),
         dropped: Collection[Requirement] = (),
     ) -> str:
-        """Resolve with the `freed` lines as mere preferences, and without the `dropped`."""
+        """Resolve with the `freed` lines as preferences only, and without the `dropped` lines."""
         package, version = self._tensorflow
         items = self._theirs(self.user.items)
         items = [x for x in items if x not in dropped]
@@ -97,7 +97,7 @@ class Project:
         return pins
 
     def _blame(self, resolver: Resolver, explanation: str) -> list[Problem]:
-        """Free the lines that uv's explanations name, or else drop them, until all resolves."""
+        """Find the lines at fault, by relaxing or dropping those uv names until all resolves."""
         lines = self._theirs((*self.user.items, *self.user.constraints))
         why: dict[Requirement, str] = {}
         dropped: list[Requirement] = []
@@ -157,7 +157,7 @@ def _versions(pins: str) -> dict[str, str]:
 
 
 def _mentions(explanation: str, name: str) -> bool:
-    """Only the first line counts: a failed build's own output names packages that are sound."""
+    """Look for `name` in the first line only, as a failed build's output names sound packages."""
     first = explanation.partition("\n")[0]
     return bool(name and re.search(rf"(?<![\w.-]){re.escape(name)}(?![\w-])", first))
 

@@ -38,7 +38,7 @@ _SHORT = {
     "-i": "--index-url",
     "-f": "--find-links",
 }
-#: pip's options that uv has too, by uv's name.
+#: The options of pip that uv also has, each mapped to uv's name for it.
 _WITH_VALUE = {
     "--index-url": "--index-url",
     "--extra-index-url": "--extra-index-url",
@@ -74,7 +74,7 @@ def read_requirements(path: Path) -> Requirements:
 
 
 def is_unhashable(line: Requirement) -> bool:
-    """Whether a line names a folder or a repository, which no hashed lock can hold."""
+    """Return whether a line names a folder or a repository, which a hashed lock cannot hold."""
     place = re.search(r"(\w+\+)?\w+://[^\s\[#?]*", line.text)
     return bool(
         place and (place[1] or re.match("file:", place[0])) and not place[0].endswith(_ARCHIVES)
@@ -82,13 +82,13 @@ def is_unhashable(line: Requirement) -> bool:
 
 
 def unlocked(requirements: Requirements) -> list[str]:
-    """Installer arguments for those lines. Their dependencies are in the lock."""
+    """Return installer arguments for the unhashable lines. Their dependencies are in the lock."""
     texts = (expand(line.text) for line in requirements.items if is_unhashable(line))
     return [f"--editable={text[3:]}" if text.startswith("-e ") else text for text in texts]
 
 
 def _for_uv(options: list[tuple[str, ...]]) -> tuple[str, ...]:
-    """uv refuses an option that is given twice. As in pip, the last index counts."""
+    """Return the options without repeats, which uv refuses. As in pip, the last index wins."""
     index = [option for option in options if option[0] == "--index-url"][-1:]
     rest = [option for option in dict.fromkeys(options) if option[0] != "--index-url"]
     if any(option[0] == "--extra-index-url" for option in rest):
@@ -163,7 +163,7 @@ class _Reader:
                 value = words.pop(0)
             if name == "--find-links" and "://" not in value:
                 value = str(_local(value, folder))
-                if not os.path.exists(value):  # pip passes over it too.
+                if not os.path.exists(value):  # pip also ignores a missing folder.
                     continue
             if name in _WITH_VALUE:
                 values = value.split(",") if name.endswith("-binary") else [value]
@@ -190,7 +190,7 @@ def _unquoted(text: str) -> str:
 
 
 def _local(name: str, folder: Path) -> Path:
-    """A path as a file gives it, perhaps with the backslashes of Windows."""
+    """Locate a path from a requirements file, which may be written with Windows backslashes."""
     path = folder / os.path.expanduser(name)
     return path if os.path.exists(path) else folder / name.replace("\\", "/")
 
@@ -222,7 +222,7 @@ def _requirement(line: str, folder: Path, origin: str) -> Requirement:
     elif not re.match(r"\w[\w.-]*\s*(\[[^]]*\])?\s*@", text):
         if re.match(r"[.~]|[^<>=;]*[/\\]", text) or text.endswith(_ARCHIVES):
             return _from_path(text, folder, origin)
-        # Full-width signs and invisible marks, as pasted from a web page.
+        # Clean up the full-width signs and invisible marks in text pasted from a web page.
         text = re.sub("[\u200b-\u200f\u2060]", "", unicodedata.normalize("NFKC", text))
         text = text.translate(str.maketrans("‘’“”", "''\"\""))
     local = re.fullmatch(r"([^@;]+)@\s*(?!\s|(?!file:)[\w+]+://)(.+?)(\s+;.*|;\s.*)?", text)
@@ -234,7 +234,7 @@ def _requirement(line: str, folder: Path, origin: str) -> Requirement:
     if local:
         parsed.url = _local_url(local[2], folder)
         if not parsed.url and local[2].startswith("file:") and _CONDA_BUILD.search(local[2]):
-            # Only a wheel's name there holds a version.
+            # Such a path gives a version only if it ends in a wheel's name.
             version = re.search(r"/[^/-]+-(\d+(?:\.\w+)*)-[^/]+\.whl", local[2])
             pin = f"=={version[1]}" if version else ""
             marker = f"; {parsed.marker}" if parsed.marker else ""
@@ -253,13 +253,13 @@ def _missing() -> _Wrong:
 
 
 def _local_url(place: str, folder: Path) -> str | None:
-    """The full URL of a path or a `file:` URL; None if nothing is there."""
+    """Return the full URL of a path or a `file:` URL, or None if nothing is there."""
     names, fragment = [place], ""
     if place.startswith("file:"):
         name = re.sub(r"(?i)^file:(//localhost(?=/)|//(?=[/.~]))?", "", place)
         name, mark, rest = name.partition("#")
         names, fragment = [unquote(name), name], mark + rest
-    # pip takes such a path from where it is run, which is usually where the file is.
+    # pip resolves such a path from its working directory, which is usually the file's folder.
     paths = (_local(name, base) for name in names if name for base in (folder, Path.cwd()))
     path = next((path for path in paths if "\0" not in str(path) and os.path.exists(path)), None)
     return path.resolve().as_uri() + fragment if path else None

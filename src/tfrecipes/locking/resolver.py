@@ -34,10 +34,10 @@ class Resolver:
     python: str
     #: None resolves for every platform, and for `python` and later.
     target: Target | None
-    #: Builds the metadata of source archives. If it is given, its own version is the target's.
+    #: The Python that builds the metadata of source archives. If given, its version is the target.
     interpreter: Path | None = None
     flags: tuple[str, ...] = ()
-    #: For a lock that others will install: this machine's folders of wheels are a last resort.
+    #: Whether others will install the lock. If so, local folders of wheels are a last resort.
     public: bool = False
     ctx: WorkContext = QUIET
 
@@ -49,7 +49,7 @@ class Resolver:
         prefer: Sequence[str] = (),
         pylock: bool = False,
     ) -> str:
-        """A hashed lock, or with `pylock` the TOML form that lists each file and its address."""
+        """Return a hashed lock, or with `pylock` the TOML form that lists each file's URL."""
         hidden = self._without_local_sources()
         if hidden:
             with suppress(NoSolution):  # A private package may be in a local folder alone.
@@ -57,7 +57,7 @@ class Resolver:
         return self._run(requirements, constraints, prefer, pylock, {})
 
     def _without_local_sources(self) -> dict[str, str | None]:
-        """Variables that hide local indexes: one file there hides all others of its version."""
+        """Return variables that hide local indexes, where a file masks others of its version."""
         settings = pipconfig.pip_settings()
         known = {**pipconfig.uv_variables(settings), **os.environ}
         lists = {"UV_EXTRA_INDEX_URL": " ", **({"UV_FIND_LINKS": ","} if self.public else {})}
@@ -120,6 +120,6 @@ def _build_failure(package: str, output: str) -> str:
 
 
 def tidy(lock: str) -> str:
-    """A resolver's output without the names of the scratch files that it read."""
+    """Return a resolver's output without the names of the scratch files that it read."""
     lock = re.sub(r"(?m)^ +# +(via )?-[rc] .*\n", "", lock)
     return re.sub(r"(?m)^ +# via\n(?! +#)", "", lock)

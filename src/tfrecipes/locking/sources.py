@@ -28,7 +28,7 @@ class Source:
     python: str
     platform: str
     from_source: tuple[str, ...] = ()
-    #: What the file must hold, if it is generated from a recipe's bounds.
+    #: The expected text of the `.in` file, if it is generated from a recipe's bounds.
     generated: str = ""
 
     @property
@@ -43,11 +43,11 @@ class Source:
         return self.generated or read_text(self.path, "list of bounds")
 
     def requirements(self) -> list[str]:
-        """Its lines without comments. `-r` takes another such file, or a `pyproject.toml`."""
+        """Return the lines without comments. `-r` includes another `.in` or `pyproject.toml`."""
         return list(_requirements(self.text(), self.path, depth=0))
 
     def target(self) -> Target:
-        """The oldest system that the lock must install on."""
+        """Return the oldest system that the lock must install on."""
         pins = {re.sub(r"\[.*\]", "", line) for line in self.requirements()}
         wheels = (*releases.cpu_wheels("linux", "x86_64"), *releases.cuda_wheels())
         needs = (wheel.system for wheel in wheels if f"{wheel.package}=={wheel.version}" in pins)
@@ -80,7 +80,7 @@ def _requirements(text: str, path: Path, depth: int) -> Iterator[str]:
 
 
 def source_of(lock: Lock) -> Source:
-    """A recipe's lock. A new one goes in the content folder that holds the recipe."""
+    """Return the source of a recipe's lock. A new one goes in the recipe's content folder."""
     name = f"{lock.row}.in"
     roots = (root for root in content_roots() if (root / "recipes" / lock.recipe).is_dir())
     new = next(roots, shipped_content()) / "constraints" / lock.recipe / name
@@ -96,7 +96,7 @@ def _files(suffix: str) -> list[Path]:
 
 
 def find_sources(locks: Iterable[Lock]) -> list[Source]:
-    """The recipes' locks, then each other `.in` file that names its own Python and platform."""
+    """Return the recipes' sources, then each other `.in` that names its Python and platform."""
     found = {source.path: source for source in map(source_of, locks)}
     for path in _files(".in"):
         if path not in found:
@@ -107,6 +107,6 @@ def find_sources(locks: Iterable[Lock]) -> list[Source]:
 
 
 def strays(sources: Iterable[Source]) -> list[Path]:
-    """Files in `constraints` that belong to none of these."""
+    """Return the files in `constraints` that belong to none of `sources`."""
     known = {path for source in sources for path in (source.path, source.lock)}
     return [path for path in (*_files(".in"), *_files(".txt")) if path not in known]

@@ -19,8 +19,8 @@ from tfrecipes.system.home import home
 
 @cache
 def detect() -> Machine:
-    """All that planning needs, quickly. `detect_tools` adds what only `doctor` shows."""
-    search = threading.Thread(target=find_pythons, daemon=True)  # It keeps its answer.
+    """Quickly detect all that planning needs. `detect_tools` adds what only `doctor` shows."""
+    search = threading.Thread(target=find_pythons, daemon=True)  # The result is cached.
     search.start()
     machine = _system()
     search.join()
@@ -57,7 +57,7 @@ def _usable_cores() -> int:
 
 
 def _free_gb(path: Path) -> float:
-    """The free space where `path` is, or will be."""
+    """Return the free space where `path` is, or will be."""
     for place in (path, *path.parents):
         try:
             return round(shutil.disk_usage(place).free / 2**30, 1)
@@ -69,5 +69,5 @@ def _free_gb(path: Path) -> float:
 def _glibc() -> str:
     try:
         return (os.confstr("CS_GNU_LIBC_VERSION") or "").removeprefix("glibc ")
-    except (OSError, ValueError):  # musl
+    except (OSError, ValueError):  # musl has no such value.
         return ""

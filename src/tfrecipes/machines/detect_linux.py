@@ -32,7 +32,7 @@ def describe_linux(base: Machine, root: Path, ask: Ask) -> Machine:
     """Fill in `base` from the files under `root`, and from the commands that `ask` runs."""
     cpu = parse_cpuinfo(_read(root / "proc/cpuinfo"))
     features = set(cpu.get("flags", cpu.get("features", "")).split())
-    if "pni" in features:  # The kernel's name for SSE3.
+    if "pni" in features:  # This is the kernel's name for SSE3.
         features.add("sse3")
     vendor = cpu.get("vendor_id") or _ARM_VENDORS.get(cpu.get("cpu implementer", ""), "")
     total_kb = re.search(r"^MemTotal:\s*([0-9]{1,15})", _read(root / "proc/meminfo"), re.MULTILINE)
@@ -50,7 +50,7 @@ def describe_linux(base: Machine, root: Path, ask: Ask) -> Machine:
 
 
 def parse_cpuinfo(text: str) -> dict[str, str]:
-    """The first processor's fields, by lower-case name."""
+    """Return the first processor's fields, by lower-case name."""
     fields: dict[str, str] = {}
     for line in text.splitlines():
         name, _, value = line.partition(":")
@@ -65,7 +65,7 @@ def parse_os_release(text: str) -> str:
 
 
 def parse_nvidia_smi(text: str) -> list[Gpu]:
-    """Rows of name, memory, driver and perhaps compute capability. Any may be `[N/A]`."""
+    """Parse rows of name, memory, driver and perhaps compute capability. Any may be `[N/A]`."""
     row = rf"(.+?), ([^,]*), ({_VERSION})(?:, ([^,]*))?"
     gpus = []
     for match in filter(None, (re.fullmatch(row, line.strip()) for line in text.splitlines())):
@@ -78,7 +78,7 @@ def parse_nvidia_smi(text: str) -> list[Gpu]:
 
 
 def _gpus(root: Path, ask: Ask) -> tuple[Gpu, ...]:
-    """The cards that NVIDIA's driver serves; and, with no driver, the others on the bus."""
+    """Return the GPUs that NVIDIA's driver reports, then the other PCI GPUs, with no driver."""
     on_bus = list(_pci_gpus(root))
     program = str(root / _WSL_NVIDIA_SMI) if (root / _WSL_NVIDIA_SMI).exists() else "nvidia-smi"
     fields = "--query-gpu=name,memory.total,driver_version"
@@ -91,7 +91,7 @@ def _gpus(root: Path, ask: Ask) -> tuple[Gpu, ...]:
 
 def _pci_gpus(root: Path) -> Iterator[Gpu]:
     for device in sorted(root.glob("sys/bus/pci/devices/*")):
-        if not _read(device / "class").startswith("0x03"):  # Display controllers.
+        if not _read(device / "class").startswith("0x03"):  # 0x03 is a display controller.
             continue
         maker, model = (_read(device / name).strip() for name in ("vendor", "device"))
         if maker in PCI_VENDORS:
@@ -114,7 +114,7 @@ def _cpu_limits(root: Path) -> Iterator[int]:
 
 
 def _cgroups(root: Path, controller: str) -> Iterator[Path]:
-    """This process's group and each above it, in versions 1 and 2. Any may hold the limit."""
+    """Yield this process's cgroup (v1 or v2) and its ancestors, as any may set the limit."""
     for line in _read(root / "proc/self/cgroup").splitlines():
         controllers, _, path = line.partition(":")[2].partition(":")
         if not controllers or controller in controllers.split(","):
@@ -124,7 +124,7 @@ def _cgroups(root: Path, controller: str) -> Iterator[Path]:
 
 
 def _numbers(text: str) -> list[int]:
-    """The positive numbers. `max` and -1 stand for no limit."""
+    """Return the positive numbers in `text`, skipping `max` and -1, which mean no limit."""
     return [int(word) for word in text.split() if re.fullmatch("[1-9][0-9]{0,19}", word)]
 
 

@@ -13,7 +13,7 @@ from tfrecipes.model import Gpu, Machine, version_tuple
 
 Ask = Callable[[Sequence[str]], Optional[str]]
 
-#: `-i` passes over the names that this kind of Mac lacks.
+#: `-i` makes sysctl ignore the names that this kind of Mac lacks.
 SYSCTL = (
     "/usr/sbin/sysctl",
     "-i",
@@ -78,13 +78,13 @@ def describe_mac(base: Machine, ask: Ask) -> Machine:
 
 
 def parse_fields(text: str) -> dict[str, str]:
-    """Lines of `name: value`, as sysctl and sw_vers print them."""
+    """Parse lines of `name: value`, as sysctl and sw_vers print them."""
     pairs = (line.partition(":") for line in text.splitlines())
     return {name.strip(): value.strip() for name, colon, value in pairs if colon}
 
 
 def macos_version(sw_vers: str, kernel: str) -> str:
-    """The true version. To an old program macOS 11 and later say 10.16, and 26 says 16."""
+    """Return the true version. Old programs see macOS 11 and later as 10.16, and 26 as 16."""
     stated = parse_fields(sw_vers).get("ProductVersion", "")
     numbers = version_tuple(stated)
     if numbers and numbers[:2] != (10, 16) and numbers[0] != 16:
@@ -98,7 +98,7 @@ def macos_version(sw_vers: str, kernel: str) -> str:
 
 
 def parse_displays(text: str) -> tuple[Gpu, ...]:
-    """The cards in `system_profiler SPDisplaysDataType`."""
+    """Parse the GPUs in the output of `system_profiler SPDisplaysDataType`."""
     gpus = []
     for card in text.split("Chipset Model:")[1:]:
         name = card.partition("\n")[0].strip()
@@ -106,18 +106,18 @@ def parse_displays(text: str) -> tuple[Gpu, ...]:
         vendor = next(
             (maker for maker, words in _GPU_MAKERS.items() if re.search(words, about)), ""
         )
-        # Intel's "dynamic" memory is the system's. macOS 10.13 says that of a card's own too.
+        # Intel's "dynamic" memory is system RAM. macOS 10.13 uses that word for real VRAM too.
         kinds = "Total" if vendor == "intel" else "Total|Dynamic, Max"
         size = re.search(rf"VRAM \((?:{kinds})\): ([0-9]{{1,6}}) ([MG])B", card)
         memory_mb = int(size[1]) * (1024 if size[2] == "G" else 1) if size else 0
-        if vendor and "paravirtual" not in about:  # A virtual Mac's, which cannot train.
+        if vendor and "paravirtual" not in about:  # A virtual Mac's GPU cannot train.
             capability = compute_capability(name) if vendor == "nvidia" else ""
             gpus.append(Gpu(vendor, name, memory_mb, compute_capability=capability))
     return tuple(gpus)
 
 
 def _apple_silicon(machine: Machine) -> Machine:
-    """The GPU is part of the chip, so the slow system_profiler is not needed."""
+    """Describe Apple silicon. Its GPU is on the chip, so the slow system_profiler is not run."""
     generation = re.search(r"\bM([1-9][0-9]?)\b", machine.cpu_brand)
     chips = (f"m{number}" for number in range(int(generation[1]) if generation else 1, 0, -1))
     cpu = cpus.find_cpu(next(chip for chip in chips if chip in cpus.names()))
@@ -137,6 +137,6 @@ def _x86_features(sysctl: Mapping[str, str]) -> frozenset[str]:
     lists = (f"machdep.cpu.{name}" for name in ("features", "leaf7_features", "extfeatures"))
     words = " ".join(sysctl.get(name, "") for name in lists).lower().split()
     features = {_LINUX_NAMES.get(word, word) for word in words}
-    if "clflushopt" in features:  # macOS lists neither, and both came with it or before it.
+    if "clflushopt" in features:  # macOS omits these two, which every CPU with clflushopt has.
         features |= {"xsavec", "xsaveopt"}
     return frozenset(features)

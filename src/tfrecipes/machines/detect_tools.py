@@ -26,7 +26,7 @@ _PATIENCE_SECONDS = 1.0
 
 
 def detect_tools(system: str) -> dict[str, str]:
-    """Each tool on the PATH, by name. One that is slow to answer has the version `unknown`."""
+    """Return the version of each tool on the PATH, or `unknown` if it is slow to answer."""
     paths = {name: shutil.which(name) for name in _LEAD_INS}
     if system == "macos":
         developer = (process.ask(["/usr/bin/xcode-select", "--print-path"]) or "").strip()
@@ -38,7 +38,7 @@ def detect_tools(system: str) -> dict[str, str]:
 
 
 def parse_version(name: str, output: str) -> tuple[str, str] | None:
-    """A tool's true name and version. On a Mac, `gcc` and `clang` are both Apple's clang."""
+    """Return a tool's true name and version. On a Mac, `gcc` and `clang` are both Apple's clang."""
     if apple := re.search(r"Apple (?:clang|LLVM) version ([0-9][0-9.]*)", output):
         return "apple-clang", apple[1]
     match = re.search(f"{_LEAD_INS[name]}([0-9][0-9.]*)", output, re.MULTILINE)
@@ -50,6 +50,6 @@ def _version(name: str, path: str) -> tuple[str, str] | None:
         done = process.run(
             [path, "--version"], env={"LANGUAGE": "C"}, timeout=_PATIENCE_SECONDS, check=False
         )
-    except OSError:  # A program for another CPU.
+    except OSError:  # The program may be built for another CPU.
         return None
     return (name, "unknown") if done.timed_out else parse_version(name, done.tail)

@@ -12,7 +12,7 @@ from tfrecipes.model import BadInput, Machine
 
 
 def machine_for(name_or_file: str) -> Machine:
-    """This machine if the name is empty; else a profile, or a file of `doctor --json` output."""
+    """Return a profile, or the machine in a `doctor --json` file. No name means this machine."""
     if not name_or_file:
         from tfrecipes.machines.detect import detect
 
@@ -33,7 +33,7 @@ def machine_for(name_or_file: str) -> Machine:
 
 
 def machine_json(machine: Machine) -> dict[str, Any]:
-    """The machine as `doctor --json` and receipts hold it."""
+    """Return the machine as `doctor --json` and receipts hold it."""
     return {
         **asdict(machine),
         "cpu_features": sorted(machine.cpu_features),

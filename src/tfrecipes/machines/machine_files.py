@@ -26,7 +26,7 @@ _Part = TypeVar("_Part", Machine, Gpu, Python)
 
 
 def read_machine(path: Path) -> Machine:
-    """The machine in a report or a receipt, or in a file that holds only that object."""
+    """Read the machine from a report, a receipt, or a file that holds only that object."""
     text = read_text(path, "machine file", max_kb=1024)
     try:
         return parse_machine(text)
@@ -104,7 +104,7 @@ def _part(part: _Part, place: str) -> _Part:
         elif name == "version" or (name in _OPTIONAL_VERSIONS and value):
             if not _VERSION.fullmatch(value):
                 wanted = "a version"
-        elif isinstance(value, (int, float)) and not least <= value <= _LARGEST:  # Or it is NaN.
+        elif isinstance(value, (int, float)) and not least <= value <= _LARGEST:  # NaN fails too.
             wanted = f"from {least} to {_LARGEST}"
         if wanted:
             raise Invalid.value(value, f"{place}.{name}", wanted)

@@ -18,12 +18,12 @@ from tfrecipes.system.work_context import WorkContext
 
 _OLDEST = (3, 7)
 _NAME = re.compile(r"python3(\.\d+)?")
-#: Uses built-in modules only, so that it starts in milliseconds.
+#: This probe uses only built-in modules, so that it starts in milliseconds.
 _IDENTIFY = (
     "import posix, sys; print(sys.implementation.name, sys.version_info[3], 't' in sys.abiflags,"
     " '%d.%d.%d' % sys.version_info[:3], posix.uname().machine)"
 )
-#: What pip and TensorFlow import, and what a hand-built or a split-up Python may lack.
+#: This probe imports what pip and TensorFlow need, and a hand-built or split-up Python may lack.
 _WHOLE = (
     "import _ctypes, _ssl, zlib, sys; sys.version_info < (3, 12) and __import__('distutils.util')"
 )
@@ -31,7 +31,7 @@ _CONDAS = ("miniconda*", "anaconda*", "miniforge*", "mambaforge", "micromamba", 
 
 
 def _patterns() -> Iterator[str]:
-    """Glob patterns for `bin` folders. Those least likely to be deleted come first."""
+    """Yield glob patterns for `bin` folders, starting with those least likely to be deleted."""
 
     def under(variable: str, default: str, tail: str) -> str:
         return f"{glob.escape(os.environ.get(variable) or os.path.expanduser(default))}/{tail}"
@@ -72,7 +72,7 @@ def _candidates() -> list[str]:
 
 @lru_cache(maxsize=1)
 def find_pythons() -> tuple[Python, ...]:
-    """Every CPython from 3.7 on that really runs. They are all asked at once."""
+    """Return every CPython from 3.7 on that really runs. The candidates are probed in parallel."""
     children = {}
     for path in _candidates():
         try:
@@ -81,7 +81,7 @@ def find_pythons() -> tuple[Python, ...]:
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.DEVNULL,
-                close_fds=False,  # So that Python spawns, which is quicker than a fork.
+                close_fds=False,  # Python then spawns, which is quicker than a fork.
             )
         except OSError:
             continue
@@ -89,7 +89,7 @@ def find_pythons() -> tuple[Python, ...]:
 
 
 def _is_plain(path: str) -> bool:
-    """Whether `-V`, which is five times as quick, says enough. On a Mac the CPU is in doubt too."""
+    """Return whether `-V`, five times as quick, is enough. On a Mac the CPU must be probed too."""
     folder, name = os.path.split(path)
     has_library = _NAME.fullmatch(name) and os.path.isfile(f"{folder}/../lib/{name}/os.py")
     return bool(has_library) and sys.platform == "linux"
@@ -109,16 +109,16 @@ def _answer(path: str, child: subprocess.Popen[bytes]) -> Python | None:
 
 
 def native_arch() -> str:
-    """What this process runs as, spelled as `Python.arch` is."""
+    """Return the architecture that this process runs as, spelled as in `Python.arch`."""
     return os.uname().machine.replace("aarch64", "arm64")
 
 
 def ensure_python(version: str, ctx: WorkContext) -> Path:
-    """A whole interpreter of this `X.Y`, installed from conda-forge if the machine has none."""
+    """Return a complete Python `X.Y`, installing it from conda-forge if the machine has none."""
     arch = native_arch()
     prefix = home() / "pythons" / version
     for python in find_pythons():
-        # One of our own may be half installed: `install_python` is the judge of those.
+        # Our own Python may be half installed, so `install_python` checks it below.
         if (python.minor, python.arch) != (version, arch) or prefix in Path(python.path).parents:
             continue
         if process.run([python.path, "-I", "-S", "-c", _WHOLE], log=ctx.log, check=False).ok:

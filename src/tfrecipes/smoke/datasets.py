@@ -48,7 +48,7 @@ def locate(data: str, *, ctx: WorkContext) -> dict[str, Any]:
 
 
 def _idx_files(path: Path) -> list[Path]:
-    """Training images and labels, then any test ones. One file of a set stands for the set."""
+    """Return training images and labels, then any test ones. Naming one file selects its set."""
     sets: dict[str, dict[str, Path]] = {}
     for file in sorted((path if path.is_dir() else path.parent).iterdir()):
         match = _IDX_NAME.fullmatch(file.name.lower())

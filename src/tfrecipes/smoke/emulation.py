@@ -28,7 +28,7 @@ class NoEmulator(Unsupported):
 
 
 def emulator(cpu: str) -> list[str]:
-    """The words to put before a command, which must name its program by its full path.
+    """Return the words to put before a command, which must name its program by its full path.
 
     The command gets the user's variables unchanged. Programs that it starts are not emulated.
     """
@@ -49,7 +49,7 @@ def emulator(cpu: str) -> list[str]:
 
 
 def check_openblas(cpu: str, variables: Mapping[str, str] = os.environ) -> None:
-    """Refuse a run in which numpy would crash, whatever TensorFlow it is beside."""
+    """Refuse a run in which OPENBLAS_CORETYPE would crash numpy, regardless of TensorFlow."""
     target = _emulated(cpu)
     core = variables.get("OPENBLAS_CORETYPE", "")
     for feature, cores in _CORE_NEEDS.items():

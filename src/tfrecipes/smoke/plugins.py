@@ -12,7 +12,7 @@ _USER_SITE = "import site; print(site.getusersitepackages())"
 
 
 def stray_plugin(python: Path) -> Finding | None:
-    """A plugin in the user's site folder, where Apple's `pip3 install` puts it.
+    """Report a plugin in the user's site folder, where Apple's `pip3 install` puts it.
 
     Some releases load it even inside a virtualenv, and whatever `PYTHONNOUSERSITE` says.
     """

@@ -37,7 +37,7 @@ def smoke(
     *,
     ctx: WorkContext = QUIET,
 ) -> dict[str, Any]:
-    """The result of a smoke test that passed. Otherwise `StepFailed` names each failed check."""
+    """Run the smoke test and return its result, or raise `StepFailed` with each failed check."""
     result = examine(python, check, ctx=ctx)
     if not result["ok"]:
         raise StepFailed.of(problems(result), log=ctx.log)
@@ -50,7 +50,7 @@ def examine(
     *,
     ctx: WorkContext = QUIET,
 ) -> dict[str, Any]:
-    """Every check's verdict. This raises only if the test could not get to its end."""
+    """Return every check's verdict. Raise an error only if the test could not finish."""
     _choose("model", check.model, (*Smoke.MODELS, "all"))
     _choose("device", check.device, Smoke.DEVICES)
     launcher: list[str] = []
@@ -93,7 +93,7 @@ def examine(
 
 
 def problems(result: dict[str, Any]) -> list[Problem]:
-    """The checks that failed, each with its remedy."""
+    """Return the checks that failed, each with its remedy."""
     return [
         Problem(f"The check '{label(item)}' failed: {item['detail']}", _fix(item["name"], result))
         for item in result["checks"]
@@ -106,7 +106,7 @@ def label(item: dict[str, Any]) -> str:
 
 
 def summary(result: dict[str, Any]) -> str:
-    """One line about a run that passed."""
+    """Summarise a run that passed, in one line."""
     scores = ", ".join(f"{run['model']} to {run['accuracy']:.1%}" for run in result["models"])
     device = f"an emulated {result['emulated']}" if result["emulated"] else result["device"]
     return (

@@ -1,4 +1,4 @@
-"""Passwords in URLs: spelled so that they work, and kept out of all that is shown or stored."""
+"""Encoding the passwords in URLs, and keeping them out of everything shown or stored."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ _ADDRESS = re.compile(
 )
 _END = r"(?![\w.:%-])"
 _ANY_HOST = re.compile(rf"(?:[\w.-]+|\[[\w:.%]+\]|\$\{{\w+\}})(?::(?:\d+|\$\{{\w+\}}))?{_END}")
-#: What cannot well be a user's name, a git ref or an npm scope.
+#: This matches a host name that is unlikely to be a user name, a git ref or an npm scope.
 _NAME = r"(?:(?:[\w-]{1,63}\.){1,9}[A-Za-z]{2,63}|\d{1,3}(?:\.\d{1,3}){3}|localhost|\[[\w:.%]+\])"
 _SURE_HOST = re.compile(rf"{_NAME}(?::\d+)?{_END}")
 _NAME_AND_PORT = re.compile(rf"[\w-]+:\d+{_END}")
@@ -40,7 +40,7 @@ _stand_ins: dict[str, str] = {}
 
 
 def _login_length(address: str, *, hiding: bool) -> int:
-    """Where the `@` after the login is; -1 if there is none.
+    """Return the index of the `@` that ends the login, or -1 if there is none.
 
     People paste passwords that hold / ? # and @ without encoding them. Where a URL can be read in
     two ways, it is used in the standard way, but `hiding` covers both.
@@ -72,7 +72,7 @@ def _each_login(text: str, change: Callable[[str, str], str], *, hiding: bool = 
         address = found[0]
         at = _login_length(address, hiding=hiding) if "@" in address else -1
         account = text.endswith("ssh://", 0, found.start()) and ":" not in address[:at]
-        if at <= 0 or account:  # As in ssh://git@host, which is no secret.
+        if at <= 0 or account:  # The account in ssh://git@host is no secret.
             return address
         return f"{change(address[:at], address[at + 1 :])}{address[at:]}"
 
@@ -95,7 +95,7 @@ def _without_scheme(word: re.Match[str]) -> str:
 
 
 def redact_output(text: str) -> str:
-    """Also hide the passwords that a program was given, which it may quote alone or in part."""
+    """Redact output, including passwords given to a child, which may quote all or part of one."""
     text = redact(text)
     lowered = text.lower()
     for secret in sorted((each for each in tuple(_seen) if each in lowered), key=len, reverse=True):
@@ -104,7 +104,7 @@ def redact_output(text: str) -> str:
 
 
 def _encoded(login: str, rest: str = "") -> str:
-    """A login as a URL must spell it. `redact_output` knows it from now on."""
+    """Percent-encode a login, and register its secret so that `redact_output` hides it."""
     user, colon, password = (
         unquote(part, errors="surrogateescape") for part in login.partition(":")
     )
@@ -124,7 +124,7 @@ def encode_logins(text: str) -> str:
 
 
 def for_child(variables: Mapping[str, str]) -> dict[str, str]:
-    """A child's variables, with URLs that it can read and the passwords that locks leave out."""
+    """Return a child's variables, with logins encoded and the passwords that locks omit added."""
     urls = {k: encode_logins(v) for k, v in variables.items() if _URL_SETTING.fullmatch(k)}
     return {**variables, **urls, **_stand_ins}
 
@@ -140,7 +140,7 @@ def unset_variables(text: str) -> list[str]:
 
 
 def with_stand_ins(text: str) -> str:
-    """Requirements in which `${NAME}` stands for each credential. pip and uv fill it in."""
+    """Replace each credential in requirements with a `${NAME}`, which pip and uv expand."""
 
     def login(written: str, rest: str) -> str:
         value = expand(written)
@@ -148,7 +148,7 @@ def with_stand_ins(text: str) -> str:
             return written
         spelled = _encoded(value)
         if spelled == value and _VARIABLE.fullmatch(written.partition(":")[2] or written):
-            return written  # The user's own variable.
+            return written  # The user already wrote a variable here.
         return _stand_in(f"LOGIN_{re.split('[/?#]', rest)[0]}", spelled)
 
     def token(found: re.Match[str]) -> str:

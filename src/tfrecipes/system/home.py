@@ -11,7 +11,7 @@ PACKAGE = Path(__file__).resolve().parent.parent
 
 
 def home() -> Path:
-    """`TFRECIPES_HOME`, or the platform's folder for user data. It may not exist yet."""
+    """Return `TFRECIPES_HOME`, or the platform's folder for user data. It may not exist yet."""
     chosen = os.environ.get("TFRECIPES_HOME")
     if not chosen:
         import platformdirs
@@ -21,7 +21,7 @@ def home() -> Path:
 
 
 def folder(*parts: str) -> Path:
-    """A folder of the tool's own under its home, made if need be.
+    """Return one of the tool's folders under its home, creating it if necessary.
 
     The top folder gets a tag file if the tool is the one to make it. `clean` deletes only in
     tagged folders, so a home that also holds the user's `cache` or `logs` loses nothing.
@@ -39,35 +39,35 @@ TAG = ".made-by-tfrecipes"
 
 
 def cache(*parts: str) -> Path:
-    """A folder for what can be fetched or built again."""
+    """Return a folder for what can be fetched or built again."""
     return folder("cache", *parts)
 
 
 def run_name(name: str) -> str:
-    """A file name for one run, which sorts by time."""
+    """Return a file name for one run, which sorts by time."""
     safe = re.sub(r"[^\w.-]+", "-", name)[:60]
     return f"{time.strftime('%Y%m%d-%H%M%S')}-{safe}-{os.urandom(3).hex()}"
 
 
 def new_log(name: str) -> Path:
-    """A path for one run's log."""
+    """Return a path for one run's log."""
     return folder("logs") / f"{run_name(name)}.log"
 
 
 def shipped_content() -> Path:
-    """The folder that holds our `recipes` and `constraints`: in the wheel, or the checkout."""
+    """Return the folder that holds our `recipes` and `constraints`, in the wheel or checkout."""
     bundled = PACKAGE / "content"
     return bundled if bundled.is_dir() else PACKAGE.parent.parent
 
 
 def content_roots() -> list[Path]:
-    """Ours, then the user's: each folder in `TFRECIPES_PATH`, and the home."""
+    """Return the content folders: ours, then each one in `TFRECIPES_PATH`, then the home."""
     named = filter(None, os.environ.get("TFRECIPES_PATH", "").split(os.pathsep))
     roots = [shipped_content(), *(Path(path).expanduser().resolve() for path in named), home()]
     return list(dict.fromkeys(roots))
 
 
 def constraint_file(recipe: str, name: str) -> Path | None:
-    """`constraints/<recipe>/<name>` in the first content folder that has it."""
+    """Return `constraints/<recipe>/<name>` in the first content folder that has it."""
     paths = (root / "constraints" / recipe / name for root in content_roots())
     return next((path for path in paths if path.is_file()), None)

@@ -16,7 +16,7 @@ from tfrecipes.system.storage import file_sha256, write_atomically
 
 
 def kept_folder(label: str) -> Path:
-    """A new path under `kept/`, where nothing is ever deleted."""
+    """Return a new path under `kept/`, where nothing is ever deleted."""
     return home() / "kept" / run_name(label)
 
 
@@ -31,7 +31,7 @@ def set_aside(root: Path, names: Iterable[str], folder: Path, *, move: bool) -> 
 
 
 def check_output(path: Path, flag: str) -> None:
-    """Refuse now a file that could not be written after minutes of work."""
+    """Refuse an unwritable output file now, rather than after minutes of work."""
     path = Path(os.path.realpath(path))
     if os.path.exists(path) and not (os.path.isfile(path) and os.access(path, os.R_OK | os.W_OK)):
         raise BadInput(f"{flag} cannot replace {path}.", "Name a new file.")
@@ -45,9 +45,9 @@ def check_output(path: Path, flag: str) -> None:
 
 
 def write_output(path: Path, content: bytes) -> list[str]:
-    """Write a file for the user. What was there is kept, unless it is the tool's own, unedited.
+    """Write a file for the user, and back up the old one unless it is our own unedited output.
 
-    Returns what the user should know.
+    Return notes to show to the user.
     """
     path, written, notes = Path(os.path.realpath(path)), cache("written"), []
     (written / hashlib.sha256(content).hexdigest()).touch()

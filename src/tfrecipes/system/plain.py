@@ -1,4 +1,4 @@
-"""Values as JSON holds them."""
+"""Converting values to JSON's types."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from tfrecipes.system.credentials import redact
 
 
 def plain(value: object) -> Any:
-    """A value as JSON holds it, without credentials."""
+    """Convert a value to JSON's types, and redact any credentials in it."""
     if dataclasses.is_dataclass(value):
         value = {item.name: getattr(value, item.name) for item in dataclasses.fields(value)}
     if isinstance(value, Enum):

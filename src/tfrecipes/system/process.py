@@ -28,7 +28,7 @@ _GRACE_SECONDS = 5
 _FOREIGN = ("PYTHONHOME", "PYTHONPATH", "VIRTUAL_ENV", "__PYVENV_LAUNCHER__")
 #: Without this, a Python built with an older SDK takes macOS 11 and later for 10.16.
 _ON_MACOS = {"SYSTEM_VERSION_COMPAT": "0"} if sys.platform == "darwin" else {}
-#: Waits on a pipe from us. If the pipe closes without a word we were killed, and so is the child.
+#: This script waits on a pipe from us. If the pipe closes empty, we died, so it kills the child.
 _WATCHDOG = 'read -r _ || kill -s KILL -- "-$1"'
 
 
@@ -62,7 +62,7 @@ class Completed:
     status: int
     #: Standard output, if it was asked for.
     stdout: str
-    #: The end of all else that it printed.
+    #: The last part of the command's other output.
     tail: str
     timed_out: bool = False
 
@@ -72,7 +72,7 @@ class Completed:
 
     @property
     def ending(self) -> str:
-        """How it ended, to follow the program's name."""
+        """Describe how the command ended, in words that follow the program's name."""
         if self.timed_out:
             return "did not finish in time"
         if self.status < 0:
@@ -123,9 +123,9 @@ def run(
 
 
 def ask(argv: Sequence[str | Path], *, env: Mapping[str, str] | None = None) -> str | None:
-    """The output of a quick query that starts no children, or None if it fails or hangs."""
+    """Return the output of a quick query that starts no children; None if it fails or hangs."""
     variables = {**os.environ, **(env or {})}
-    if not shutil.which(argv[0], path=variables.get("PATH")):  # Quicker than a fork that fails.
+    if not shutil.which(argv[0], path=variables.get("PATH")):  # This is quicker than a failed fork.
         return None
     try:
         done = subprocess.run(
@@ -186,7 +186,7 @@ def _follow(child: subprocess.Popen[bytes], output: _Output, timeout: float | No
                 ready = []
                 with suppress(subprocess.TimeoutExpired):
                     child.wait(0.2)
-            if exited and not ready:  # A daemon that it started may hold the pipe open for ever.
+            if exited and not ready:  # A daemon that the child started may hold the pipe open.
                 break
             for key, _ in ready:
                 block = os.read(key.fd, _BLOCK)
@@ -233,7 +233,7 @@ def _supervised(
                     child.wait(_GRACE_SECONDS)
         finally:
             _signal_group(child, signal.SIGKILL)
-            with child:  # Closes its pipes and reaps it.
+            with child:  # Leaving the block closes the child's pipes and reaps it.
                 pass
             if watchdog:
                 watchdog.communicate(b"\n")

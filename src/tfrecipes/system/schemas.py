@@ -20,7 +20,7 @@ class Invalid(ValueError):
 
 
 class _WrongType(TypeError):
-    """Its arguments are the value that was found and a description of what was wanted."""
+    """A value has the wrong type. The arguments are that value and what was expected, in words."""
 
 
 def _only(wanted: str, *kinds: type, then: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 
 def snapshot(folder: Path, names: Iterable[str]) -> dict[str, str]:
-    """The size and time of each named file, which change when it is edited. Fit for JSON."""
+    """Return each named file's size and modification time, which an edit changes, for JSON."""
     states = {}
     for name in names:
         try:
@@ -21,5 +21,5 @@ def snapshot(folder: Path, names: Iterable[str]) -> dict[str, str]:
 
 
 def unchanged(folder: Path, stored: object) -> bool:
-    """Whether a snapshot, as read back from a file, still holds. Added files do not count."""
+    """Return whether the files still match a stored snapshot. Added files do not count."""
     return isinstance(stored, dict) and bool(stored) and stored == snapshot(folder, stored)

@@ -23,7 +23,7 @@ class Stamp:
         return stored.get(name) if self._inputs.items() <= stored.items() else None
 
     def matches(self, **results: str) -> bool:
-        """Say whether the work was done from these inputs, and had these results."""
+        """Return whether the work was done from these inputs, and had these results."""
         return all(self.get(name) == value for name, value in {**self._inputs, **results}.items())
 
     def wheel_in(self, folder: Path) -> Path | None:

@@ -37,7 +37,7 @@ def write_json(path: Path, data: Mapping[str, Any]) -> None:
 
 
 def read_json(path: Path) -> dict[str, Any]:
-    """A stored file's content; empty if it is missing or damaged, so that its work is redone."""
+    """Read a stored file. A missing or damaged one reads as empty, so its work is done again."""
     try:
         data = json.loads(path.read_bytes())
     except (OSError, ValueError):
@@ -71,7 +71,7 @@ def file_sha256(path: Path) -> str:
 
 
 def key_of(*inputs: object) -> str:
-    """A short name for a set of inputs, the same in every run."""
+    """Return a short hash of the inputs, which is the same in every run."""
     return hashlib.sha256(json.dumps(inputs, sort_keys=True, default=repr).encode()).hexdigest()[
         :16
     ]
@@ -79,7 +79,7 @@ def key_of(*inputs: object) -> str:
 
 @contextmanager
 def exclusive(subject: Path | str, waiting: Callable[[str], None] | None = None) -> Iterator[None]:
-    """Hold a lock on `subject` against other runs. The system drops it if this one dies."""
+    """Lock `subject` against other runs. The system releases the lock if this process dies."""
     import filelock
 
     lock = filelock.FileLock(folder("locks") / key_of(str(subject)), is_singleton=True)
@@ -97,7 +97,7 @@ def exclusive(subject: Path | str, waiting: Callable[[str], None] | None = None)
 
 @contextmanager
 def using_home(waiting: Callable[[str], None], *, alone: bool = False) -> Iterator[None]:
-    """Runs share the home with each other, but not with `clean`, which has it alone."""
+    """Take a shared lock on the home, or with `alone` the exclusive lock that `clean` needs."""
     mode = fcntl.LOCK_EX if alone else fcntl.LOCK_SH
     with (folder("locks") / "home").open("a") as lock:
         try:

@@ -41,13 +41,13 @@ def for_virtualenv() -> dict[str, str | None]:
 
 
 def for_pip(settings: Mapping[str, str]) -> dict[str, str | None]:
-    """pip reads no file of its own, and gets the allowed ones of `settings` as variables."""
+    """Make pip read no configuration file, and pass it the allowed `settings` as variables."""
     variables = {**for_python(), **without("PIP_", "_PIP_")}
     for name in settings.keys() & _PIP_SETTINGS:
         value = settings[name]
         if name in _PIP_PATHS:  # pip may run in another folder.
             value = absolute(value)
-        elif name == "find-links":  # A URL, because pip splits this value at spaces.
+        elif name == "find-links":  # Paths become URLs, as pip splits this value at spaces.
             places = map(absolute, value.split())
             value = " ".join(Path(each).as_uri() if each[0] == "/" else each for each in places)
         variables[f"PIP_{name.upper().replace('-', '_')}"] = value
@@ -55,14 +55,14 @@ def for_pip(settings: Mapping[str, str]) -> dict[str, str | None]:
 
 
 def absolute(place: str, folder: str | Path = "") -> str:
-    """A URL as it is, or the full path of a file that is named from `folder`."""
+    """Return a URL unchanged, or make a path absolute, taking it as relative to `folder`."""
     if "://" in place or place.startswith("file:"):
         return place
     return os.path.abspath(os.path.join(folder, os.path.expanduser(place)))
 
 
 def pip_files() -> list[Path]:
-    """pip's configuration files; a later one overrides an earlier."""
+    """Return pip's configuration files. A later one overrides an earlier one."""
     named = os.environ.get("PIP_CONFIG_FILE", "")
     if named == os.devnull:
         return []
@@ -78,7 +78,7 @@ def pip_files() -> list[Path]:
 def read_pip_settings(
     texts: Iterable[tuple[Path, str]], variables: Mapping[str, str], command: str = "install"
 ) -> dict[str, str]:
-    """pip's settings by option name. Raises ValueError for a file that is not valid."""
+    """Return pip's settings by option name. Raise ValueError for a file that is not valid."""
     sections: dict[str, list[tuple[str, str]]] = {"global": [], "install": [], command: []}
     for path, text in texts:
         parser = configparser.RawConfigParser(strict=False)

@@ -1,4 +1,4 @@
-"""Text as people really save it."""
+"""Reading text files in the encodings that people really use."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ _ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252", "gb2312", "latin_1"]
 
 def decode(data: bytes) -> CharsetMatch:
     """Return the likeliest reading, which is UTF-8 where that fits. `str()` gives its text."""
-    # Hashes and version signs look like noise to it, so no amount of noise rules a candidate out.
+    # Hashes and version signs look like noise to the detector, so noise rules out no candidate.
     matches = from_bytes(data, cp_isolation=_ENCODINGS, threshold=100, preemptive_behaviour=False)
     return min(matches, key=lambda match: match.encoding != "utf_8")
 
@@ -36,7 +36,7 @@ def read_text(path: Path, what: str, *, max_kb: int = 2048) -> str:
 
 
 def log_tail(log: Path, start: int = 0) -> str:
-    """What one of our logs gained since it had `start` bytes, up to the last 4 MiB."""
+    """Return what one of our logs holds after byte `start`, limited to the last 4 MiB."""
     with log.open("rb") as stream:
         stream.seek(max(start, log.stat().st_size - (1 << 22)))
         return stream.read().decode(errors="replace")

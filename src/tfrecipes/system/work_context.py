@@ -1,4 +1,4 @@
-"""What every piece of work is handed: where to report, where to log, and where to look first."""
+"""The context that all work receives: its reporter, its log and its download mirror."""
 
 from __future__ import annotations
 
@@ -20,9 +20,9 @@ class WorkContext:
 
     @classmethod
     def for_task(cls, name: str, reporter: Reporter, mirror: str = "") -> WorkContext:
-        """A context with a new log, named after the task."""
+        """Return a context with a new log, named after the task."""
         return cls(reporter, new_log(name), mirror)
 
 
-#: Shows nothing and keeps no log.
+#: This context shows nothing and keeps no log.
 QUIET = WorkContext()

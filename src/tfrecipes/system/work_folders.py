@@ -8,14 +8,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-#: Its time is the last moment at which a run was using the folder.
+#: This file's modification time is the last moment at which a run was using the folder.
 _LEFT = ".left"
 _BEAT_SECONDS = 0.2
 
 
 @contextmanager
 def using(work: Path) -> Iterator[None]:
-    """Keep the folder's mark up to date, so that it holds even if this run is killed."""
+    """Keep touching the folder's marker file, so that its time is right even after a kill."""
     done = threading.Event()
 
     def mark() -> None:
@@ -40,7 +40,7 @@ def is_marked(work: Path) -> bool:
 
 
 def changed_by_hand(work: Path) -> list[str]:
-    """The files that were added or edited since the last run, by their paths from `work`."""
+    """Return the files added or edited since the last run, by their paths relative to `work`."""
     if not is_marked(work):
         return []
     left, found = (work / _LEFT).stat().st_mtime_ns, []

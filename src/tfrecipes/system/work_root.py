@@ -17,7 +17,7 @@ from tfrecipes.system.storage import key_of
 
 
 def work_root(*, create: bool = True) -> Path:
-    """The parent of every `WORK` folder: in the home, or elsewhere if that path is not plain."""
+    """Return the parent of the `WORK` folders: in the home, unless its path is not plain."""
     if _plain(home()):
         return folder("work") if create else home() / "work"
     caches = Path(os.path.realpath(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"))
