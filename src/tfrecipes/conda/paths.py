@@ -9,7 +9,7 @@ from pathlib import Path
 _SPECIAL = re.compile(rb"""['"\\$`]""")
 
 
-def mend_quotes(prefix: Path, pasted_into: Iterable[str]) -> None:
+def fix_quotes(prefix: Path, pasted_into: Iterable[str]) -> None:
     """Escape the path in Python's strings, and take it out of the scripts that start Python."""
     raw = bytes(prefix)
     if not _SPECIAL.search(raw):

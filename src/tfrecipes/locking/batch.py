@@ -39,7 +39,9 @@ def select(locks: Sequence[Lock], folder: str, part: str) -> list[Row]:
     if folder and folder not in folders:
         raise BadInput(f"{folder!r} has no locks.", f"Choose from: {', '.join(folders)}.")
     rows = [row for row in rows if folder in ("", _name(row).partition("/")[0])]
-    pattern = re.escape(part) + r"(?!\d)" * part[-1:].isdigit()
+    pattern = re.escape(part)
+    if part[-1:].isdigit():  # tf2.1 must not match tf2.10.
+        pattern += r"(?!\d)"
     chosen = [row for row in rows if re.search(pattern, _name(row).partition("/")[2])]
     if not chosen:
         raise BadInput(f"No row holds {part!r}.", f"Choose from: {', '.join(map(_name, rows))}.")
