@@ -17,6 +17,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from windows_cuda import PROBE, write_stand_ins
 from wine import Wine, wine_in
 
 from tfrecipes.knowledge import releases
@@ -37,15 +38,6 @@ model.fit(x, x.sum(1), batch_size=8, epochs=8, verbose=0)
 open("result.txt", "w").write("new")
 print(ascii(sys.argv[1:]))
 sys.exit(7 if sys.argv[1:] else 0)
-"""
-_CUDA_PROBE = """\
-import ctypes, glob, os, sys
-import tensorflow as tf
-tf.config.list_physical_devices("GPU")
-for name in sys.argv[1:]:
-    library, path = ctypes.WinDLL(name, winmode=0), ctypes.create_unicode_buffer(999)
-    ctypes.windll.kernel32.GetModuleFileNameW(ctypes.c_void_p(library._handle), path, 999)
-    assert path.value.startswith(sys.prefix), path.value
 """
 
 
@@ -75,10 +67,9 @@ class Tool:
         expect(done.returncode == status, f"status {status}, not {done.returncode}: {argv}\n{said}")
         return done
 
-    def json(self, *words: str, status: int = 0) -> Any:
-        return json.loads(
-            self.program("cmd", "/c", "run.cmd", *words, "--json", status=status).stdout
-        )
+    def json(self, *words: str, status: int = 0, **more: str) -> Any:
+        done = self.program("cmd", "/c", "run.cmd", *words, "--json", status=status, **more)
+        return json.loads(done.stdout)
 
     def setup(self, tf: str) -> Any:
         receipt = self.json("setup", "--tf", tf, "--env", f"tf{tf}")
@@ -229,22 +220,23 @@ def bundle(tool: Tool) -> str:
 
 
 def cuda(tool: Tool) -> str:
-    """There is no driver, so this shows only that each DLL loads from the environment."""
-    tool.json("list")
-    own = rf"{CHECKOUT}\.venv\Scripts\python.exe"
-    with_card = (
-        "import sys; from dataclasses import replace; from tfrecipes.machines import detect as d;"
-        " from tfrecipes.knowledge.profiles import PROFILES;"
-        " m = replace(d.detect(), gpus=PROFILES['windows-nvidia'].gpus); d.detect = lambda: m;"
-        " from tfrecipes.cli.program import main; main()"
-    )
-    words = ("install-cuda.install", "--tf", "2.10", "--json")
-    python = json.loads(tool.program(own, "-c", with_card, *words).stdout)["python"]
-    tool.write(rf"{TOP}\probe.py", _CUDA_PROBE)
-    names = (*build_of("2.10", "windows").libraries, "cudnn_cnn_infer64_8.dll")
-    said = tool.program(python, rf"{TOP}\probe.py", *names).stderr
-    expect("nvcuda.dll" in said and "cudart64_110.dll'; dlerror" not in said, "only no driver")
-    return f"{len(names)} DLLs loaded from the environment"
+    """Under a stand-in driver, TensorFlow lists a GPU only if it finds every library by name."""
+    tool.python("2.4")  # Python 3.7 comes from the real channel.
+    driver = r"C:\driver"
+    write_stand_ins(tool.wine.here(driver))
+    tool.write(rf"{driver}\probe.py", PROBE)
+    card = {"WINEPATH": rf"C:\Python;{driver}"}
+    stand_in = {**card, "TFRECIPES_CONDA_CHANNEL": rf"{driver}\channel"}
+    for tf, variables in (("1.15", stand_in), ("2.3", stand_in), ("2.4", card), ("2.10", card)):
+        flags = ("--tf", tf, "--python", "3.9" if tf == "2.10" else "3.7")
+        python = tool.json("install-cuda.install", *flags, status=0, **variables)["python"]
+        names = build_of(tf, "windows").libraries
+        later = () if variables is stand_in else ("cudnn_cnn_infer64_8.dll",)
+        tool.program(python, rf"{driver}\probe.py", *names, *later, status=0, **card)
+        next(tool.wine.here(python).parents[1].rglob(names[-1])).unlink()
+        said = tool.program(python, rf"{driver}\probe.py", status=1, **card).stderr
+        expect(names[-1] in said, f"{tf} to miss {names[-1]} once it is gone")
+    return "1.15, 2.3, 2.4 and 2.10 listed a GPU, with the environment's DLLs"
 
 
 def clean(tool: Tool) -> str:

@@ -27,7 +27,6 @@ from tfrecipes.model import (
     Require,
     SetVariables,
     Unsupported,
-    version_tuple,
 )
 
 NAME = "install-cuda"
@@ -58,10 +57,9 @@ def plan(machine: Machine, options: InstallOptions) -> Plan:
     choice = _choose(machine, options)
     version = choice.wheel.version
     build, card = build_of(version, machine.os), cuda.main_card(machine)
-    if card and version_tuple(card.driver) < version_tuple(cuda.COMPILER_DRIVER):
-        # That driver cannot load what this ptxas writes, so it compiles for XLA itself.
+    if cuda.compiler_is_too_new(machine):  # The driver then compiles for XLA itself.
         choice = replace(choice, install=replace(choice.install, without=(cuda.COMPILER,)))
-    connect: list[Action] = [ConnectCuda(version, build.conda)]
+    connect: list[Action] = [ConnectCuda(version, build.conda, build.conda_specs)]
     if hidden := cuda.visible_cards(machine, version):
         connect.append(SetVariables(hidden, "it cannot drive every card"))
     if card and card.compute_capability and not build.has_kernels(card.compute_capability):
@@ -106,7 +104,7 @@ def _lock_requires(machine: Machine, options: InstallOptions, version: str) -> l
 
 
 RECIPE = Recipe(
-    "Install TensorFlow with CUDA for an NVIDIA GPU (on Windows, 2.4 to 2.10)",
+    "Install TensorFlow with CUDA for an NVIDIA GPU (on Windows, up to 2.10)",
     plan,
     InstallOptions,
     evidence=Evidence.REHEARSED,

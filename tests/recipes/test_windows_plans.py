@@ -18,6 +18,10 @@ from tfrecipes.model import Gpu, Install, Python
 CPU, NVIDIA = PROFILES["windows-cpu"], PROFILES["windows-nvidia"]
 
 
+def with_card(name, driver, capability):
+    return replace(NVIDIA, gpus=(Gpu("nvidia", name, 8192, driver, capability),))
+
+
 def chosen(machine, **options):
     name = choose_recipe(machine, options)
     plan = catalogue().plan(name, machine, options)
@@ -41,20 +45,35 @@ def test_each_release_is_the_wheel_that_has_its_binaries(tf, pin):
 
 
 @pytest.mark.parametrize("tf", releases.minors())
-def test_the_gpu_is_used_from_2_4_to_2_10_and_otherwise_setup_says_why_not(tf):
-    name, lock, notes = chosen(NVIDIA, tf=tf)
-    if releases.covers("2.4..2.10", tf):
+def test_the_gpu_is_used_up_to_2_10_and_otherwise_setup_says_why_not(tf):
+    name, lock, notes = chosen(with_card("RTX 2080", "560.94", "7.5"), tf=tf)
+    if releases.covers("..2.10", tf):
         assert name == "install-cuda"
-        assert "nvidia-cudnn-cu11>=8.9.4,<9" in [bound.requirement for bound in lock.bounds]
+        pins = [bound.requirement for bound in lock.bounds]
+        assert pins[0].startswith(
+            "tensorflow-gpu=" if releases.covers("..2.0", tf) else "tensorflow="
+        )
+        assert ("nvidia-cudnn-cu11>=8.9.4,<9" in pins) == releases.covers("2.4..", tf)
     else:
         assert name == "install-cpu"
         assert "needs WSL 2 or `--tf 2.10`" in notes
 
 
+@pytest.mark.parametrize(
+    ("driver", "release", "has_compiler"),
+    [("411.31", "2.0", False), ("451.82", "2.3", False), ("452.39", "2.10", True)],
+)
+def test_an_old_driver_gets_the_cuda_that_it_can_load(driver, release, has_compiler):
+    plan = catalogue().plan("install-cuda", with_card("GTX 1080", driver, "6.1"), {})
+    (install,) = (action for action in plan.actions() if isinstance(action, Install))
+    assert not plan.refusals() and install.lock.label.startswith(f"tf{release}.")
+    assert ("nvidia-cuda-nvcc-cu11" not in install.without) == has_compiler
+
+
 def test_without_a_release_the_card_decides():
     name, lock, notes = chosen(NVIDIA)
     assert (name, lock.label) == ("install-cuda", "tf2.10.1") and "WSL 2" in notes
-    newest = replace(NVIDIA, gpus=(Gpu("nvidia", "RTX 5090", 32768, "580.97", "12.0"),))
+    newest = with_card("RTX 5090", "580.97", "12.0")
     assert chosen(newest)[0] == "install-cpu"
     assert "WSL 2" in catalogue().refusals("install-cuda", newest)[0].fix
 

@@ -108,25 +108,45 @@ def tar_bytes(members, compression="gz"):
 PLACEHOLDER = "/opt/placeholder"
 
 
-def conda_channel(folder, *specs):
-    """Write a channel of real, tiny packages. A spec is (name, version, depends)."""
+def conda_channel(folder, *specs, subdir="linux-64"):
+    """Write a channel of real, tiny packages.
+
+    A spec is (name, version, depends), and perhaps the content of more files by their paths.
+    """
     packages, index = [], {}
-    (folder / "linux-64").mkdir(parents=True, exist_ok=True)
-    for name, version, depends in specs:
+    (folder / subdir).mkdir(parents=True, exist_ok=True)
+    for name, version, depends, *more in specs:
         about = {"name": name, "version": version, "build": "0", "build_number": 0}
-        about |= {"depends": depends, "subdir": "linux-64"}
-        path, content = f"lib/{name}.py", f"HOME = '{PLACEHOLDER}'\nVERSION = '{version}'\n"
-        entry = {"_path": path, "path_type": "hardlink", "file_mode": "text"}
-        entry |= {"prefix_placeholder": PLACEHOLDER, "size_in_bytes": len(content)}
-        paths = {"paths_version": 1, "paths": [{**entry, "sha256": sha256(content.encode())}]}
-        texts = {"info/index.json": json.dumps(about), "info/paths.json": json.dumps(paths)}
-        data = tar_bytes({k: v.encode() for k, v in {**texts, path: content}.items()}, "bz2")
-        package = CondaPackage(name, version, "0", "linux-64", "tar.bz2", sha256(data))
-        (folder / "linux-64" / package.file_name).write_bytes(data)
+        about |= {"depends": depends, "subdir": subdir}
+        files = {f"lib/{name}.py": f"HOME = '{PLACEHOLDER}'\nVERSION = '{version}'\n".encode()}
+        files |= dict(*more)
+        entries = [
+            {"_path": k, "path_type": "hardlink", "size_in_bytes": len(v), "sha256": sha256(v)}
+            for k, v in files.items()
+        ]
+        entries[0] |= {"prefix_placeholder": PLACEHOLDER, "file_mode": "text"}
+        info = {"info/index.json": about, "info/paths.json": {"paths_version": 1, "paths": entries}}
+        data = tar_bytes({k: json.dumps(v).encode() for k, v in info.items()} | files, "bz2")
+        package = CondaPackage(name, version, "0", subdir, "tar.bz2", sha256(data))
+        (folder / subdir / package.file_name).write_bytes(data)
         index[package.file_name] = {**about, "sha256": package.sha256, "size": len(data)}
         packages.append(package)
-    for subdir, records in (("linux-64", index), ("noarch", {})):
-        (folder / subdir).mkdir(exist_ok=True)
-        repodata = {"info": {"subdir": subdir}, "packages": records, "packages.conda": {}}
-        (folder / subdir / "repodata.json").write_text(json.dumps(repodata))
+    for each, records in ((subdir, index), ("noarch", {})):
+        (folder / each).mkdir(exist_ok=True)
+        repodata = {"info": {"subdir": each}, "packages": records, "packages.conda": {}}
+        (folder / each / "repodata.json").write_text(json.dumps(repodata))
     return packages
+
+
+def cuda_10_channel(folder, library):
+    """Write a stand-in for conda-forge's CUDA 10 for Windows, in which each DLL is `library`."""
+    parts = ("cublas", "cufft", "curand", "cusolver", "cusparse")
+    names = {
+        "10.0.130": ["cudart64_100", *(f"{part}64_100" for part in parts)],
+        "10.1.243": ["cudart64_101", *(f"{part}64_10" for part in parts)],
+    }
+    specs = [("cudnn", "7.6.5.32", ["cudatoolkit"], {"Library/bin/cudnn64_7.dll": library})]
+    for version, own in names.items():
+        files = {f"Library/bin/{name}.dll": library for name in own}
+        specs.append(("cudatoolkit", version, [], {**files, "Library/bin/libdevice.10.bc": b"BC"}))
+    return conda_channel(folder, *specs, subdir="win-64")

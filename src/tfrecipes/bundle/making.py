@@ -151,8 +151,7 @@ def _tool_python(machine: Machine) -> str:
 
 
 def _target(machine: Machine, python: str) -> Target:
-    system = machine.os_version if machine.os == "macos" else machine.glibc
-    return Target(python, machine.os, machine.arch, system)
+    return Target(python, machine.os, machine.arch, machine.wheel_system)
 
 
 def _collect_tool(folder: Path, needed: str, run: Execution) -> None:
@@ -187,6 +186,11 @@ def _collect_plan(plan: Plan, folder: Path, run: Execution) -> dict[str, str]:
                 ("python", found) for found in re.findall(r"py([\d.]+)", action.lock.row)
             )
             _collect_conda(action.lock, files, run)
+        elif isinstance(action, ConnectCuda) and action.specs:
+            raise Unsupported(
+                f"No lock of TensorFlow {action.release}'s CUDA is shipped for that machine.",
+                "Bundle the recipe install-cpu, or choose --tf 2.4 or later.",
+            )
         elif isinstance(action, ConnectCuda) and action.lock:
             _collect_conda(action.lock, files, run)
         elif isinstance(action, Download):

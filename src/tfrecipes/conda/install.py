@@ -18,6 +18,7 @@ from tfrecipes.conda.paths import fix_quotes, gather_dlls
 from tfrecipes.envs import records as record
 from tfrecipes.envs.records import CONDA_MARK
 from tfrecipes.model import BadInput, CondaLock, StepFailed, Unsupported
+from tfrecipes.model.machine import arch_name
 from tfrecipes.system import process
 from tfrecipes.system.home import PACKAGE, cache
 from tfrecipes.system.reporter import Reporter
@@ -46,7 +47,7 @@ _LONGEST_PREFIX = 255
 def this_platform() -> str:
     """Return the `SUBDIRS` key of this machine's hardware, even if this process is emulated."""
     system = {"darwin": "macos", "win32": "windows"}.get(sys.platform, sys.platform)
-    arch = {"aarch64": "arm64", "AMD64": "x86_64"}.get(platform.machine(), platform.machine())
+    arch = arch_name(platform.machine())
     query = ["/usr/sbin/sysctl", "-n", "hw.optional.arm64"]  # That folder is not on every PATH.
     if system == "macos" and (process.ask(query) or "")[:1] == "1":
         arch = "arm64"

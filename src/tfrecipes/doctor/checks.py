@@ -14,6 +14,7 @@ from tfrecipes.doctor.inventory import InstalledPackage, Inventory, Unmet
 from tfrecipes.knowledge import macs, releases
 from tfrecipes.model import Machine, minor
 from tfrecipes.model.findings import Finding
+from tfrecipes.model.machine import arch_name
 from tfrecipes.system import native
 
 #: Other packages often violate TensorFlow's narrow pins, and do no harm. For these projects a
@@ -141,7 +142,7 @@ def intact_files(inventory: Inventory) -> Iterator[CheckResult]:
 def architecture(inventory: Inventory, machine: Machine) -> Iterator[CheckResult]:
     """Check the interpreter against the hardware, and each wheel against the interpreter."""
     markers = inventory.markers
-    python = _arch(markers["platform_machine"])
+    python = arch_name(markers["platform_machine"])
     if machine.arch == "arm64" and python == "x86_64":
         yield error(
             "x86-python-on-arm" if machine.os == "macos" else "docker-qemu-on-arm",
@@ -234,10 +235,6 @@ def _kind_of(unmet: Unmet, have: InstalledPackage | None) -> str:
     return "keras-version-mismatch" if keras else "requirement-unmet"
 
 
-def _arch(name: str) -> str:
-    return {"aarch64": "arm64", "amd64": "x86_64"}.get(name.lower(), name.lower())
-
-
 def _fits(tag: str, inventory: Inventory) -> bool:
     """Return whether a wheel tag suits the Python, operating system and CPU.
 
@@ -250,7 +247,7 @@ def _fits(tag: str, inventory: Inventory) -> bool:
         return False
     if platforms == "any" or markers["sys_platform"] not in _SYSTEMS:
         return True
-    arch = _arch(markers["platform_machine"])
+    arch = arch_name(markers["platform_machine"])
     intel = ("x86_64", "amd64", "intel", "fat64", "universal")
     spellings = {"arm64": ("arm64", "aarch64"), "x86_64": intel}
     return any(

@@ -79,11 +79,9 @@ def _packages(inventory: Inventory, build: GpuBuild, machine: Machine) -> Iterat
         wanted = [Requirement(line) for line in lines if "and-cuda" in line]
     if cuda.needs_older_cudnn(machine, tensorflow.version):
         wanted.append(Requirement(cuda.PRE_TURING.requirement))
-    card = cuda.main_card(machine)
-    can_compile = card and version_tuple(card.driver) >= version_tuple(cuda.COMPILER_DRIVER)
     for each in wanted:
         name = canonicalize_name(each.name)
-        if name != cuda.COMPILER or can_compile:
+        if name != cuda.COMPILER or not cuda.compiler_is_too_new(machine):
             have = inventory.packages.get(name)
             is_damaged = have and not all(map(os.path.lexists, have.files))
             yield Need(name, str(each.specifier), "reinstall" if is_damaged else "install")

@@ -25,6 +25,14 @@ _LATER = (
     "libcupti.so.{cuda}*",
     "libnccl.so.2",
 )
+#: What is taken from a conda prefix for Linux or for Windows, and where in `FOLDER` it goes.
+_TOOLKIT_FILES = {
+    "lib/lib[cn][uv]*.so*": "lib",
+    "lib/libgomp.so*": "lib",
+    "lib/libdevice*.bc": "nvvm/libdevice",
+    "Library/bin/[cn][uv]*.dll": "lib",
+    "Library/bin/libdevice*.bc": "nvvm/libdevice",
+}
 
 
 def _patterns(build: GpuBuild) -> list[str]:
@@ -69,9 +77,11 @@ def _aliases(prefix: Prefix, build: GpuBuild) -> Iterator[tuple[Path, Path]]:
 def link_toolkit(prefix: Prefix, toolkit: Path) -> None:
     """Put a conda prefix's CUDA into the environment. Hard links share it and outlast the cache."""
     folder = prefix.site_packages / FOLDER
-    files = {f"lib/{path.name}": path for path in toolkit.glob("lib/lib[cn][uv]*.so*")}
-    files |= {f"lib/{path.name}": path for path in toolkit.glob("lib/libgomp.so*")}
-    files |= {f"nvvm/libdevice/{path.name}": path for path in toolkit.glob("lib/libdevice*.bc")}
+    files = {
+        f"{place}/{path.name}": path
+        for pattern, place in _TOOLKIT_FILES.items()
+        for path in toolkit.glob(pattern)
+    }
     for name, source in files.items():
         target = folder / name
         target.parent.mkdir(parents=True, exist_ok=True)

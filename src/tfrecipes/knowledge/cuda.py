@@ -12,8 +12,8 @@ from tfrecipes.model import Bound, Gpu, Machine, Require, minor, version_tuple
 
 #: The largest shipped lock unpacks to 7.2 GB.
 DISK_GB = 9
-#: The package with `ptxas` for the releases before 2.15, and the driver that its output needs.
-COMPILER, COMPILER_DRIVER = "nvidia-cuda-nvcc-cu11", "450.80.02"
+#: The package with `ptxas` for the releases before 2.15.
+COMPILER = "nvidia-cuda-nvcc-cu11"
 PRE_TURING = Bound("nvidia-cudnn-cu12<9.11", "cuDNN 9.11 dropped the cards before Turing.")
 _TURING, _PASCAL = (7, 5), (6, 0)
 _RTX_50 = (
@@ -30,6 +30,12 @@ def cards(machine: Machine) -> list[Gpu]:
 def main_card(machine: Machine) -> Gpu | None:
     """Return the card that the release is chosen for: the newest."""
     return max(cards(machine), key=lambda gpu: version_tuple(gpu.compute_capability), default=None)
+
+
+def compiler_is_too_new(machine: Machine) -> bool:
+    """Return whether the driver cannot load what `COMPILER` writes, which is CUDA 11's code."""
+    card, needed = main_card(machine), build_of("2.10", machine.os).driver
+    return card is not None and version_tuple(card.driver) < version_tuple(needed)
 
 
 def has_libraries(packages: Collection[str]) -> bool:
@@ -52,7 +58,9 @@ def with_libraries(wheel: Wheel, *, pre_turing: bool = False) -> Wheel:
             replace(wheel, libraries=(PRE_TURING,), variant="-pre-turing") if pre_turing else wheel
         )
     build = build_of(wheel.version, wheel.os)
-    why = "It brings ptxas and libdevice, for XLA." if build.conda else "This release opens it."
+    why = (
+        "It brings ptxas and libdevice, for XLA." if build.uses_conda else "This release opens it."
+    )
     return replace(wheel, libraries=tuple(Bound(name, why) for name in build.wheels))
 
 

@@ -26,9 +26,14 @@ class GpuBuild:
     driver: str = ""
     newest_card: str = ""
     conda: CondaLock | None = None
+    conda_specs: tuple[str, ...] = ()
     wheels: tuple[str, ...] = ()
     #: The names by which the libraries are opened, each after those that it depends on.
     libraries: tuple[str, ...] = ()
+
+    @property
+    def uses_conda(self) -> bool:
+        return bool(self.conda or self.conda_specs)
 
     def has_kernels(self, capability: str) -> bool:
         """Return whether the card has machine code. It serves later cards of one major version."""
@@ -65,12 +70,13 @@ def build_of(version: str, os: str = "linux") -> GpuBuild:
 
 
 def _on_windows(build: GpuBuild) -> GpuBuild:
-    row = _table()["windows"]
+    row = next(x for x in _table()["windows"] if releases.covers(x["releases"], build.release))
     names = row["libraries"].format(solver=10 if build.cuda == "11.0" else 11).split()
     return replace(
         build,
         driver=row["driver"],
         conda=None,
+        conda_specs=tuple(row.get("conda_specs", ())),
         wheels=tuple(name for text in row["wheels"] for name in _expanded(text)),
         libraries=tuple(f"{name}.dll" for name in names),
     )
@@ -89,8 +95,8 @@ def _build(row: dict[str, str], table: dict[str, Any]) -> GpuBuild:
         toolkit["driver"],
         toolkit["newest_card"],
         CondaLock("cuda", toolkit["conda"]) if "conda" in toolkit else None,
-        tuple(name for text in toolkit.get("wheels", ()) for name in _expanded(text)),
-        (*(f"lib{name}" for name in names), f"libcudnn.so.{cudnn.partition('.')[0]}"),
+        wheels=tuple(name for text in toolkit.get("wheels", ()) for name in _expanded(text)),
+        libraries=(*(f"lib{name}" for name in names), f"libcudnn.so.{cudnn.partition('.')[0]}"),
     )
 
 

@@ -78,10 +78,9 @@ def _without(lines: Sequence[Requirement], pins: str) -> str:
 def _target(lock: Lock, machine: Machine) -> Target:
     """Return the lock's target at this machine's OS version, which the user's packages may need."""
     target = Target.of(lock.python, lock.platform)
-    system = machine.os_version if machine.os == "macos" else machine.glibc
-    if (machine.os, machine.arch) != (target.os, target.arch) or not system:
+    if (machine.os, machine.arch) != (target.os, target.arch) or not machine.wheel_system:
         return source_of(lock).target()
-    return replace(target, system=".".join(system.split(".")[:2]))
+    return replace(target, system=machine.wheel_system)
 
 
 def _is_whole(path: Path) -> bool:

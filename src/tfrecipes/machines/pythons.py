@@ -13,6 +13,7 @@ from functools import lru_cache
 from pathlib import Path
 
 from tfrecipes.model import Python, version_tuple
+from tfrecipes.model.machine import arch_name
 from tfrecipes.system import process
 from tfrecipes.system.home import folder, home
 from tfrecipes.system.work_context import WorkContext
@@ -116,12 +117,12 @@ def _answer(path: str, child: subprocess.Popen[bytes]) -> Python | None:
     match = re.fullmatch(r"(?:Python|cpython final False) ([\d.]+)\+?(?: (\S+))?\n", output)
     if not match or version_tuple(match[1]) < _OLDEST:
         return None
-    return Python(match[1], path, (match[2] or native_arch()).replace("aarch64", "arm64"))
+    return Python(match[1], path, arch_name(match[2] or platform.machine()))
 
 
 def native_arch() -> str:
     """Return the architecture that this process runs as, spelled as in `Python.arch`."""
-    return {"aarch64": "arm64", "amd64": "x86_64"}.get(name := platform.machine().lower(), name)
+    return arch_name(platform.machine())
 
 
 def ensure_python(version: str, ctx: WorkContext) -> Path:

@@ -55,13 +55,16 @@ class ConnectCuda(Action):
     release: str
     #: conda-forge's libraries, for a release that NVIDIA has no wheels for.
     lock: CondaLock | None = None
+    #: The same where no lock is shipped. They are solved when the step runs.
+    specs: tuple[str, ...] = ()
 
     def describe(self, values: Values) -> list[str]:
         connect = f"make TensorFlow load the CUDA, cuDNN and ptxas in {values.text(ENV)}"
-        if self.lock is None:
-            return [connect]
-        lock = f"constraints/{self.lock.recipe}/{self.lock.row}.conda.txt"
-        return [f"link the libraries of {lock} from conda-forge into {values.text(ENV)}", connect]
+        source = " and ".join(self.specs)
+        if self.lock:
+            source = f"constraints/{self.lock.recipe}/{self.lock.row}.conda.txt"
+        link = f"link the libraries of {source} from conda-forge into {values.text(ENV)}"
+        return [link, connect] if source else [connect]
 
 
 @dataclass(frozen=True)

@@ -27,6 +27,11 @@ def minor(version: str) -> str:
     return ".".join(version.split(".")[:2])
 
 
+def arch_name(name: str) -> str:
+    """Return an architecture as `Machine.arch` spells it: `"AMD64"` gives `"x86_64"`."""
+    return {"aarch64": "arm64", "amd64": "x86_64"}.get(name.lower(), name.lower())
+
+
 @dataclass(frozen=True)
 class Gpu:
     """A graphics processor. `vendor` is `apple`, `amd`, `intel` or `nvidia`."""
@@ -84,6 +89,11 @@ class Machine:
     def python_minors(self) -> frozenset[str]:
         """The `X.Y` of each installed Python that is native to the hardware."""
         return frozenset(python.minor for python in self.pythons if python.arch == self.arch)
+
+    @property
+    def wheel_system(self) -> str:
+        """The `X.Y` of macOS or of glibc, which decides what wheels install. It may be empty."""
+        return minor(self.os_version if self.os == "macos" else self.glibc)
 
     @property
     def under_rosetta(self) -> bool:

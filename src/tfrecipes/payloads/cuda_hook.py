@@ -30,8 +30,8 @@ class LoadCuda:
         site = glob.escape(sysconfig.get_path("platlib"))
         folders = [f"{site}/tfrecipes-cuda/lib", f"{site}/nvidia/*/lib"]
         if os.name == "nt":  # cuDNN opens its parts by name.
-            folders = [f"{site}/nvidia/*/bin"]
-            own = map(os.path.normpath, glob.glob(folders[0]))
+            folders[1] = f"{site}/nvidia/*/bin"
+            own = [os.path.normpath(path) for folder in folders for path in glob.glob(folder)]
             os.environ["PATH"] = os.pathsep.join([*own, os.environ.get("PATH", "")])
         for pattern in self.libraries:
             found = (sorted(glob.glob(f"{folder}/{pattern}")) for folder in folders)

@@ -68,8 +68,7 @@ class Candidate:
 
 
 def target_on(machine: Machine, python: str) -> Target:
-    system = machine.os_version if machine.os == "macos" else machine.glibc
-    return Target(python, machine.os, machine.arch, ".".join(system.split(".")[:2]))
+    return Target(python, machine.os, machine.arch, machine.wheel_system)
 
 
 def ranked(

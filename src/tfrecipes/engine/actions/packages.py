@@ -188,7 +188,7 @@ def _write_entries(file: Path, entries: Sequence[Entry]) -> None:
 
 def _old_sources(prefix: Prefix, run: Execution) -> OldSources:
     machine = run.machine
-    system = (machine.os_version if machine.os == "macos" else machine.glibc) or OLDEST_GLIBC
+    system = machine.wheel_system or OLDEST_GLIBC
     target = Target(prefix.python_version, machine.os, machine.arch, system)
     return OldSources(prefix.python, target, run.index_flags, run.ctx)
 
