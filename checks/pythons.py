@@ -1,7 +1,7 @@
 """Proves each shipped lock of a conda-forge Python, as far as x86_64 Linux can.
 
 Every lock is downloaded by hash and installed. A Linux Python must then run, on aarch64 under
-qemu-user. A Mac's cannot, so its binaries are read instead.
+qemu-user, and one for Windows under Wine. A Mac's cannot, so its binaries are read instead.
 """
 
 from __future__ import annotations
@@ -13,6 +13,8 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
+from wine import PYTHON, wine_in
+
 from tfrecipes.audit import macho
 from tfrecipes.audit.binaries import Plain
 from tfrecipes.conda import install as conda
@@ -20,11 +22,10 @@ from tfrecipes.locking.conda import find
 from tfrecipes.model import version_tuple
 from tfrecipes.system.home import cache, shipped_content
 
-IMPORTS = "import bz2, ctypes, lzma, sqlite3, ssl, zlib"
+IMPORTS = ("-I", "-c", "import bz2, ctypes, lzma, sqlite3, ssl, zlib")
 
 
-def run_faults(command: list[str | Path]) -> Iterator[str]:
-    done = subprocess.run([*command, "-I", "-c", IMPORTS], capture_output=True, text=True)
+def run_faults(done: subprocess.CompletedProcess[str]) -> Iterator[str]:
     if done.returncode:
         yield f"it ended with status {done.returncode}: {done.stderr[-300:]}"
 
@@ -59,9 +60,13 @@ def faults(row: str) -> list[str]:
     version, _, target = row.removeprefix("py").partition("-")
     system, _, arch = target.partition("-")
     with tempfile.TemporaryDirectory(dir=cache("tmp")) as scratch:
+        if system == "windows":
+            with wine_in(Path(scratch, "wine"), version) as wine:
+                return list(run_faults(wine.run(PYTHON, *IMPORTS)))
         python = conda.install_python(version, Path(scratch, "python"), target=target)
         if system == "linux":
-            return list(run_faults([*(arm_emulator() if arch == "arm64" else ()), python]))
+            command = [*(arm_emulator() if arch == "arm64" else ()), python, *IMPORTS]
+            return list(run_faults(subprocess.run(command, capture_output=True, text=True)))
         specs = (shipped_content() / "constraints" / "python" / f"{row}.conda.in").read_text()
         return list(mac_faults(python, arch, re.findall(r"__osx ([\d.]+)", specs)[0]))
 

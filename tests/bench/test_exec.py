@@ -47,6 +47,14 @@ def test_stored_settings_apply_to_that_script_and_release_alone(cli, env, tmp_pa
     assert run(script).stdout == "None /mine ran\n"
 
 
+def test_undo_forgets_a_scripts_settings_and_says_so(cli, env, tmp_path):
+    script = write(tmp_path / "train.py", "")
+    stored.store(script, env, machine_for(""), Settings(env=((INTRA_OP, "1"),)))
+    said = [cli("tune", "--undo", "--env", env.path, "--script", script).stdout for _ in range(2)]
+    assert "the settings for train.py" in said[0] and "nothing" not in said[0]
+    assert "nothing" in said[1]
+
+
 @pytest.mark.parametrize("handled", [True, False])
 def test_a_signal_reaches_the_command(env, tmp_path, handled):
     code = f"""

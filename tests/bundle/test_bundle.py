@@ -84,6 +84,14 @@ def test_a_build_cannot_be_bundled(cli, tmp_path):
     assert "cannot be bundled" in done.stderr
 
 
+def test_cuda_10_for_windows_cannot_be_bundled(cli, tmp_path):
+    machine = cli("doctor", "--machine", "windows-nvidia", "--json").json["machine"]
+    machine["gpus"][0]["compute_capability"] = "7.5"
+    (file := tmp_path / "machine.json").write_text(json.dumps(machine))
+    done = cli("bundle", "--machine", file, "--tf", "2.3", "--output", tmp_path / "out")
+    assert done.returncode == 2 and "CUDA cannot be bundled" in done.stderr
+
+
 def test_a_folder_in_use_is_not_overwritten(cli, tmp_path):
     (tmp_path / "mine").touch()
     assert cli("bundle", "--machine", "linux-cpu", "--output", tmp_path).returncode == 2

@@ -121,6 +121,11 @@ def install_bundle(
 
 
 def _check_plan(name: str, plan: Plan) -> None:
+    if any(isinstance(action, ConnectCuda) and action.specs for action in plan.actions()):
+        raise BadInput(
+            "This release's CUDA cannot be bundled for Windows, since no lock of it is shipped.",
+            "Choose --tf 2.4 or later, or run `tfrecipes bundle install-cpu`.",
+        )
     locks = [action for action in plan.actions() if isinstance(action, Install) and action.lock]
     if locks[1:] or not all(isinstance(action, _OFFLINE) for action in plan.actions()):
         raise BadInput(
@@ -186,11 +191,6 @@ def _collect_plan(plan: Plan, folder: Path, run: Execution) -> dict[str, str]:
                 ("python", found) for found in re.findall(r"py([\d.]+)", action.lock.row)
             )
             _collect_conda(action.lock, files, run)
-        elif isinstance(action, ConnectCuda) and action.specs:
-            raise Unsupported(
-                f"No lock of TensorFlow {action.release}'s CUDA is shipped for that machine.",
-                "Bundle the recipe install-cpu, or choose --tf 2.4 or later.",
-            )
         elif isinstance(action, ConnectCuda) and action.lock:
             _collect_conda(action.lock, files, run)
         elif isinstance(action, Download):

@@ -36,13 +36,13 @@ def tune(options: Options, reporter: Reporter) -> Result:
     if options.undo:
         if options.apply:
             raise BadInput("--apply and --undo cannot be used together.", "Give one of them.")
-        removed = {prefix.name: task.undo(prefix) for prefix in speed.find_all(options.env)}
-        lines = [
-            f"Removed from {env}: {', '.join(had) or 'nothing'}." for env, had in removed.items()
-        ]
-        for prefix in speed.find_all(options.env) if options.script else ():
-            if options.script and stored.store(options.script, prefix, machine_for(""), DEFAULTS):
-                lines.append(f"Forgot the settings for {options.script.name} in {prefix.name}.")
+        removed, lines = {}, []
+        for prefix in speed.find_all(options.env):
+            removed[prefix.name] = task.undo(prefix)
+            had, script = list(removed[prefix.name]), options.script
+            if script and stored.store(script, prefix, machine_for(""), DEFAULTS):
+                had.append(f"the settings for {script.name}")
+            lines.append(f"Removed from {prefix.name}: {', '.join(had) or 'nothing'}.")
         return Result({"removed": removed}, lines)
     workload = workloads.choose(options.model, options.script, options.args)
     saving.check_report_path(options.report)
