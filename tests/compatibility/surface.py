@@ -49,6 +49,8 @@ COMMANDS = (
     "clean --plan",
     "envs",
 )
+#: What lies under these keys of `tune` depends on the run.
+BY_TIMING = ("candidate", "env", "compile", "fit")
 LOG = "TypeError: Descriptors cannot not be created directly.\n"
 
 
@@ -167,7 +169,8 @@ def _keys(value, path):
     if isinstance(value, dict):
         for key, item in value.items():
             yield f"{path}.{key}"
-            yield from _keys(item, f"{path}.{key}")
+            if key not in BY_TIMING:
+                yield from _keys(item, f"{path}.{key}")
     elif isinstance(value, list):
         for item in value:
             yield from _keys(item, f"{path}[]")
