@@ -38,6 +38,7 @@ PLATFORMS = (
     ("linux-arm64", "install-cpu", releases.cpu_wheels("linux", "arm64")),
     ("linux-nvidia", "install-cuda", releases.cuda_wheels()),
     ("windows-cpu", "install-cpu", releases.cpu_wheels("windows", "x86_64")),
+    ("windows-nvidia", "install-cuda", releases.gpu_wheels("windows")),
     ("m1", "install-cpu", releases.cpu_wheels("macos", "arm64")),
     ("m1", "install-metal", releases.metal_wheels("arm64")),
     ("intel-mac", "install-cpu", releases.cpu_wheels("macos", "x86_64")),
