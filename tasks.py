@@ -44,6 +44,8 @@ except ModuleNotFoundError as error:
         f"This Python lacks {error.name}. Use ./run TASK, or first run: source .venv/bin/activate",
         code=3,
     ) from None
+except KeyboardInterrupt:
+    raise Exit(code=130) from None
 
 take_over_from_invoke()
 namespace = build_namespace()

@@ -188,7 +188,7 @@ def test_a_wheel_without_machine_code_runs_anywhere(tmp_path):
 
 
 def test_a_machine_that_has_no_decoder_is_told_so(built, tmp_path):
-    arm64 = "import sys; sys.modules['iced_x86'] = None; import tfrecipes.__main__"
+    arm64 = "import sys; sys.modules['iced_x86'] = None; import tfrecipes.__main__ as m; m.main()"
     flags = ["audit", wheel(tmp_path, "e", {"e.so": built / "haswell.so"}), "--cpu", "westmere"]
     done = subprocess.run([sys.executable, "-c", arm64, *flags], capture_output=True, text=True)
     assert done.returncode == 3, done.stderr

@@ -50,7 +50,7 @@ def conclude(work: Callable[[Reporter], Result], display: Display, command_line:
     except (Exception, KeyboardInterrupt) as error:
         if display.debug:
             say(traceback.format_exc())
-        failure = _as_failure(error)
+        failure = as_failure(error)
         show_failure(failure, display, command_line)
         return failure.exit_code
 
@@ -61,7 +61,7 @@ def reader_left() -> int:
     return 141  # As after SIGPIPE.
 
 
-def _as_failure(error: BaseException) -> RecipesError:
+def as_failure(error: BaseException) -> RecipesError:
     if isinstance(error, RecipesError):
         return error
     if isinstance(error, OSError):

@@ -15,7 +15,7 @@ from invoke.tasks import Task
 from tfrecipes import __version__
 from tfrecipes.cli.command import program_name, started_by_invoke
 from tfrecipes.cli.help import overview
-from tfrecipes.cli.output import Display, reader_left, show_failure
+from tfrecipes.cli.output import Display, as_failure, reader_left, show_failure
 from tfrecipes.cli.read_ahead import pack_command, spell_out, unknown_task
 from tfrecipes.cli.tasks import build_namespace
 from tfrecipes.cli.terminal import say
@@ -119,6 +119,11 @@ def run(words: Sequence[str]) -> int:
     except SystemExit as ending:
         if isinstance(ending.code, str):  # A plain task called sys.exit with a message.
             raise
+        if ending.code == 1 and isinstance(ending.__context__, KeyboardInterrupt):
+            # Invoke takes Ctrl-C outside our own tasks for a failure, and says nothing.
+            failure = as_failure(ending.__context__)
+            show_failure(failure, Display(json="--json" in words))
+            return failure.exit_code
         return int(ending.code or 0)
     except BrokenPipeError:
         return reader_left()
