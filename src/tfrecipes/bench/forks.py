@@ -15,6 +15,7 @@ from typing import Any
 
 from tfrecipes.bench.settings import INTER_OP, INTRA_OP
 from tfrecipes.envs.payload import Reply, reply_in, run_payload, scratch_folder
+from tfrecipes.model import RecipesError
 from tfrecipes.system.credentials import redact_output
 from tfrecipes.system.process import Completed
 from tfrecipes.system.text import log_tail
@@ -39,24 +40,32 @@ class _Parent:
         self._listener = self._held.enter_context(
             socket.create_server(address, family=socket.AF_UNIX)
         )
-        arguments = (python, "forker", {"socket": address})
-        options = {"env": env, "ctx": WorkContext(log=log)}
-        self._thread = threading.Thread(
-            target=run_payload, args=arguments, kwargs=options, daemon=True
-        )
+
+        def serve() -> None:
+            with suppress(OSError, RecipesError):  # A fresh process meets it again, and reports it.
+                ctx = WorkContext(log=log)
+                run_payload(python, "forker", {"socket": address}, env=env, ctx=ctx)
+
+        self._thread = threading.Thread(target=serve, daemon=True)
         self._thread.start()
 
     def ask(self, order: Mapping[str, Any], deadline: float) -> int:
         """Return the child's status. Raise `OSError` if this process fails, or at the deadline."""
         if not self._pid:
-            self._listener.settimeout(_CONNECT_SECONDS)
-            self._socket = self._held.enter_context(self._listener.accept()[0])
+            self._socket = self._held.enter_context(self._accept())
             self._lines = self._held.enter_context(self._socket.makefile("rb"))
             self._pid = self._number(time.monotonic() + _CONNECT_SECONDS)
             self._number(deadline)
             self.import_seconds = time.monotonic() - self._started
         self._socket.sendall(json.dumps(order).encode() + b"\n")
         return self._number(deadline)
+
+    def _accept(self) -> socket.socket:
+        self._listener.settimeout(0.1)
+        while self._thread.is_alive() and time.monotonic() < self._started + _CONNECT_SECONDS:
+            with suppress(socket.timeout):
+                return self._listener.accept()[0]
+        raise ConnectionError("The process that imports TensorFlow did not start.")
 
     def _number(self, deadline: float) -> int:
         self._socket.settimeout(max(0.001, deadline - time.monotonic()))
