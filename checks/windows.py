@@ -45,6 +45,9 @@ class Failed(Exception):
     pass
 
 
+_FAILURES = (Failed, LookupError, TypeError, ValueError, subprocess.TimeoutExpired)
+
+
 def expect(holds: object, what: str) -> None:
     if not holds:
         raise Failed(f"expected {what}")
@@ -162,8 +165,9 @@ def _processes(wine: Wine, words: str) -> list[int]:
     return found
 
 
-def _is_at_work(pid: int) -> bool:
-    return len(list(Path(f"/proc/{pid}").glob("task/*"))) > 2
+def _being_unpacked(wine: Wine) -> set[Path]:
+    """Return uv's unfinished copies of TensorFlow."""
+    return set(wine.here(HOME).glob("cache/uv/.tmp*/tensorflow"))
 
 
 def _wait(condition: Callable[[], object], seconds: int, what: str) -> None:
@@ -174,10 +178,14 @@ def _wait(condition: Callable[[], object], seconds: int, what: str) -> None:
 
 
 def kill(tool: Tool) -> str:
-    """Kill the tool alone while uv installs, and see uv end with it."""
-    before = tool.python("2.4")
+    """Kill the tool alone while uv unpacks TensorFlow, and see uv end with it.
+
+    Earlier, uv may be starting Python, and Wine's loader hangs if a job ends it that soon.
+    """
+    before, stale = tool.python("2.4"), _being_unpacked(tool.wine)
     with tool.start("setup", "--tf", "2.13.0", "--python", "3.8", "--env", "tf2.4") as child:
-        _wait(lambda: any(map(_is_at_work, _processes(tool.wine, "uv.exe pip "))), 600, "uv")
+        _wait(lambda: _being_unpacked(tool.wine) - stale, 600, "TensorFlow to be unpacked")
+        expect(_processes(tool.wine, "uv.exe pip "), "uv to be running")
         for pid in _processes(tool.wine, "-m tfrecipes"):
             with suppress(ProcessLookupError):
                 os.kill(pid, signal.SIGKILL)
@@ -279,7 +287,7 @@ def main() -> int:
                 began = time.monotonic()
                 try:
                     result = PARTS[name](Tool(wine))
-                except (Failed, LookupError, TypeError, ValueError) as error:
+                except _FAILURES as error:
                     result, failures = f"FAILED: {type(error).__name__}: {error}", failures + 1
                 print(f"{name} ({time.monotonic() - began:.0f} s): {result}", flush=True)
     return int(failures > 0)
