@@ -14,7 +14,7 @@ from typing import Any
 
 from tfrecipes.conda.channel import VARIABLE, channel_url
 from tfrecipes.conda.locks import CondaPackage, find_lock, read_lock
-from tfrecipes.conda.paths import fix_quotes, gather_dlls
+from tfrecipes.conda.paths import fix_quotes, gather_dlls, quote_build_flags
 from tfrecipes.envs import records as record
 from tfrecipes.envs.records import CONDA_MARK
 from tfrecipes.model import BadInput, CondaLock, StepFailed, Unsupported
@@ -96,6 +96,10 @@ def install_python(
                 specs = [f"python {version}.* *_cp*"]
                 packages = solve(specs, target, _this_system(), ctx=ctx, fix=fix)
             _make(prefix, packages, ctx)
+        elif mended := quote_build_flags(prefix.resolve()):  # An earlier release installed it.
+            mark = read_json(prefix / CONDA_MARK)
+            mark["files"].update(snapshot(prefix, mended))
+            write_json(prefix / CONDA_MARK, mark)
     return python
 
 
@@ -212,6 +216,7 @@ def _make(prefix: Path, packages: Sequence[CondaPackage], ctx: WorkContext) -> N
     entries = [entry for record in records for entry in record["paths_data"]["paths"]]
     pasted_into = {entry["_path"] for entry in entries if entry.get("prefix_placeholder")}
     fix_quotes(prefix, pasted_into)
+    quote_build_flags(prefix)
     gather_dlls(prefix)
     names = (entry["_path"] for entry in entries if not entry["_path"].endswith(".pyc"))
     content = {"prefix": str(prefix), "packages": _key(packages), "files": snapshot(prefix, names)}

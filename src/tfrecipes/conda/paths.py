@@ -4,11 +4,21 @@ from __future__ import annotations
 
 import os
 import re
+import shlex
 import shutil
 from collections.abc import Iterable
 from pathlib import Path
 
+from tfrecipes.system.storage import write_atomically
+
 _SPECIAL = re.compile(rb"""['"\\$`]""")
+_QUOTED = "# Added by tfrecipes: build tools split these commands and flags as a shell would."
+_QUOTING = """
+{mark}
+for _name, _value in build_time_vars.items():
+    if isinstance(_value, str) and _name.endswith(("CC", "CXX", "OPT", "FLAGS", "SHARED", "LIBS")):
+        build_time_vars[_name] = _value.replace({prefix!a}, {quoted!a})
+"""
 
 
 def gather_dlls(prefix: Path) -> None:
@@ -41,6 +51,24 @@ def fix_quotes(prefix: Path, pasted_into: Iterable[str]) -> None:
     for name in pasted_into:
         if name.endswith(".py") and not name.startswith("bin/"):
             _replace(prefix / name, raw, escaped)
+
+
+def quote_build_flags(prefix: Path) -> list[str]:
+    """Quote the path in the compiler's flags that Python records. Return the files that changed.
+
+    Otherwise no C extension builds if the path has a space, as the tool's home has on every Mac.
+    """
+    quoted = shlex.quote(str(prefix))
+    if quoted == str(prefix):
+        return []
+    addition = _QUOTING.format(mark=_QUOTED, prefix=str(prefix), quoted=quoted)
+    changed = []
+    for path in prefix.glob("lib/python*/_sysconfigdata*.py"):
+        content = path.read_bytes()
+        if _QUOTED.encode() not in content:
+            write_atomically(path, content + addition.encode())
+            changed.append(path.relative_to(prefix).as_posix())
+    return changed
 
 
 def _replace(path: Path, old: bytes, new: bytes) -> None:
