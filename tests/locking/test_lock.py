@@ -8,9 +8,11 @@ import pytest
 from support.engine import make_wheel, serving
 from support.releases import pins, platform_wheel
 from tfrecipes.engine.catalogue import catalogue
+from tfrecipes.envs.lock_entries import read_entries
 from tfrecipes.locking import batch, check, compiler
 from tfrecipes.locking.sources import Source
 from tfrecipes.model import BadInput, StepFailed
+from tfrecipes.system.storage import file_sha256
 from tfrecipes.system.work_context import QUIET
 
 pytestmark = pytest.mark.registry
@@ -67,6 +69,24 @@ def source(index, compiled, tmp_path, monkeypatch):
 def test_a_lock_follows_the_targets_markers_and_wheel_tags(source):
     assert pins(source.lock) == {"top": "1.0", "maconly": "1.0", "native": "1.0"}
     assert {file.name: file.version for file in check.prove(source)} == pins(source.lock)
+
+
+@pytest.mark.parametrize(
+    ("platform", "oldest", "later", "foreign"),
+    [
+        ("macos12-arm64", "macosx_11_0_arm64", "macosx_26_0_arm64", "macosx_14_0_x86_64"),
+        ("linux-x86_64", "manylinux2014_x86_64", "manylinux_2_34_x86_64", "manylinux_2_34_aarch64"),
+    ],
+)
+def test_the_wheels_for_later_systems_are_hashed_too(
+    index, source, platform, oldest, later, foreign
+):
+    name = platform[:5]
+    wheels = [platform_wheel(index.folder, name, "1.0", tag) for tag in (oldest, later, foreign)]
+    platform_wheel(index.folder, name, "2.0", later)
+    lock = compile_now(source.path.parent, "3.9", platform, f"{name}  # Why.\n").lock
+    [entry] = read_entries(lock)
+    assert (entry.version, set(entry.hashes)) == ("1.0", set(map(file_sha256, wheels[:2])))
 
 
 @pytest.fixture

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tfrecipes.model import BadInput, version_tuple
 
@@ -13,6 +13,8 @@ ANY = "any"
 OLDEST_GLIBC = "2.17"
 #: The glibc minors that uv has a name for.
 _UV_GLIBC = (17, 28, *range(31, 41))
+#: A macOS and a glibc that are well past those of any published wheel.
+_LATEST_SYSTEM = {"macos": "40", "linux": "2.60"}
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,10 @@ class Target:
     def platform(self) -> str:
         """Return the platform in the form that `Lock.platform` uses."""
         return f"{self.os}{self.system if self.os == 'macos' else ''}-{self.arch}"
+
+    def on_latest_system(self) -> Target:
+        """Return this target on a system that is new enough for any wheel."""
+        return replace(self, system=_LATEST_SYSTEM.get(self.os, self.system))
 
     @property
     def markers(self) -> dict[str, str]:

@@ -50,6 +50,7 @@ def _pip_compile(source: Source, prefer: list[str], ctx: WorkContext) -> str:
         (scratch / "lock.txt").write_text("\n".join(prefer), encoding="utf-8")
         request = {
             "platforms": target.pip_platforms,
+            "later_platforms": target.on_latest_system().pip_platforms,
             "markers": target.markers,
             "from_source": source.from_source,
             "cache": str(cache("wheel-metadata")),

@@ -10,8 +10,9 @@ from __future__ import annotations
 import os
 import re
 import sys
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, Iterator
 
 
 def main(request: dict[str, Any]) -> dict[str, Any]:
@@ -19,7 +20,7 @@ def main(request: dict[str, Any]) -> dict[str, Any]:
     _wheels_only(frozenset(request["from_source"]))
     _skip_foreign_wheels(request["markers"]["sys_platform"], frozenset(request["from_source"]))
     _prefer_published_files()
-    _hash_from_index()
+    _hash_from_index(request["later_platforms"])
     _read_metadata_only(Path(request["cache"]))
 
     from piptools.scripts.compile import cli
@@ -90,14 +91,28 @@ def _prefer_published_files() -> None:
     PackageFinder.find_all_candidates = published
 
 
-def _hash_from_index() -> None:
-    """Hash only the target's files, and use the index's own hash where it gives one."""
-    from contextlib import nullcontext
+def _hash_from_index(later_platforms: list[str]) -> None:
+    """Hash the files for the target and for its later systems, by the index's hash if it has one.
 
+    An installer takes the newest wheel that its system can run. Only an index that lists hashes
+    lets it pass over one that the lock lacks.
+    """
+    from pip._internal.models.wheel import Wheel
+    from pip._internal.utils.compatibility_tags import get_supported
     from piptools.repositories.pypi import PyPIRepository
 
+    later_tags = get_supported(platforms=later_platforms)
+    supported = Wheel.supported
+    allow_all_wheels = PyPIRepository.allow_all_wheels
+
+    @contextmanager
+    def allow_later_wheels(self: Any) -> Iterator[None]:
+        with allow_all_wheels(self):  # It restores `Wheel.supported` at its end.
+            Wheel.supported = lambda wheel, tags: supported(wheel, later_tags)
+            yield
+
     download_and_hash = PyPIRepository._get_file_hash
-    PyPIRepository.allow_all_wheels = lambda self: nullcontext()
+    PyPIRepository.allow_all_wheels = allow_later_wheels
     PyPIRepository._get_hashes_from_pypi = lambda self, ireq: {}
     PyPIRepository._get_file_hash = lambda self, link: (
         f"sha256:{link.hash}" if link.hash_name == "sha256" else download_and_hash(self, link)
