@@ -10,6 +10,7 @@ from support.engine import make_wheel, serving
 from tfrecipes.doctor.inventory import take_inventory
 from tfrecipes.doctor.repair import check_and_repair
 from tfrecipes.doctor.shadows import shadows
+from tfrecipes.envs.records import Record
 from tfrecipes.envs.required_variables import set_required
 from tfrecipes.knowledge.macs import NO_FUSION
 from tfrecipes.knowledge.profiles import PROFILES
@@ -256,3 +257,21 @@ def test_a_file_that_hides_the_package_is_named(prefix, tmp_path, monkeypatch, f
     monkeypatch.chdir(tmp_path)
     found = [each.finding for each in shadows(take_inventory(prefix))]
     assert [str(tmp_path) in each.cause for each in found] == ([True] if hides else [])
+
+
+@pytest.mark.parametrize("pinned", [False, True])
+def test_a_keras_that_does_not_shuffle_goes_unless_it_is_the_users_pin(
+    prefix, publish, advice, pinned
+):
+    for version in ("3.15.1", "3.16.0"):
+        publish("keras", version)
+    install(prefix.path, "keras==3.16.0")
+    pretend(prefix, "tensorflow", "2.22.0", "keras>=3.12")
+    Record(own_pins=["keras==3.16.0"] if pinned else []).write(prefix.path)
+    outcome = advice()
+    [finding] = outcome.before.findings
+    assert finding.kind == "keras-does-not-shuffle"
+    if pinned:
+        assert (finding.severity, outcome.change) == ("warning", None)
+    else:
+        assert (finding.severity, moves(outcome)) == ("error", ["keras 3.16.0 -> 3.15.1"])

@@ -253,3 +253,17 @@ def test_clashes(theirs, clash):
 def test_numpy_1_gets_a_keras_that_can_save_with_it(file, line, held_back):
     bounds = install_of(requirements=file("tensorflow==2.18.1", line)).lock.bounds
     assert ("keras<3.16" in [bound.requirement for bound in bounds]) == held_back
+
+
+@pytest.mark.parametrize(
+    ("line", "kept"),
+    [
+        *((x, False) for x in ("tqdm", "keras", "keras>=3.10", "keras==3.15.1", "keras>3.16.0")),
+        *((x, True) for x in ("keras==3.16.0", "keras==3.16.*", "keras>=3.16", "keras~=3.16.0")),
+    ],
+)
+def test_only_a_users_pin_gets_the_keras_that_does_not_shuffle(file, line, kept):
+    asked = file("tensorflow==2.22.0", line)
+    bounds = [bound.requirement for bound in install_of(requirements=asked).lock.bounds]
+    warned = any("does not shuffle" in note for note in plan_of(requirements=asked).notes)
+    assert ("keras!=3.16.0" not in bounds, warned) == (kept, kept)

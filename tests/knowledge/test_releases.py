@@ -7,6 +7,7 @@ from packaging.specifiers import SpecifierSet
 
 from tfrecipes.knowledge import companions, releases
 from tfrecipes.model import minor
+from tfrecipes.system.home import shipped_content
 
 LAST = releases.versions()[-1]
 
@@ -83,3 +84,19 @@ def test_the_best_version_is_allowed_and_preferred(name):
     for release in rows:
         both = f"{companions.allowed(name, release)},{companions.preferred(name, release)}"
         assert SpecifierSet(both).contains(companions.best(name, release))
+
+
+def test_no_shipped_lock_holds_a_defective_version():
+    locks = sorted(shipped_content().glob("constraints/*/tf*.txt"))
+    assert len(locks) > 50
+    for lock in locks:
+        words = lock.read_text().replace("==", " ").split()
+        pins = dict(zip(words, words[1:]))
+        assert releases.installed_defects(pins) == [], lock
+    assert releases.installed_defects({"tensorflow-cpu": "2.22.0", "keras": "3.16.0"})
+
+
+@pytest.mark.parametrize(("keras", "guarded"), [("3.15.1", True), ("3.16.0", False)])
+def test_a_later_pip_install_cannot_bring_a_defect_in(keras, guarded):
+    guards = releases.guards({"tensorflow": "2.22.0", "keras": keras})
+    assert ("keras!=3.16.0" in [bound.requirement for bound in guards]) == guarded

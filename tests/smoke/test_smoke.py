@@ -77,6 +77,16 @@ def test_each_check_can_fail(cli, tensorflow_copy):
         tf.keras.models.load_model = load_other_weights
         tf.keras.layers.LSTM.call = off_by_a_little(tf.keras.layers.LSTM.call)
         tf.keras.layers.Dropout.call = lambda self, x, training=None: x
+        tf.keras.layers.BatchNormalization.call = lambda self, x, training=None: x
+
+        def careless_fit(model, *args, real=tf.keras.Model.fit, **keywords):
+            keywords.update(shuffle=False, sample_weight=None, class_weight=None)
+            for layer in model.layers:
+                layer.trainable = True
+            model.compile(model.optimizer, model.loss)
+            return real(model, *args, **keywords)
+
+        tf.keras.Model.fit = careless_fit
 
         # A GPU that is listed, and whose work quietly lands on the CPU.
         tf.config.set_soft_device_placement(True)
@@ -89,6 +99,7 @@ def test_each_check_can_fail(cli, tensorflow_copy):
 
     assert done.returncode == 1
     names = {"matmul", "convolution", "relu", "loss", "accuracy", "predictions", "reload", "lstm"}
+    names |= {"shuffle", "sample-weights", "class-weights", "frozen", "normalisation", "dropout"}
     assert (
         failed(done.json)
         == {*names, "dense", "random", "device"}

@@ -13,6 +13,7 @@ from packaging.utils import canonicalize_name
 from tfrecipes.doctor.checks import Need
 from tfrecipes.doctor.inventory import Inventory
 from tfrecipes.envs import installer
+from tfrecipes.envs.constraints import pinned_defects
 from tfrecipes.envs.payload import scratch_folder
 from tfrecipes.knowledge import releases
 from tfrecipes.system.process import Completed
@@ -120,6 +121,9 @@ def _resolve(
     removed = {need.name for need in needs if need.action == "remove"}
     requirements = [str(need) for need in needs if need.name not in removed]
     constraints = [limit.requirement for limit in releases.bounds(tensorflow.version)]
+    for defect in releases.defects(tensorflow.version):
+        if defect not in pinned_defects(inventory.prefix):
+            constraints.append(defect.exclusion.requirement)
     overrides, excludes = [], set(removed)
 
     for package in (packages[name] for name in packages.keys() - needed):

@@ -11,6 +11,7 @@ from pathlib import Path
 from packaging.requirements import Requirement
 
 from tfrecipes.doctor.inventory import InstalledPackage, Inventory, Unmet
+from tfrecipes.envs.constraints import pinned_defects
 from tfrecipes.knowledge import macs, releases
 from tfrecipes.model import Machine, minor
 from tfrecipes.model.findings import Finding
@@ -68,6 +69,20 @@ def bounds(inventory: Inventory) -> Iterator[CheckResult]:
             cause = f"{_named(package)} does not suit TensorFlow {tensorflow.version}. "
             need = Need(wanted.name, limit.requirement[len(wanted.name) :])
             yield report(limit.kind, cause + limit.reason, f"Install {need}.", need)
+
+
+def defects(inventory: Inventory) -> Iterator[CheckResult]:
+    """Check for versions that run but train wrongly. The user's own pin of one stays."""
+    for defect in releases.defects(inventory.tensorflow.version):
+        package = inventory.packages.get(defect.package)
+        if not package or package.version != defect.version:
+            continue
+        if defect in pinned_defects(inventory.prefix):
+            fix = f"You asked for {defect.pin}. Drop that pin, and run `tfrecipes setup` again."
+            yield CheckResult(Finding(defect.kind, "warning", defect.reason, fix))
+        else:
+            need = Need(defect.package, f"!={defect.version}")
+            yield error(defect.kind, defect.reason, f"Install {need}.", need)
 
 
 def requirements(inventory: Inventory) -> Iterator[CheckResult]:

@@ -91,6 +91,7 @@ def examine(prefix: Prefix, machine: Machine, ctx: WorkContext, *, is_here: bool
         checked = [
             *checks.architecture(inventory, machine),
             *checks.bounds(inventory),
+            *checks.defects(inventory),
             *_plugin(inventory, machine),
             *checks.plugin_fusion(inventory),
             *checks.one_tensorflow(inventory),

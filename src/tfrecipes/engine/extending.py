@@ -39,10 +39,13 @@ def continuing(options: type, given: Mapping[str, Any], env: str) -> dict[str, A
     found.update(given)
     if found["python"] == prefix.python_version:  # The pins may have no wheels for another.
         local = [name for name, each in prefix.distributions().items() if each.is_local]
+        # A defective version that an earlier lock of ours chose must not become the user's pin.
+        defects = releases.installed_defects(locked)
+        unwanted = [defect.package for defect in defects if defect.pin not in record.own_pins]
         pins = tuple(
             Requirement(name, f"{name}=={version}", KEPT_LOCK)
             for name, version in locked.items()
-            if name not in (*releases.OF_ONE_RELEASE, *named, *local)
+            if name not in (*releases.OF_ONE_RELEASE, *named, *local, *unwanted)
         )
         found["requirements"] = dataclasses.replace(theirs, items=(*theirs.items, *pins))
     return {name: value for name, value in found.items() if name in fields}

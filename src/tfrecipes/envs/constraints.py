@@ -13,8 +13,10 @@ from packaging.utils import canonicalize_name
 
 from tfrecipes.envs import pipconfig
 from tfrecipes.envs.prefixes import Prefix
+from tfrecipes.envs.records import Record
 from tfrecipes.knowledge import releases
 from tfrecipes.knowledge.lockfiles import bounds_text
+from tfrecipes.knowledge.releases import Defect
 from tfrecipes.knowledge.requirement_lines import Entry, logical_lines
 from tfrecipes.model import BadInput, Bound
 from tfrecipes.system import native, surroundings
@@ -57,6 +59,15 @@ def protect_pins(prefix: Prefix, *, keep: bool = False) -> None:
         write_atomically(config, f"[install]\nconstraint = {files}\n")
     else:
         write_atomically(config, _OUR_FILES.sub(files, before).encode("utf-8", "surrogateescape"))
+
+
+def pinned_defects(prefix: Prefix) -> list[Defect]:
+    """Return the defective packages that are installed because the user asked for them."""
+    own_pins = Record.read(prefix.path).own_pins
+    if not own_pins:
+        return []
+    installed = releases.installed_defects(prefix.packages())
+    return [defect for defect in installed if defect.pin in own_pins]
 
 
 def _constraints(place: str, folder: Path, seen: set[Path]) -> Iterator[str]:

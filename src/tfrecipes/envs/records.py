@@ -38,6 +38,8 @@ class Record:
     tensorflow: str = ""
     #: True while the user needs nothing here: it is an unpublished copy, or is partly deleted.
     disposable: bool = False
+    #: The versions that are known to train wrongly and that the user asked for, as `name==version`.
+    own_pins: list[str] = field(default_factory=list)
 
     @classmethod
     def read(cls, prefix: Path) -> Record:

@@ -76,7 +76,7 @@ def lock_for(recipe: str, wheel: Wheel, python: str, evidence: Evidence = Eviden
         label += f"-metal{wheel.plugin}"
         pins.append(Bound(f"{releases.METAL}=={wheel.plugin}", "The plugin that loads into it."))
     pins += wheel.libraries
-    bounds = (*pins, *releases.bounds(wheel.version), *releases.preferences(wheel.version))
+    bounds = (*pins, *releases.lock_bounds(wheel.version))
     sources = releases.from_source(wheel.version, python)
     return Lock(recipe, label, python, wheel.platform, bounds, sources, evidence)
 

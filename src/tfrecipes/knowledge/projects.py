@@ -6,10 +6,10 @@ from dataclasses import replace
 
 from tfrecipes.knowledge import releases
 from tfrecipes.knowledge.portability import port
-from tfrecipes.knowledge.releases import Wheel
+from tfrecipes.knowledge.releases import Defect, Wheel
 from tfrecipes.knowledge.requested import clashes
 from tfrecipes.knowledge.targets import Target
-from tfrecipes.model import Bound, Install, Lock, Requirements
+from tfrecipes.model import Bound, Install, Lock, Requirement, Requirements
 
 
 def beside(lock: Lock, wheel: Wheel, asked: Requirements) -> tuple[Install, tuple[str, ...]]:
@@ -36,4 +36,18 @@ def beside(lock: Lock, wheel: Wheel, asked: Requirements) -> tuple[Install, tupl
         else:
             kept = f"Kept {line.text} ({line.origin}), though {bound.requirement} suits better."
             notes.append(f"{kept} {bound.reason}")
+    for defect in releases.defects(wheel.version):
+        line = next((x for x in lines if _insists_on(x, defect)), None)
+        if line and defect.exclusion in bounds:
+            bounds.remove(defect.exclusion)
+            notes.append(f"Kept {line.text} ({line.origin}), but beware: {defect.reason}")
     return Install(replace(lock, bounds=tuple(bounds)), theirs), (*notes, *ported)
+
+
+def _insists_on(line: Requirement, defect: Defect) -> bool:
+    """Return whether the line allows the defective version and none before it.
+
+    A later one may not exist yet, so `>=` that version insists on it as `==` does.
+    """
+    allows_it = not clashes(line, Bound(defect.pin, ""))
+    return allows_it and clashes(line, Bound(f"{defect.package}<{defect.version}", ""))

@@ -45,6 +45,27 @@ class Limit(Bound):
 
 
 @dataclass(frozen=True)
+class Defect:
+    """A version of a package that runs, but trains wrongly."""
+
+    package: str
+    version: str
+    #: The fault, as `doctor` names it.
+    kind: str
+    #: The check of the smoke test that it fails.
+    check: str
+    reason: str
+
+    @property
+    def pin(self) -> str:
+        return f"{self.package}=={self.version}"
+
+    @property
+    def exclusion(self) -> Bound:
+        return Bound(f"{self.package}!={self.version}", self.reason)
+
+
+@dataclass(frozen=True)
 class Plugin:
     """The tensorflow-metal that loads into a release."""
 
@@ -196,6 +217,20 @@ def bounds(version: str) -> tuple[Limit, ...]:
     return tuple(Limit(row["requirement"], row["reason"], row["kind"]) for row in rows)
 
 
+def defects(version: str) -> tuple[Defect, ...]:
+    """Return the defective packages that a resolver could put beside the release."""
+    return tuple(
+        Defect(row["package"], row["version"], row["kind"], row["check"], row["reason"])
+        for row in _rows("defect", version)
+    )
+
+
+def lock_bounds(version: str) -> tuple[Bound, ...]:
+    """Return all that our own locks of a release obey."""
+    exclusions = [defect.exclusion for defect in defects(version)]
+    return (*bounds(version), *exclusions, *preferences(version))
+
+
 def preferences(version: str, named: frozenset[str] = frozenset()) -> tuple[Bound, ...]:
     """Return the bounds that a user's own may override. `named` lists the user's projects."""
     rows = (row for row in _rows("preference", version) if row.get("if_named", "") in {"", *named})
@@ -305,12 +340,29 @@ def suits(project: str, pin: str, version: str, python: str) -> bool:
     return all(covers(span, pin) for span in spans if span)
 
 
+def _installed_release(pins: Mapping[str, str]) -> str:
+    """Return the TensorFlow among an environment's versions, or an empty string."""
+    return next((pins[name] for name in DISTRIBUTIONS if name in pins), "")
+
+
+def installed_defects(pins: Mapping[str, str]) -> list[Defect]:
+    """Return the defects among an environment's versions."""
+    version = _installed_release(pins)
+    if not version:
+        return []
+    return [defect for defect in defects(version) if pins.get(defect.package) == defect.version]
+
+
 def guards(pins: Mapping[str, str]) -> tuple[Bound, ...]:
     """Return the constraints that keep an environment working, given its versions by project."""
-    version = next((pins[name] for name in DISTRIBUTIONS if name in pins), "")
+    version = _installed_release(pins)
     if not version:
         return ()
     why = "Another TensorFlow would overwrite this one's files."
-    same = (Bound(f"{name}=={pins.get(name, version)}", why) for name in DISTRIBUTIONS)
-    plugin = [Bound(f"{METAL}=={pins[METAL]}", "No other plugin loads.")] if METAL in pins else []
-    return (*same, *plugin, *bounds(version))
+    found = [Bound(f"{name}=={pins.get(name, version)}", why) for name in DISTRIBUTIONS]
+    if METAL in pins:
+        found.append(Bound(f"{METAL}=={pins[METAL]}", "No other plugin loads."))
+    for defect in defects(version):
+        if defect not in installed_defects(pins):
+            found.append(defect.exclusion)
+    return (*found, *bounds(version))

@@ -11,7 +11,7 @@ from typing import Any, Iterator
 import numpy as np
 import tensorflow as tf
 
-from . import backend, models, reference
+from . import backend, fit_checks, models, reference
 from .examples import Examples
 from .protocol import describe, status
 
@@ -49,9 +49,15 @@ class Trial:
             for name, check in {"dense": self.dense, "random": self.random}.items():
                 with self.attempt(name):
                     check()
+            with self.attempt("fit"):  # Before anything sets a seed.
+                self.fit()
             for name in names:
                 with self.attempt("training", name):
                     self.train(name)
+            with self.attempt("normalisation"):
+                self.normalisation()
+            with self.attempt("dropout"):
+                self.dropout()
             with self.attempt("lstm"):
                 self.lstm()
             self.placement()
@@ -172,6 +178,47 @@ class Trial:
             model.save(path)
             again = _predict(tf.keras.models.load_model(path, compile=False), images[:SAMPLE])
             self.agree("reload", again, {"the saved model": predicted[:SAMPLE]}, name)
+
+    def fit(self) -> None:
+        """Check `fit` on arrays. A model still learns when these go wrong, so nobody notices."""
+        tally = fit_checks.Tally()
+        frozen_before = tally.frozen.get_weights()
+        weights = np.arange(1, fit_checks.ROWS + 1, dtype=np.float32)
+        # Epochs are compared without a seed, since with one every Keras 3 repeats its first order.
+        by_sample = tally.fit(epochs=2, sample_weight=weights)
+        backend.seed(1)
+        one_seed = tally.fit(epochs=1, sample_weight=weights)
+        backend.seed(2)
+        by_class = tally.fit(epochs=1, class_weight=dict(enumerate(weights)))
+
+        faults = fit_checks.shuffle_faults(by_sample, [one_seed[0], by_class[0]])
+        sound = "every row comes once, in a new order for each epoch and seed"
+        self.verdict("shuffle", not faults, "; ".join(faults) or sound)
+
+        for name, rises in (("sample-weights", by_sample), ("class-weights", by_class)):
+            expected = fit_checks.shares((rises != 0) * weights)
+            self.agree(name, fit_checks.shares(rises), {"the weights given": expected})
+
+        unchanged = all(map(np.array_equal, frozen_before, tally.frozen.get_weights()))
+        outcome = "kept its weights" if unchanged else "was trained"
+        self.verdict("frozen", unchanged, f"a frozen layer {outcome}")
+
+    def normalisation(self) -> None:
+        """Check that batch normalisation uses the batch's own statistics only in training."""
+        values = np.random.RandomState(0).normal(5, 3, (SAMPLE, 4)).astype(np.float32)
+        layer = tf.keras.layers.BatchNormalization(epsilon=1e-4)
+        outputs = fit_checks.in_both_modes(layer, values, backend.device_name(self.device))
+        # A new layer has learnt a mean of 0 and a variance of 1, so inference changes nothing.
+        standardised = (values - values.mean(axis=0)) / values.std(axis=0)
+        self.agree("normalisation", np.stack(outputs), {"NumPy": np.stack([values, standardised])})
+
+    def dropout(self) -> None:
+        ones = np.ones((SAMPLE, SAMPLE), np.float32)
+        layer = tf.keras.layers.Dropout(0.5)
+        inferred, trained = fit_checks.in_both_modes(layer, ones, backend.device_name(self.device))
+        in_training, in_inference = np.mean(trained == 0), np.mean(inferred != ones)
+        detail = f"drops {in_training:.0%} in training, and changes {in_inference:.0%} in inference"
+        self.verdict("dropout", 0.4 < in_training < 0.6 and in_inference == 0, detail)
 
     def lstm(self) -> None:
         inputs = tf.keras.Input((5, 3))

@@ -6,7 +6,10 @@ import time
 from pathlib import Path
 from typing import Any
 
+from tfrecipes.envs.constraints import pinned_defects
 from tfrecipes.envs.payload import run_payload
+from tfrecipes.envs.prefixes import Prefix
+from tfrecipes.knowledge import releases
 from tfrecipes.model import BadInput, Problem, Smoke, StepFailed
 from tfrecipes.smoke import datasets
 from tfrecipes.smoke.plugins import stray_plugin
@@ -24,6 +27,8 @@ _NUMERIC = (
     "relu",
     "dense",
     "random",
+    "normalisation",
+    "dropout",
     "lstm",
     "predictions",
     "loss",
@@ -83,8 +88,9 @@ def examine(
         for item in result["checks"]:
             if item["name"] == "device":
                 item.update(ok=False, detail="asked for gpu, but ML Compute switched to the CPU")
+    _excuse_own_pins(result, Prefix(python.parent.parent), ctx)
     return {
-        "ok": all(item["ok"] for item in result["checks"]),
+        "ok": not _failures(result),
         **result,
         "data": data["name"],
         "emulated": check.emulate,
@@ -92,12 +98,24 @@ def examine(
     }
 
 
+def _excuse_own_pins(result: dict[str, Any], prefix: Prefix, ctx: WorkContext) -> None:
+    """Turn a failure that the user's own pin is known to cause into a warning."""
+    for defect in pinned_defects(prefix):
+        for item in result["checks"]:
+            if item["name"] == defect.check and not item["ok"]:
+                item["pinned"] = defect.pin
+                ctx.reporter.note(f"warning: You asked for {defect.pin}. {defect.reason}")
+
+
+def _failures(result: dict[str, Any]) -> list[dict[str, Any]]:
+    return [item for item in result["checks"] if not item["ok"] and "pinned" not in item]
+
+
 def problems(result: dict[str, Any]) -> list[Problem]:
     """Return the checks that failed, each with its remedy."""
     return [
         Problem(f"The check '{label(item)}' failed: {item['detail']}", _fix(item["name"], result))
-        for item in result["checks"]
-        if not item["ok"]
+        for item in _failures(result)
     ]
 
 
@@ -109,10 +127,11 @@ def summary(result: dict[str, Any]) -> str:
     """Summarise a run that passed, in one line."""
     scores = ", ".join(f"{run['model']} to {run['accuracy']:.1%}" for run in result["models"])
     device = f"an emulated {result['emulated']}" if result["emulated"] else result["device"]
-    return (
-        f"TensorFlow {result['tensorflow']} trained {scores} on {result['data']} ({device}), "
-        f"and passed all {len(result['checks'])} checks."
-    )
+    trained = f"TensorFlow {result['tensorflow']} trained {scores} on {result['data']} ({device})"
+    failed = [label(item) for item in result["checks"] if not item["ok"]]
+    if failed:
+        return f"{trained}, and passed every check but {' and '.join(failed)}."
+    return f"{trained}, and passed all {len(result['checks'])} checks."
 
 
 def _choose(what: str, value: str, choices: tuple[str, ...]) -> None:
@@ -121,6 +140,9 @@ def _choose(what: str, value: str, choices: tuple[str, ...]) -> None:
 
 
 def _fix(name: str, result: dict[str, Any]) -> str:
+    for defect in releases.installed_defects(result):
+        if name == defect.check:
+            return f"{defect.reason} `tfrecipes doctor --env` with --fix replaces it."
     if name == "device":
         return "`tfrecipes doctor` shows which GPU this machine has and which recipe can use it."
     if name in _NUMERIC and result["device"] == "gpu":

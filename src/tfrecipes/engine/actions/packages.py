@@ -20,6 +20,7 @@ from tfrecipes.envs.lock_entries import Entry, read_entries
 from tfrecipes.envs.prefixes import SEED_PACKAGES, Prefix
 from tfrecipes.envs.records import FILE, KEPT_LOCK, Record
 from tfrecipes.envs.required_variables import required, set_required
+from tfrecipes.knowledge import releases
 from tfrecipes.knowledge.requirement_lines import without
 from tfrecipes.knowledge.targets import OLDEST_GLIBC, Target
 from tfrecipes.locking import on_demand
@@ -115,8 +116,14 @@ def _install(action: Install, run: Execution) -> None:
                 write_atomically(prefix.path / KEPT_LOCK, lock.read_bytes())
         not_ours = (theirs | SEED_PACKAGES) - ours
         record.packages = {n: v for n, v in prefix.packages().items() if n not in not_ours}
+        record.own_pins = _own_pins(prefix)
         record.installing = False
         record.write(prefix.path)
+
+
+def _own_pins(prefix: Prefix) -> list[str]:
+    """Return the defective versions here. Our own locks have none, so the user asked for them."""
+    return [defect.pin for defect in releases.installed_defects(prefix.packages())]
 
 
 def _leave_as_it_stands(
@@ -134,6 +141,9 @@ def _leave_as_it_stands(
         before = prefix.packages().items()
         _uv_install(folders, [], prefix, run)
         record.packages.update(prefix.packages().items() - before)
+        record.write(prefix.path)
+    if record.own_pins != _own_pins(prefix):
+        record.own_pins = _own_pins(prefix)
         record.write(prefix.path)
     protect_pins(prefix, keep=True)
 

@@ -99,8 +99,7 @@ class Release:
         bounds = (
             *(Bound(line, f"TensorFlow {self.version} requires it.") for line in self.requires),
             *(Bound(line, reason) for line, reason in self.build_requires.items()),
-            *releases.bounds(self.version),
-            *releases.preferences(self.version),
+            *releases.lock_bounds(self.version),
         )
         label = f"tf{self.version}"
         evidence = self.evidence if python in self.pythons else Evidence.PLANNED
