@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection
 from dataclasses import replace
+from functools import cache
 
 from tfrecipes.knowledge import releases
 from tfrecipes.knowledge.cuda_table import GpuBuild, build_of, builds
@@ -138,16 +139,26 @@ def _no_release(gpu: Gpu, machine: Machine) -> str:
     return "No release can. Run `tfrecipes install-cpu`."
 
 
+@cache  # Planning asks once for each release, and the patches of a minor release share a build.
 def _nearest(wanted: GpuBuild, gpu: Gpu, os: str) -> str:
     """Return the nearest minor release that suits both the card and its driver, if any does."""
-    fitting = {
-        build.release
-        for build in (build_of(wheel.version, os) for wheel in releases.gpu_wheels(os))
-        if build.drives(gpu.compute_capability)
-        and version_tuple(gpu.driver) >= version_tuple(build.driver)
-    }
-    nearest = map(minor, releases.nearest(wanted.release))
-    return next((release for release in nearest if release in fitting), "")
+    fitting = _fitting_releases(gpu, os)
+    for version in releases.nearest(wanted.release):
+        if minor(version) in fitting:
+            return minor(version)
+    return ""
+
+
+@cache
+def _fitting_releases(gpu: Gpu, os: str) -> frozenset[str]:
+    """Return the minor releases that suit both the card and its driver."""
+    fitting = set()
+    for wheel in releases.gpu_wheels(os):
+        build = build_of(wheel.version, os)
+        driver_suits = version_tuple(gpu.driver) >= version_tuple(build.driver)
+        if driver_suits and build.drives(gpu.compute_capability):
+            fitting.add(build.release)
+    return frozenset(fitting)
 
 
 def visible_cards(machine: Machine, version: str) -> dict[str, str]:

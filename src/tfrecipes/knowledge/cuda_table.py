@@ -61,6 +61,7 @@ def builds() -> tuple[GpuBuild, ...]:
     return tuple(_build(row, _table()) for row in _table()["build"])
 
 
+@cache
 def build_of(version: str, os: str = "linux") -> GpuBuild:
     """Return a release's build. One that the table lacks has the nearest earlier, or the first."""
     wanted = version_tuple(minor(version))
