@@ -9,6 +9,7 @@ from typing import Any
 from invoke.collection import Collection
 from invoke.exceptions import CollectionNotFound, Exit, ParseError
 from invoke.loader import FilesystemLoader
+from invoke.parser.parser import Parser
 from invoke.program import Program
 from invoke.tasks import Task
 
@@ -76,6 +77,17 @@ class _Program(Program):
             raise Exit(code=failure.exit_code) from None
         for problem in catalogue().faults.values():
             say(f"warning: {problem.cause}")
+
+    def _make_parser(self) -> Parser:
+        """Give the parser only the tasks that were typed: it copies every flag of each one."""
+        if self.args.complete.value:
+            return super()._make_parser()
+        typed = {*self.core.unparsed, self.args.help.value}
+        contexts = []
+        for context in self.collection.to_contexts(self.config.tasks.ignore_unknown_help):
+            if typed.intersection([context.name, *context.aliases]):
+                contexts.append(context)
+        return Parser(contexts, self.initial_context)
 
     def _read_help_or_tasks(self) -> None:
         tasks, words = self._tasks(), self.core.unparsed
