@@ -3,6 +3,7 @@
 import hashlib
 import os
 import re
+import shlex
 import shutil
 import socket
 import subprocess
@@ -69,8 +70,22 @@ def new_bazel(folder, version="4.2.2"):
             conda.install(conda_locks.read_lock(lock).packages, prefix)
             java = (prefix / "bin" / "java").resolve().parents[1]
             exports = f"export JAVA_HOME={java} LD_LIBRARY_PATH={prefix}/lib"
-            script(binary, f'{exports}\nexec {prefix}/bin/bazel-real "$@"')
+            short_lived(binary, prefix / "bin" / "bazel-real", before=exports)
     return binary
+
+
+def short_lived(path, bazel, before=""):
+    """A script that runs Bazel without Java's optimising compiler.
+
+    In a build of a few seconds, that compiler takes half of the CPU time and never repays it.
+    """
+    bazel = shlex.quote(str(bazel))
+    lines = [
+        before,
+        f'[ "$*" = --version ] && exec {bazel} --version',  # It allows no other flag.
+        f'exec {bazel} --host_jvm_args=-XX:TieredStopAtLevel=1 "$@"',
+    ]
+    return script(path, "\n".join(lines))
 
 
 def script(path, body):

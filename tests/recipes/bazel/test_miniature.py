@@ -28,6 +28,7 @@ from support.bazel import (
     publish_dependency,
     remote_service,
     script,
+    short_lived,
     snapshot,
     wait_for,
 )
@@ -101,9 +102,8 @@ class Builder:
 @pytest.fixture(scope="module")
 def builder(tmp_path_factory, old_bazel):
     top = tmp_path_factory.mktemp("builds")
-    builder = Builder(top, top / "my bazel 工具")  # A downloaded one is in the home.
-    builder.bazel.write_bytes(old_bazel.read_bytes())
-    builder.bazel.chmod(0o755)
+    binary = shutil.copy(old_bazel, top / "my bazel 工具")  # A downloaded one is in the home.
+    builder = Builder(top, short_lived(top / "my launcher 工具", binary))
     miniature_copy(builder.source)
     return builder
 
