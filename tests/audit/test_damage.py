@@ -161,12 +161,30 @@ def test_damaged_macho_gives_a_verdict_or_a_clear_error(real, target, changes):
         assert report.ok == ("will load" in report.summary)
 
 
+@pytest.mark.parametrize(
+    ("trie", "cause"),
+    [
+        (b"\0\1\0\0", "has a loop"),  # The root's one edge is empty, and leads to the root.
+        (b"\0\2\0\0\0\0", "has a loop"),  # With two such edges, the paths double at each step.
+        (b"\x7f\0", "ends too early"),  # The root claims 127 bytes.
+    ],
+)
+def test_a_broken_trie_is_refused_with_its_cause(trie, cause):
+    with pytest.raises(Malformed, match=cause):
+        find_export(trie, "_TF")
+
+
 @seeded
-@given(st.binary(max_size=64), symbols)
-def test_any_bytes_as_a_trie_end_quickly(trie, symbol):
-    with suppress(Malformed):
-        found = find_export(trie, symbol)
-        assert found is None or found.ordinal >= 0
+@given(st.sets(symbols, min_size=1, max_size=5), symbols, st.integers(1, 200))
+def test_a_trie_that_is_cut_short_gives_the_right_answer_or_a_clear_error(names, other, length):
+    trie = trie_of(names)[:length]
+    for symbol in (*names, other):
+        try:
+            found = find_export(trie, symbol)
+        except Malformed:
+            assert trie != trie_of(names)
+        else:
+            assert (found is not None) == (symbol in names)
 
 
 @settings(seeded, max_examples=400)

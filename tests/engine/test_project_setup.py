@@ -34,10 +34,18 @@ def test_a_plan_needs_no_index_and_shows_the_conflicts_that_the_tables_know(cli,
     assert not (home / "envs").exists()
 
 
-@pytest.mark.parametrize("flags", [("--date", "2020"), ("--prove", "true"), ("no-such-folder",)])
+@pytest.mark.parametrize("flags", [("--date", "2020"), ("--prove", "true"), ("--force",)])
 def test_project_flags_need_a_project(cli, flags):
     done = cli("setup", *flags)
-    assert done.returncode == 2 and ("--project" in done.stderr or flags[0] in done.stderr)
+    assert done.returncode == 2
+    assert "are for a project" in done.stderr
+    assert "Add --project DIR." in done.stderr
+
+
+def test_a_project_that_does_not_exist_is_named(cli, tmp_path):
+    done = cli("setup", "no-such-folder", cwd=tmp_path)
+    assert done.returncode == 2
+    assert f"The project {tmp_path / 'no-such-folder'} does not exist." in done.stderr
 
 
 @pytest.mark.tensorflow
