@@ -13,6 +13,7 @@ import logging
 import os
 import re
 import sys
+import tempfile
 from pathlib import Path
 
 import nox
@@ -33,7 +34,7 @@ try:
     from tfrecipes.cli.terminal import Terminal, printable, say
     from tfrecipes.engine import sessions
     from tfrecipes.model import RecipesError
-    from tfrecipes.system import surroundings
+    from tfrecipes.system import storage, surroundings
     from tfrecipes.system.work_context import WorkContext
 
     pinned = virtualenv.__version__ == PINNED_VIRTUALENV
@@ -228,11 +229,18 @@ def benchmark(session: nox.Session) -> None:
 
 @nox.session(reuse_venv=True)
 def tests(session: nox.Session) -> None:
-    """Run pytest. With `-- --all`, a test fails if a tool that it needs is missing."""
+    """Run pytest. With `-- --all`, the slow tests run too, and one that lacks a tool fails."""
     install_dev_tools(session)
     # In the order of their collection, which has the long Bazel tests first.
     parallel = ("--numprocesses=auto", "--dist=loadfile", "--no-loadscope-reorder")
-    session.run("pytest", *parallel, *session.posargs)
+    # Left to itself, pytest keeps the files of its last three runs: gigabytes each.
+    scratch = tempfile.mkdtemp(prefix="tfrecipes-tests-")
+    # Without bytecode, each process that a test starts would compile its imports again.
+    variables = {"TMPDIR": scratch, "PYTHONDONTWRITEBYTECODE": None}
+    try:
+        session.run("pytest", *parallel, *session.posargs, env=variables)
+    finally:
+        storage.delete(Path(scratch))
 
 
 @nox.session(reuse_venv=True)

@@ -16,9 +16,9 @@ from tfrecipes.system.reporter import Reporter
 
 @dataclass(frozen=True)
 class TestOptions:
-    only: str = option("", "A test file or folder.", positional=True)
+    only: str = option("", "A test file or folder. Its slow tests run too.", positional=True)
     quick: bool = option(False, "Leave out the tests that download, train or run Bazel.")
-    all: bool = option(False, "Fail, rather than leave out, a test that lacks a system tool.")
+    all: bool = option(False, "Run the slow tests too, and fail one that lacks a system tool.")
 
 
 @command("test", TestOptions)
@@ -31,7 +31,7 @@ def test(options: TestOptions, reporter: Reporter) -> Result:
     if options.only:
         argv.append(options.only)
     if options.quick:
-        argv += ["-m", "not tensorflow and not bazel and not registry"]
+        argv.append("--quick")
     if options.all:
         argv.append("--all")
     # pytest talks to the terminal itself. With --json, standard output is the result's alone.
