@@ -48,10 +48,13 @@ def pytest_itemcollected(item):
         item.add_marker(pytest.mark.needs("linux"))  # The tests' releases are Linux wheels.
 
 
+@pytest.hookimpl(wrapper=True)
 def pytest_collection_modifyitems(items):
-    """Start the files with Bazel's long tests first, or one core would finish them alone."""
-    long = {item.path for item in items if item.get_closest_marker("bazel")}
-    items.sort(key=lambda item: item.path not in long)
+    """Start the files with long tests first, or one core would finish them alone."""
+    yield  # Only the tests that will run count.
+    builds = {item.path for item in items if item.get_closest_marker("bazel")}
+    trains = {item.path for item in items if item.get_closest_marker("tensorflow")}
+    items.sort(key=lambda item: (item.path not in builds, item.path not in trains))
 
 
 @pytest.fixture(scope="session")

@@ -107,6 +107,7 @@ def host(tmp_path_factory):
 
 @pytest.mark.needs("linux", "gcc", "qemu-x86_64")
 @pytest.mark.parametrize("case", CASES)
+@pytest.mark.slow
 def test_the_verdict_is_what_happens_on_that_cpu(case, host, tmp_path):
     source, flags, oldest, sign = CASES[case]
     library = tmp_path / "ext.so"

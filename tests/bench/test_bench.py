@@ -39,6 +39,7 @@ if __name__ == "__main__":
 
 
 @pytest.mark.tensorflow
+@pytest.mark.everyday
 def test_a_built_in_model_gives_a_table_json_and_a_page(cli, tensorflow_env, tmp_path):
     page = tmp_path / "index.html"
     page.write_text("the user's")

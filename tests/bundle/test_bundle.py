@@ -56,6 +56,7 @@ def test_a_bundle_installs_with_no_network_and_no_python_of_that_version(
 
 @pytest.mark.registry
 @pytest.mark.needs("linux", "user-namespaces")
+@pytest.mark.slow
 def test_a_bundle_for_a_profile_does_not_count_on_the_profiles_python(
     cli, recipe, shared_python, tmp_path
 ):

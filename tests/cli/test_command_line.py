@@ -2,10 +2,10 @@ import sys
 
 import pytest
 
-from support.program import PROGRAM, ROOT
+from support.program import ROOT
 
 INVOKE = (sys.executable, "-m", "invoke", "--search-root", ROOT)
-BOTH = pytest.mark.parametrize("program", [PROGRAM, INVOKE], ids=["tfrecipes", "invoke"])
+BOTH = pytest.mark.parametrize("program", [None, INVOKE], ids=["tfrecipes", "invoke"])
 
 
 @BOTH

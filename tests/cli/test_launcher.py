@@ -80,6 +80,7 @@ def test_the_first_run_is_quiet_and_ignores_unrelated_settings(checkout, tmp_pat
     assert checkout.start() == ""
 
 
+@pytest.mark.slow
 def test_a_broken_venv_is_repaired_and_keeps_what_is_the_users(checkout):
     checkout.start()
     (checkout.site / "mine.py").write_text("precious")
@@ -98,6 +99,7 @@ def test_a_broken_venv_is_repaired_and_keeps_what_is_the_users(checkout):
     assert [path.read_text() for path in checkout.root.glob(".venv*/**/mine.py")] == ["precious"]
 
 
+@pytest.mark.slow
 def test_only_a_venv_with_nothing_of_the_users_is_deleted(checkout):
     checkout.venv.mkdir()
     (checkout.venv / "notes.txt").write_text("precious")
@@ -112,6 +114,7 @@ def test_only_a_venv_with_nothing_of_the_users_is_deleted(checkout):
     assert list(checkout.root.glob(".venv.saved-2/lib/*/site-packages/tiny-2.0.dist-info"))
 
 
+@pytest.mark.slow
 def test_a_failed_install_says_why_and_the_next_run_finishes_it(checkout, tmp_path):
     failed = checkout.run(PIP_FIND_LINKS=tmp_path)
     assert (failed.returncode, "tiny==1.0" in failed.stderr) == (1, True)

@@ -40,6 +40,7 @@ def test_listing_installs_nothing(nox, home):
 
 
 @pytest.mark.registry
+@pytest.mark.slow
 def test_a_missing_python_is_installed_once(nox, recipe, home, tmp_path):
     recipe("older", "Step('env', 'x', (Environment('3.8'),))")
     first, second = nox("-s", "older"), nox("-s", "older-3.8")
@@ -58,6 +59,7 @@ def test_a_python_that_cannot_be_had_fails_with_the_cause(nox, tmp_path):
     assert "Traceback" not in done.stderr
 
 
+@pytest.mark.slow
 def test_a_pair_that_cannot_exist_is_left_out_and_is_never_the_pass(nox, recipe):
     file = recipe("both", f"Step('env', 'x', (Environment({OURS!r}),))") / "recipe.py"
     file.write_text(file.read_text().replace("NoOptions)", f"pythons=('3.7', {OURS!r}))"))

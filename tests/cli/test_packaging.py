@@ -70,6 +70,7 @@ def test_setup_works_once_installed(
     assert cli("mine", program=program, env={"TFRECIPES_PATH": tmp_path}).returncode == 0
 
 
+@pytest.mark.slow
 def test_the_launcher_and_a_newer_nox_work_in_a_fresh_clone(cli, checkout, shared_python, tmp_path):
     clone = shutil.copytree(checkout, tmp_path / "my clone 数据")
     newer = install(shared_python("3.12"), "nox", tmp_path / "nox") / "nox"

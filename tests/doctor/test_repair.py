@@ -66,6 +66,7 @@ def test_a_change_that_fails_its_proof_is_undone(cli, broken):
     assert contents(broken) == before
 
 
+@pytest.mark.everyday
 def test_lost_files_are_installed_again(cli, tensorflow_copy):
     env = tensorflow_copy("2.4.1", "3.7")
     module = Prefix(env).site_packages / "google" / "protobuf" / "descriptor.py"

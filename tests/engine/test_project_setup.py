@@ -82,6 +82,7 @@ def test_only_a_proven_project_is_published(cli, shared_python, tmp_path, home):
     assert subprocess.check_output([prefix.python, "-c", version], text=True).strip() == "0.3"
 
 
+@pytest.mark.everyday
 def test_doctor_checks_a_project_against_any_environment(cli, tensorflow_env, tmp_path):
     (tmp_path / "train.py").write_text("import numpy, tensorflow as tf\ntf.nn.relu\ntf.Session\n")
     done = cli("doctor", "--env", tensorflow_env("2.4.1", "3.7"), "--project", tmp_path, "--json")

@@ -15,6 +15,7 @@ pytestmark = [pytest.mark.tensorflow, pytest.mark.registry]
 OLD = ("--tf", "2.4.1", "--python", "3.7")
 
 
+@pytest.mark.everyday
 def test_the_life_of_an_environment(cli, recipe, tmp_path, tensorflow_env):
     tensorflow_env("2.4.1", "3.7")  # Fills the download cache.
     env = {"TFRECIPES_HOME": tmp_path / "my 'home' 数据"}

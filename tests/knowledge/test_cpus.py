@@ -81,6 +81,7 @@ def test_real_gcc_takes_each_cpus_flags_and_enables_just_its_vector_sets():
 
 
 @pytest.mark.needs("linux", "qemu-x86_64")
+@pytest.mark.slow
 def test_real_qemu_knows_every_model():
     assert {cpus.find_cpu(name).qemu for name in X86} <= set(
         output("qemu-x86_64", "-cpu", "help").split()

@@ -143,6 +143,7 @@ int main(int count, char **words) {
 
 @pytest.mark.registry
 @pytest.mark.needs("linux", "cc")
+@pytest.mark.slow
 def test_the_flags_of_h5py_make_it_work_with_hdf5_2(tmp_path):
     hdf5 = tmp_path / "hdf5"
     conda.install(conda.solve(["hdf5 ==2.1.0 nompi*"], "linux-x86_64", {"__glibc": "2.28"}), hdf5)
@@ -166,6 +167,7 @@ def test_missing_libraries_are_all_named_before_anything_is_built(cli, tmp_path,
 
 @pytest.mark.registry
 @pytest.mark.needs("cc")
+@pytest.mark.slow
 def test_a_wheel_is_reused_until_it_is_damaged_and_never_kept_if_it_does_not_work(
     cli, tmp_path, home
 ):
@@ -191,6 +193,7 @@ def test_a_wheel_is_reused_until_it_is_damaged_and_never_kept_if_it_does_not_wor
 
 @pytest.mark.registry
 @pytest.mark.needs("cc")
+@pytest.mark.slow
 def test_a_source_with_another_hash_is_never_run(cli, tmp_path):
     setup = f"open({str(tmp_path / 'ran')!r}, 'w')".encode()
     (tmp_path / "termcolor-1.1.0.tar.gz").write_bytes(tar_bytes({"t/setup.py": setup}))

@@ -16,6 +16,7 @@ pytestmark = pytest.mark.registry
         ("0.8.0", "x86_64", [{"TF_METAL_REMAPPER": "1"}]),
     ],
 )
+@pytest.mark.slow
 def test_the_plugin_fuses_only_without_the_switch(tmp_path, monkeypatch, version, cpu, fusing):
     monkeypatch.syspath_prepend(ROOT / "checks")
     from metal_fusion import fusion_is_on

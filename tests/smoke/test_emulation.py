@@ -12,6 +12,7 @@ from tfrecipes.smoke.emulation import NoEmulator, check_openblas, emulator
 
 @pytest.mark.parametrize(("cpu", "status"), [("Westmere", -signal.SIGILL), ("haswell", 0)])
 @pytest.mark.needs("linux", "cc", "qemu-x86_64")
+@pytest.mark.slow
 def test_avx_runs_only_where_the_cpu_has_it(tmp_path, cpu, status):
     source = b'int main(void) { __asm__("vzeroupper"); return 0; }'
     subprocess.run(["cc", "-xc", "-", "-o", tmp_path / "avx"], input=source, check=True)
@@ -20,6 +21,7 @@ def test_avx_runs_only_where_the_cpu_has_it(tmp_path, cpu, status):
 
 
 @pytest.mark.needs("linux", "qemu-x86_64")
+@pytest.mark.slow
 def test_the_program_gets_the_users_variables_unchanged():
     native, emulated = (
         sorted(subprocess.check_output([*before, "/usr/bin/env", "-0"]).split(b"\0"))

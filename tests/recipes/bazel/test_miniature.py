@@ -126,6 +126,12 @@ def audit(wheel):
     return run_cli("audit", wheel, "--cpu", "westmere", "--json")
 
 
+@pytest.mark.everyday
+def test_the_wheel_is_installed_and_computes(first):
+    total, info = report(first["python"])
+    assert (total, info["features"].split()) == (385, ["sse4_2"])
+
+
 @pytest.mark.needs("qemu-x86_64")
 def test_a_westmere_build_runs_as_westmere_and_audit_says_so(builder, first):
     total, info = report(first["python"], "qemu-x86_64", "-cpu", "Westmere")
@@ -138,6 +144,7 @@ def test_a_westmere_build_runs_as_westmere_and_audit_says_so(builder, first):
     assert not first["published"]
 
 
+@pytest.mark.everyday
 def test_the_compile_reuses_the_canarys_work_and_other_labels_are_left_out(builder, first):
     names = [step["name"] for step in first["steps"]]
     assert names[names.index("configure") :][1:4] == ["fetch", "canary", "compile"]
@@ -146,11 +153,13 @@ def test_the_compile_reuses_the_canarys_work_and_other_labels_are_left_out(build
     assert not (builder.work / "tree" / "tfrecipes_canary").exists()
 
 
+@pytest.mark.everyday
 def test_the_disk_cache_is_in_the_home_whatever_its_name(builder):
     assert list(builder.home.parent.iterdir()) == [builder.home]
     assert len(list((builder.home / "cache/bazel/actions").rglob("*"))) > ACTIONS
 
 
+@pytest.mark.everyday
 def test_the_wheel_needs_no_library_newer_than_its_compiler(first):
     with zipfile.ZipFile(first["wheel"]) as wheel:
         library = wheel.read(next(name for name in wheel.namelist() if name.endswith(".so")))
