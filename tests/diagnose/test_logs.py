@@ -44,11 +44,16 @@ def test_other_wordings_and_look_alikes(case):
         assert errors(findings) == []
 
 
+@pytest.fixture(scope="module")
+def answers():
+    return {path: diagnose_file(path) for path, _ in SAMPLES}
+
+
 @pytest.mark.parametrize("way", SAVED_AS)
-def test_the_way_that_a_log_was_saved_changes_nothing(way):
-    for path, _ in SAMPLES:
+def test_the_way_that_a_log_was_saved_changes_nothing(answers, way):
+    for path, answer in answers.items():
         saved = SAVED_AS[way](path.read_text("utf-8"))
-        assert diagnose_stream(io.BytesIO(saved)) == diagnose_file(path), path.name
+        assert diagnose_stream(io.BytesIO(saved)) == answer, path.name
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "gbk", "utf-16"])

@@ -76,6 +76,7 @@ def test_an_error_is_found_after_many_look_alikes():
 
 
 @pytest.mark.parametrize("filler", [FILLER, FILLER.replace("\n", " "), "x"])
+@pytest.mark.slow
 def test_memory_does_not_grow_with_the_log(filler):
     half = filler * ((6 << 20) // len(filler))
     stream = io.BytesIO(f"{half} {sample('R22')} {half}".encode())

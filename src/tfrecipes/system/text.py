@@ -31,7 +31,11 @@ def read_text(path: Path, what: str, *, max_kb: int = 2048) -> str:
         ) from error
     if len(data) > max_kb * 1024:
         raise BadInput(f"The {what} {path} is over the limit of {max_kb} KB.", "Check the path.")
-    text = str(decode(data)).replace("\ufeff", "")
+    try:
+        text = data.decode()  # Nearly every file is UTF-8, and the detector is slow.
+    except UnicodeDecodeError:
+        text = str(decode(data))
+    text = text.replace("\ufeff", "")
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
