@@ -127,7 +127,7 @@ def plan(machine: Machine, options: Options) -> Plan:
         python,
         cpu,
         flags,
-        xcode.apple_clang(),
+        xcode.apple_clang(remote=bool(options.remote_executor)),
         (mac,),
         Smoke(),
         tuple(steps),

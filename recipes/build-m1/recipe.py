@@ -68,7 +68,7 @@ def plan(machine: Machine, options: Options) -> Plan:
         python,
         cpu,
         cpu_flags(cpu, "apple-clang", "13.0.0") if options.cpu else (),
-        xcode.apple_clang(),
+        xcode.apple_clang(remote=bool(options.remote_executor)),
         requires=(apple, macs.native_process(machine), XCODE),
         smoke=Smoke("cnn"),
         dependencies=(wheels.use(python, "grpcio", *built, jobs=options.jobs),),

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from tfrecipes.engine import bazel, canary
+from tfrecipes.engine import bazel, canary, compile_errors
 from tfrecipes.engine.actions.preflight import bazel_range, required_packages
 from tfrecipes.engine.catalogue import catalogue
 from tfrecipes.model import BadInput
@@ -127,6 +127,50 @@ def test_only_the_canaries_that_bazel_cannot_analyse_are_left_out():
     assert canary.unusable(labels, f"no such package '@b//c': no BUILD{aborted}") == labels[2:]
     assert canary.unusable(labels, aborted) == labels
     assert canary.unusable(labels, "ERROR: C++ compilation of rule '@a//:x' failed") == []
+
+
+def test_a_canary_that_keeps_going_names_a_missing_package_of_the_trees_own():
+    labels = ["@a//:x", "//tensorflow/lite/kernels:all"]
+    output = (
+        "ERROR: no such package 'tensorflow/lite/kernels': BUILD file not found\n"
+        "WARNING: errors encountered while analyzing target '//tfrecipes_canary:canary'"
+    )
+    assert canary.unusable(labels, output) == labels[1:]
+
+
+def test_saved_flags_become_one_option_each_or_none():
+    argv = ["build", "--copt=-a\n-b=c", "--host_linkopt=", "--define=", "--copt"]
+    assert bazel.one_flag_each(argv) == ["build", "--copt=-a", "--copt=-b=c", "--define=", "--copt"]
+
+
+def failed_compile(file, output, status="Exit 1"):
+    """In the words of the Bazels before 4.1, which name the rule and not the file."""
+    return f"""\
+ERROR: /tree/BUILD:1:1: C++ compilation of rule '//:a' failed ({status}) gcc failed: error executing
+  (cd /execroot && \\
+  /bin/gcc -O2 -c {file} -o a.o)
+{output}
+[5 / 9] Compiling other.cc; 3s local
+"""
+
+
+def test_each_failed_file_is_listed_once_with_its_first_error_and_a_link_is_not_lost():
+    output = [
+        "INFO: From Compiling fine.cc:\nfine.cc:1:1: warning: error: only a word\n",
+        failed_compile(
+            "a.cc", "In file included from a.cc:\nx.h:1: error: one\na.cc:2: error: two"
+        ),
+        failed_compile("a.cc", "x.h:1: error: one"),
+        failed_compile("b.cc", "x.h:1: error: one"),
+        failed_compile("large.cc", "", "Killed"),
+        failed_link(LINKERS["gold"]),
+    ]
+    lines = compile_errors.read("".join(output).splitlines()).report().splitlines()
+    assert "(3)" in lines[0]
+    assert lines[1:5] == ["a.cc", "b.cc", "    x.h:1: error: one", "large.cc"]
+    assert "(Killed)" in lines[5]
+    assert "Linking of rule" in lines[6]
+    assert lines[7:] == [LINKERS["gold"]]
 
 
 def test_only_cpu_flags_leave_the_builds_own_tools():

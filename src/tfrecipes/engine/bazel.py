@@ -10,7 +10,7 @@ import os
 import re
 import shlex
 import signal
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
@@ -38,6 +38,8 @@ _LINKER = re.compile(
 )
 #: Flags that choose where actions run and where results are kept, and change no result.
 _PLACEMENT = re.compile(r"--(jobs|local_|remote_|disk_cache|distdir|(spawn_)?strategy)")
+#: Bazel's options that hand one flag to the compiler or the linker.
+_TOOL_OPTIONS = ("--copt", "--host_copt", "--linkopt", "--host_linkopt")
 _PROGRESS = re.compile(r"\[(\d[\d,]{0,12}) / (\d[\d,]{0,12})\]")
 
 
@@ -76,11 +78,28 @@ def errors(output: str) -> str:
         # Apple's linker indents the symbols and the files under its message.
         linking = bool(_LINKER.search(line)) or (linking and line.startswith((" ", "\t")))
         if linking or _ERROR.search(line):
-            lines.append(line if len(line) <= 400 else f"{line[:250]} ... {line[-145:]}")
+            lines.append(shortened(line))
     lines = list(dict.fromkeys(lines))
     if len(lines) > 14:
         lines[10:-3] = [f"... and {len(lines) - 13} more lines, in the log"]
     return "\n".join(lines)
+
+
+def shortened(line: str) -> str:
+    """Cut the middle out of a very long line, such as one that spells out a template's type."""
+    return line if len(line) <= 400 else f"{line[:250]} ... {line[-145:]}"
+
+
+def one_flag_each(argv: Iterable[str]) -> list[str]:
+    """Repeat an option such as `--copt=` for each line of its value, which may have none."""
+    words = []
+    for word in argv:
+        option, equals, value = word.partition("=")
+        if equals and option in _TOOL_OPTIONS:
+            words += [f"{option}={flag}" for flag in value.splitlines()]
+        else:
+            words.append(word)
+    return words
 
 
 def without_placement(argv: list[str]) -> list[str]:

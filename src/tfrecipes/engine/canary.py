@@ -36,6 +36,8 @@ _SOURCE = """\
 
 std::string Canary(int number) { return std::to_string(number); }
 """
+#: Bazel says the second with `--keep_going`.
+_NOT_ANALYSED = re.compile(f"(Analysis of|while analyzing) target '//{CANARY_PACKAGE}:")
 
 
 @contextmanager
@@ -65,8 +67,13 @@ def unusable(labels: Sequence[str], output: str) -> list[str]:
 
     TensorFlow's own target has passed the same analysis, so such a failure says nothing about it.
     """
-    if f"Analysis of target '//{CANARY_PACKAGE}:" not in output:
+    if not _NOT_ANALYSED.search(output):
         return []
-    quoted = set(re.findall(r"'(@[\w.-]*//[^'\s]*|//[^'\s]*)'", output))
-    named = [label for label in labels if {label, label.partition(":")[0]} & quoted]
+    quoted = set(re.findall(r"'([^'\s]+)'", output))
+    named = []
+    for label in labels:
+        # Bazel names a missing package of the tree's own without the first slashes.
+        package = label.partition(":")[0].removeprefix("//")
+        if label in quoted or package in quoted:
+            named.append(label)
     return named or list(labels)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import ClassVar
 
 from tfrecipes.model.actions import Action, Check
 from tfrecipes.model.actions import Notice as Notice  # Recipes may import it from here too.
@@ -143,6 +144,9 @@ class BazelBuild(Action):
     #: The toolchain's hash, as `CheckBuild` saved it.
     toolchain: Ref
 
+    #: Whether to go on past a failure, so that one run shows every error.
+    keeps_going: ClassVar[bool] = True
+
     @property
     def goal(self) -> tuple[str, ...]:
         """The arguments that follow the flags."""
@@ -150,7 +154,9 @@ class BazelBuild(Action):
 
     @property
     def argv(self) -> tuple[Text, ...]:
-        return (*self.workspace.bazel, "build", *self.flags, *self.goal)
+        # It comes first, so that a user's own --nokeep_going wins.
+        first = ("--keep_going",) if self.keeps_going else ()
+        return (*self.workspace.bazel, "build", *first, *self.flags, *self.goal)
 
     def describe(self, values: Values) -> list[str]:
         return [
@@ -165,6 +171,9 @@ class Fetch(BazelBuild):
 
     `bazel fetch` is not used: it takes none of the build's flags, and downloads for every platform.
     """
+
+    #: With no network, every download would wait for its own timeout.
+    keeps_going: ClassVar[bool] = False
 
     @property
     def goal(self) -> tuple[str, ...]:

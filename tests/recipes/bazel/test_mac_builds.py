@@ -19,7 +19,7 @@ from tfrecipes.knowledge.profiles import PROFILES
 from tfrecipes.machines.lookup import machine_for
 from tfrecipes.model import Environment, Install, Plan, Probe, Step, Unsupported, Values
 from tfrecipes.model.bazel import CheckBuild, Compile, Notice
-from tfrecipes.model.compilers import ChooseFlag, JudgeClang
+from tfrecipes.model.compilers import ChooseFlag, JudgeClang, UseOldCxx
 from tfrecipes.system.home import new_log
 from tfrecipes.system.reporter import Reporter
 from tfrecipes.system.work_context import WorkContext
@@ -54,6 +54,8 @@ def on_linux(action):
         return replace(action, compiler="/usr/bin/gcc")
     if isinstance(action, ChooseFlag):
         return replace(action, compiler=("/usr/bin/gcc",))
+    if isinstance(action, UseOldCxx):  # GCC has no overlays, so it stands for an old Xcode.
+        return replace(action, compiler=("/bin/sh", "-c", "echo Apple clang version 12.0.5"))
     if isinstance(action, Environment):
         return replace(action, python="3.7")
     if isinstance(action, Install):
@@ -136,6 +138,7 @@ def test_m1_builds_a_mirrored_ref_with_a_bazel_above_its_range(one_home, new_baz
     record = rehearse("build-m1", "m1", "install", str(tmp_path), ref="v2.6.5", bazel=new_bazel)
     assert record["build"]["bazel"] == "4.2.2"
     assert record["build"]["actions"] == {"local": 11}  # The library twice, and the API.
+    assert "//tensorflow/lite/kernels:builtin_op_kernels" in record["build"]["canary"]["labels"]
     assert build_info(record["python"])["features"] == ""
     log = Path(record["log"]).read_text()
     assert "build:macos_arm64" in log
@@ -185,7 +188,8 @@ def test_bazel_knows_every_flag(bazel, request, tmp_path):
         for options in ({}, {"remote_cache": "cache:1", "remote_executor": "workers:1"}):
             plan = catalogue().plan(recipe, PROFILES[profile], options)
             (action,) = (each for each in plan.actions() if isinstance(each, Compile))
-            for words, known in ((action.workspace.bazel[1:], startup), (action.flags, build)):
+            flags = action.argv[len(action.workspace.bazel) + 1 : -1]
+            for words, known in ((action.workspace.bazel[1:], startup), (flags, build)):
                 assert {Values({}).text(word).partition("=")[0] for word in words} - known == set()
 
 
@@ -274,7 +278,7 @@ def test_the_cures_reach_the_wheel_and_the_tools_on_any_macos(recipe, profile, o
     )
     assert old == new
     assert f"--macos_minimum_os={target}" in new
-    for flag in ("copt=-w", "copt=-Wno-invalid-specialization", "copt=<macros flag>"):
+    for flag in ("copt=-w", "copt=<C++ flags>", "copt=<macros flag>"):
         assert {f"--{flag}", f"--host_{flag}"} <= set(new)
     assert {"--linkopt=<linker flag>", "--host_linkopt=<linker flag>"} <= set(new)
 
@@ -309,7 +313,7 @@ def test_a_flag_is_used_only_if_the_compiler_takes_it(tmp_path):
     plan = catalogue().plan("build-m1", PROFILES["m1"])
     chosen = {a.flag: known.text(a.saves) for a in plan.actions() if isinstance(a, ChooseFlag)}
     assert chosen["-fno-define-target-os-macros"] == "-fno-define-target-os-macros"
-    assert chosen["-Wl,-ld_classic"] == "-lm"  # Only Apple's linker has it.
+    assert chosen["-Wl,-ld_classic"] == ""  # Only Apple's linker has it.
 
 
 @pytest.mark.parametrize(

@@ -46,7 +46,10 @@ def test_every_step_of_the_article_is_there_and_does_something(recipe, profile):
 def test_fetch_and_canary_have_the_flags_of_the_compile(recipe, profile):
     actions = plan(recipe, profile, bazel_flag=("--copt=-O1",)).actions()
     fetch, canary, last = (action for action in actions if isinstance(action, BazelBuild))
-    assert fetch.argv[:-2] == canary.argv[:-2] == last.argv[:-1]
+    assert canary.argv[:-2] == last.argv[:-1]
+    assert [word for word in last.argv[:-1] if word != "--keep_going"] == list(fetch.argv[:-2])
+    # A later flag wins, so the user can turn it off.
+    assert last.argv.index("--keep_going") < last.argv.index("--copt=-O1")
     assert fetch.argv[-2:] == ("--nobuild", last.argv[-1])
     assert canary.labels
 

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from tfrecipes.engine import bazel, canary
+from tfrecipes.engine import bazel, canary, compile_errors
 from tfrecipes.engine.actions.dispatch import perform
 from tfrecipes.engine.execution import Execution
 from tfrecipes.fetch.downloads import chosen_mirror
@@ -56,7 +56,12 @@ _FETCH_FIX = (
 _CANARY_FIX = (
     "TensorFlow's own compile has not started. Give the compiler a flag with both "
     "--bazel-flag=--copt=FLAG and --bazel-flag=--host_copt=FLAG (-w silences every warning), "
-    "give the linker one with --linkopt and --host_linkopt, or fix the source with --patch FILE."
+    "give the linker one with --linkopt and --host_linkopt, or fix the source with --patch FILE. "
+    "The same command then compiles only what is left, unless the flags have changed."
+)
+_COMPILE_FIX = (
+    "All that did compile is kept. Fix these files in a diff, and run the same command with "
+    "--patch FILE: it compiles only what is left, and what the patch touches."
 )
 
 
@@ -132,6 +137,7 @@ def _canary(action: Canary, run: Execution) -> None:
         return
     labels = canary.fetched(action.labels, base / "external")
     while True:
+        start = _log_size(run)
         with canary.package(tree, labels):
             done = _build(action, run)
         unusable = [] if done.ok else canary.unusable(labels, done.tail)
@@ -140,15 +146,16 @@ def _canary(action: Canary, run: Execution) -> None:
         labels = [label for label in labels if label not in unusable]
     if left_out := [label for label in action.labels if label not in labels]:
         run.ctx.reporter.note(f"Not in this build, so not tried first: {' '.join(left_out)}")
-    _require_success("Bazel", done, run, _CANARY_FIX)
+    _require_compiled(done, start, run, _CANARY_FIX)
     run.receipt.build.canary = {"labels": labels, "actions": bazel.process_counts(done.tail)}
     stamp.write()
 
 
 @perform.register
 def _compile(action: Compile, run: Execution) -> None:
+    start = _log_size(run)
     done = _build(action, run)
-    _require_success("Bazel", done, run)
+    _require_compiled(done, start, run)
     run.receipt.build.actions = bazel.process_counts(done.tail)
 
 
@@ -161,7 +168,7 @@ def _dependency_files(tree: Path) -> list[tuple[str, str]]:
 
 def _command(action: BazelBuild, run: Execution) -> list[str]:
     version = run.receipt.build.bazel or ""
-    argv = [run.text(word) for word in action.argv]
+    argv = bazel.one_flag_each(run.text(word) for word in action.argv)
     if not trees.defines_config(run.path(action.workspace.tree), IF_DEFINED):
         argv = [word for word in argv if word != f"--config={IF_DEFINED}"]
     return bazel.adapted(argv, version)
@@ -217,11 +224,32 @@ def _run(
     return done
 
 
-def _require_success(program: str, done: process.Completed, run: Execution, fix: str = "") -> None:
+def _require_success(
+    program: str, done: process.Completed, run: Execution, fix: str = "", cause: str = ""
+) -> None:
     if not done.ok:
-        cause = bazel.errors(done.tail) or done.last_lines()
+        cause = cause or bazel.errors(done.tail) or done.last_lines()
         fix = _FIXES.get((program, done.status), fix)
         raise StepFailed(f"{program} {done.ending}.\n{cause}".rstrip(), fix, log=run.ctx.log)
+
+
+def _log_size(run: Execution) -> int:
+    return run.ctx.log.stat().st_size if run.ctx.log.exists() else 0
+
+
+def _require_compiled(done: process.Completed, start: int, run: Execution, fix: str = "") -> None:
+    """Report all that failed in the run of Bazel whose output begins at `start` in the log.
+
+    The end of the output is not enough, since Bazel may go on for hours after an error.
+    """
+    if done.ok:
+        return
+    with run.ctx.log.open("rb") as log:
+        log.seek(start)
+        failures = compile_errors.read(process.as_text(line) for line in log)
+    if failures.files and not fix:
+        fix = _COMPILE_FIX
+    _require_success("Bazel", done, run, fix, failures.report())
 
 
 def _forget_other_toolchain(outputs: Path, toolchain: str) -> None:

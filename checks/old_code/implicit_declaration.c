@@ -1,0 +1,2 @@
+/* C once let a function be called without a declaration. */
+int caller(void) { return undeclared(); }

@@ -1,0 +1,5 @@
+namespace tflite {
+
+float Negate(float value) { return -value; }
+
+}  // namespace tflite
