@@ -65,7 +65,7 @@ CMAKE = Bound("cmake==3.31.6", "CMake 4 refuses LLVM 11, which asks for the poli
 
 
 @dataclass(frozen=True)
-class Options:
+class Options(wheels.Libraries):
     python: str = option("3.9", "The Python that the wheels are for.", choices=PYTHONS)
     package: tuple[str, ...] = option(
         (),
@@ -75,9 +75,6 @@ class Options:
     libclang: bool = option(False, "Also build libclang from LLVM's source, which is slow.")
     jobs: int = option(0, "Compilers to run at once. Default: as many as cores and memory allow.")
     output: Optional[Path] = option(None, "A folder to copy the wheels to.")
-    openblas: Optional[Path] = option(None, "Your own OpenBLAS: a folder with include/ and lib/.")
-    hdf5: Optional[Path] = option(None, "Your own HDF5: a folder with include/ and lib/.")
-    openssl: Optional[Path] = option(None, "Your own OpenSSL: a folder with include/ and lib/.")
 
 
 @dataclass(frozen=True)
@@ -96,16 +93,19 @@ def library(name: str, machine: Machine, own: Path | None) -> Library:
     debian = f"/usr/lib/{machine.arch.replace('arm64', 'aarch64')}-linux-gnu"
     fix = f"Name your own with --{name} DIR, or install {'Homebrew' if mac else 'Debian'}'s."
     install: tuple[str, ...] = ()
+    get_installer = ""
     if own:
         prefix, fix = str(own), f"Give --{name} a folder that holds include/ and lib/."
     elif mac:
         # `brew --prefix` is not used: the first brew on PATH may be Intel's, from an older Mac.
         brew = "/opt/homebrew" if machine.arch == "arm64" else "/usr/local"
         prefix, install = f"{brew}/opt/{pin['brew']}", (f"{brew}/bin/brew", "install", pin["brew"])
+        get_installer = f"There is no Homebrew in {brew}: install it as https://brew.sh says."
     else:
         prefix, install = f"{debian}/hdf5/serial" if name == "hdf5" else "", apt(pin["apt"])
     file = f"{f'{prefix}/lib' if prefix else debian}/{pin['file']}.{'dylib' if mac else 'so'}"
-    return Library(prefix, file, Probe(pin["title"], fix, path=file, install=install))
+    probe = Probe(pin["title"], fix, path=file, install=install, get_installer=get_installer)
+    return Library(prefix, file, probe)
 
 
 def apt(package: str) -> tuple[str, ...]:

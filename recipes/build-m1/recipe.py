@@ -39,7 +39,7 @@ GRPCIO = "The lock's grpcio is a ready wheel. `tfrecipes build-m1.grpcio` builds
 
 
 @dataclass(frozen=True)
-class Options(BuildOptions):
+class Options(wheels.Libraries, BuildOptions):
     cpu: str = option("", "The chip that will run the wheel. Default: any Apple silicon.")
     libclang: bool = option(
         False, "Also build libclang from LLVM; TensorFlow 2.7 and later use it."
@@ -71,7 +71,7 @@ def plan(machine: Machine, options: Options) -> Plan:
         xcode.apple_clang(remote=bool(options.remote_executor)),
         requires=(apple, macs.native_process(machine), XCODE),
         smoke=Smoke("cnn"),
-        dependencies=(wheels.use(python, "grpcio", *built, jobs=options.jobs),),
+        dependencies=(wheels.use(python, "grpcio", *built, jobs=options.jobs, libraries=options),),
         wheels=wheels.built(*built),
         flags=("--config=macos_arm64", *xcode.bazel_flags(PINS["xcode"]["deployment_target"])),
         notes=("This build runs on the CPU. `tfrecipes install-metal` uses the GPU.",),

@@ -64,6 +64,8 @@ class Probe(Check):
     install: tuple[str, ...] = ()
     #: Wait for the earlier steps, even if nothing here refers to what they make.
     late: bool = False
+    #: How to get the program that `install` starts. It is said if the machine lacks that too.
+    get_installer: str = ""
 
     def describe(self, values: Values) -> list[str]:
         how = values.command(self.argv) if self.argv else values.text(self.path or "")

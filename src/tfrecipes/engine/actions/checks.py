@@ -6,6 +6,7 @@ import glob
 import os
 import re
 import shlex
+import shutil
 from pathlib import Path
 
 from tfrecipes.engine.actions.dispatch import examine
@@ -26,7 +27,9 @@ def _require(check: Require, run: Execution) -> list[Problem]:
 def _probe(check: Probe, run: Execution) -> list[Problem]:
     failure = _failure(check, run)
     fix = check.fix
-    if failure and check.install:
+    if failure and check.get_installer and not shutil.which(check.install[0]):
+        fix = f"{fix} {check.get_installer} Then run `{shlex.join(check.install)}`."
+    elif failure and check.install:
         command = _as_root(check.install)
         if run.settings.yes:
             run.ctx.reporter.note(f"Installing {check.what}: {shlex.join(command)}")
