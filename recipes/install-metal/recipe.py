@@ -43,7 +43,7 @@ NO_FUSION = SetVariables(macs.NO_FUSION, "the plugin's fused dense layers drop t
 
 
 @dataclass(frozen=True)
-class Options(InstallOptions):
+class Options(wheels.Libraries, InstallOptions):
     gpu: bool = option(True, "Install the Metal plugin, and prove it on the GPU.")
 
 
@@ -101,7 +101,7 @@ def plan(machine: Machine, options: Options) -> Plan:
     if options.gpu:
         # Only training needs the GPU, so `install-metal.install` works on a virtual Mac too.
         smoke = replace(smoke, actions=(gpu_require(machine), *smoke.actions))
-    building = [wheels.use(choice.python, *built)] if built else []
+    building = [wheels.use(choice.python, *built, libraries=options)] if built else []
     steps: tuple[Step | Use, ...] = (env, *building, installing, smoke)
     return Plan(steps, env=choice.env, notes=(*choice.notes, *advice(choice.wheel, machine)))
 
