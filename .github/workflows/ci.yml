@@ -5,12 +5,19 @@ on:
     branches: [main]
   pull_request:
   workflow_dispatch:
+    inputs:
+      build-m1:
+        description: Run build-m1 on a hosted Mac, beside the other jobs
+        type: choice
+        options: ["no", through the canary, to the end]
+        default: "no"
 
 permissions:
   contents: read
 
 concurrency:
-  group: ${{ github.workflow }}-${{ github.ref }}
+  # A push must not cancel a build that has run for hours.
+  group: ${{ github.workflow }}-${{ github.ref }}-${{ inputs.build-m1 || 'no' }}
   cancel-in-progress: true
 
 defaults:
@@ -83,6 +90,33 @@ jobs:
         with:
           name: logs-${{ matrix.runner }}-${{ matrix.python }}
           path: ~/Library/Application Support/tfrecipes/logs
+
+  build-m1:
+    if: github.event_name == 'workflow_dispatch' && inputs.build-m1 != 'no'
+    runs-on: macos-15
+    timeout-minutes: 360 # The most that a hosted runner allows.
+    env:
+      TASK: ${{ inputs.build-m1 == 'to the end' && 'build-m1' || 'build-m1.canary' }}
+    steps:
+      - uses: actions/checkout@v5
+        with:
+          persist-credentials: false
+      - run: ./run doctor
+      - run: xcodebuild -version
+      - name: Build with the selected Xcode, and let Homebrew install what is missing
+        timeout-minutes: 345 # This leaves time to keep the logs.
+        run: .venv/bin/invoke "$TASK" --yes --output wheels
+      - if: always()
+        uses: actions/upload-artifact@v4
+        with:
+          name: build-m1-logs
+          path: ~/Library/Application Support/tfrecipes/logs
+      - if: inputs.build-m1 == 'to the end' && !cancelled()
+        uses: actions/upload-artifact@v4
+        with:
+          name: build-m1-wheel
+          path: wheels
+          if-no-files-found: ignore
 
   windows:
     runs-on: windows-2025
