@@ -104,6 +104,8 @@ QUICK_HEADERS = ("framework/op_kernel.h", "framework/dataset.h", "kernels/cwise_
 # The flags of each project's own BUILD file. Bazel's toolchain adds -Wall to all.
 TENSORFLOW = ("-std=c++14", "-DEIGEN_USE_THREADS", "-DEIGEN_MPL2_ONLY")
 GRPC = ("-std=c++14", "-DGRPC_ARES=1")
+#: It includes arpa/nameser.h, which Apple's SDK has and ziglang's copy lacks.
+GRPC_LEFT_OUT = "grpc_ares_wrapper.cc"
 GRPC_INCLUDES = (
     ".",
     "include",
@@ -139,8 +141,8 @@ class Fault:
 
     #: The name of the job that compiles the code.
     job: str
-    #: How that flag starts.
-    cure: str
+    #: How that flag starts. If there are several, each is a cure by itself.
+    cures: tuple[str, ...]
     #: A pattern of the error without it.
     error: str
     #: The first of the checked clangs that rejects the code.
@@ -149,19 +151,21 @@ class Fault:
     incurable: int | None = None
 
 
-HEADERS = "-stdlib++-isystem"
-NO_ERRORS = "-Wno-everything"
-DELAY = "-fdelayed-template-parsing"
-MACROS = "-fno-define-target-os-macros"
+HEADERS = ("-stdlib++-isystem",)
+NO_WARNINGS = ("-w",)
+NO_ERRORS = ("-Wno-everything",)
+DELAY = ("-fdelayed-template-parsing",)
+OLD_MATCHING = ("-fno-relaxed-template-template-args",)
+MACROS = ("-fno-define-target-os-macros",)
 FAULTS = (
-    Fault("type_traits.h", HEADERS, "-Winvalid-specialization", 22),
+    Fault("type_traits.h", HEADERS + NO_ERRORS, "-Winvalid-specialization", 22),
     Fault("FlatBuffers", DELAY, "deleted operator '='", 19),
     Fault("png", MACROS, "'fp.h' file not found", 19),
     Fault("zlib", MACROS, "stdio.h", 19),
-    Fault("upb", "-w", "-Werror", 17),
+    Fault("upb", NO_WARNINGS + NO_ERRORS, "-Werror", 17),
     Fault("abs_as_function.cc", HEADERS, "no matching function", 22),
     Fault("minimal_iterator.cc", HEADERS, "subscript operator|overloaded '-='", 17),
-    Fault("specialised_trait.cc", HEADERS, "-Winvalid-specialization", 22),
+    Fault("specialised_trait.cc", HEADERS + NO_ERRORS, "-Winvalid-specialization", 22),
     Fault("byte_string.cc", HEADERS, "char_traits<unsigned char>", 19),
     Fault("const_vector.cc", HEADERS, "does not support const types", 19),
     Fault("transitive_include.cc", HEADERS, "no template named 'function'", 17),
@@ -171,10 +175,10 @@ FAULTS = (
     Fault("implicit_declaration.c", NO_ERRORS, "-Wimplicit-function-declaration", 17),
     Fault("unused_template.cc", DELAY, "no member named 'misspelt'", 19),
     Fault("enum_out_of_range.cc", NO_ERRORS, "valid range|constant expression", 17, incurable=22),
-    Fault("template_template.cc", "-fno-relaxed-template", "'unmatched'", 19, incurable=22),
+    Fault("template_template.cc", OLD_MATCHING, "'unmatched'", 19, incurable=22),
 )
 #: Only on Intel does BoringSSL's own rule have -Werror.
-INTEL_FAULTS = (Fault("BoringSSL crypto", "-w", "-Werror", 17),)
+INTEL_FAULTS = (Fault("BoringSSL crypto", NO_WARNINGS, "-Werror", 17),)
 
 
 @dataclass(frozen=True)
@@ -186,8 +190,8 @@ class Job:
     files: tuple[Path, ...]
     #: What it covers, for the report.
     count: int
-    #: How a flag of the plan's starts, to leave it out.
-    without: str = ""
+    #: How those flags of the plan's start that are left out.
+    without: tuple[str, ...] = ()
     #: A pattern of the error that must appear. If it is empty, none may.
     error: str = ""
 
@@ -273,7 +277,8 @@ def grpcio_jobs(row: Row, grpcio: Path) -> Iterator[Job]:
     listing = (grpcio / "src/python/grpcio/grpc_core_dependencies.py").read_text(encoding="utf-8")
 
     def job(name: str, flags: Sequence[str], pattern: str) -> Job:
-        files = tuple(grpcio / file for file in re.findall(f"'({pattern})'", listing))
+        listed = [grpcio / file for file in re.findall(f"'({pattern})'", listing)]
+        files = tuple(file for file in listed if file.name != GRPC_LEFT_OUT)
         return Job(name, tuple(flags), files, len(files))
 
     includes = [f"-I{grpcio / folder}" for folder in GRPC_INCLUDES]
@@ -328,16 +333,15 @@ def with_controls(jobs: Sequence[Job], faults: Sequence[Fault], clang: int) -> I
             yield replace(job, name=f"{job.name}, which nothing cures", error=fault.error)
         else:
             yield job
-            name = f"{job.name} without {fault.cure}"
-            yield replace(job, name=name, without=fault.cure, error=fault.error)
+            name = f"{job.name} without {' '.join(fault.cures)}"
+            yield replace(job, name=name, without=fault.cures, error=fault.error)
 
 
 def compile_job(job: Job, clang: Clang, flags: Sequence[str], log: Path) -> dict[str, Any]:
     started = time.monotonic()
     if not job.files:
         raise StepFailed(f"There are no files for {job.name}.")
-    if job.without:
-        flags = [flag for flag in flags if not flag.startswith(job.without)]
+    flags = [flag for flag in flags if not flag.startswith(job.without)]
     argv = [*clang.command, "-fsyntax-only", "-Wall", "-O2", "-DNDEBUG", *flags, *job.flags]
     errors = []
     for file in job.files:
@@ -355,7 +359,7 @@ def compile_job(job: Job, clang: Clang, flags: Sequence[str], log: Path) -> dict
     if not ok:
         outcome = "\n    ".join(["FAILED", *(errors[:12] or ["It compiles, and should not."])])
     seconds = time.monotonic() - started
-    print(f"  {job.name:56}{seconds:4.0f} s  {outcome}", file=sys.stderr, flush=True)
+    print(f"  {job.name:68}{seconds:4.0f} s  {outcome}", file=sys.stderr, flush=True)
     return {"ok": ok, "files": job.count, "seconds": round(seconds, 1), "errors": errors[:12]}
 
 
