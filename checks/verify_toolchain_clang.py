@@ -37,20 +37,21 @@ def stand_in(zig: Path, target: str, scratch: Path, log: Path) -> Clang:
         elif option == "-D" and value.startswith("_LIBCPP"):
             macros.append(value)
     sdk = scratch / "sdk"
-    _lay_out_libcxx(zig.parent / "lib/libcxx/include", macros, sdk / "usr/include/c++/v1")
+    _lay_out_libcxx(zig.parent / "lib", macros, sdk / "usr/include/c++/v1")
 
     triple = words[words.index("-triple") + 1]
     command = (str(zig), "clang", "-target", triple, "-isysroot", str(sdk), *c_folders)
     return Clang(int(version[1]), command)
 
 
-def _lay_out_libcxx(headers: Path, macros: list[str], folder: Path) -> None:
+def _lay_out_libcxx(libraries: Path, macros: list[str], folder: Path) -> None:
     """Put libc++ where an SDK has it, so that only the plan's own flags can take it away.
 
     zig configures it on the command line. Those macros must not reach the older headers.
     """
     folder.mkdir(parents=True)
-    for entry in headers.iterdir():
+    headers = libraries / "libcxx/include"
+    for entry in (*headers.iterdir(), *libraries.glob("libcxxabi/include/*")):
         if entry.name != "__config":
             (folder / entry.name).symlink_to(entry)
     lines = []

@@ -54,7 +54,7 @@ _FETCH_FIX = (
     "again; or put that file in a folder, and name the folder with --mirror."
 )
 _CANARY_FIX = (
-    "TensorFlow's own compile has not started. Give the compiler a flag with both "
+    "The long compile has not started. Give the compiler a flag with both "
     "--bazel-flag=--copt=FLAG and --bazel-flag=--host_copt=FLAG (-w silences every warning), "
     "give the linker one with --linkopt and --host_linkopt, or fix the source with --patch FILE. "
     "The same command then compiles only what is left, unless the flags have changed."
