@@ -121,6 +121,7 @@ GRPC_INCLUDES = (
 UPB = ("-Werror", "-Wno-long-long", "-pedantic", "-Wstrict-prototypes")
 ZLIB = ("-Wno-shift-negative-value", "-DZ_HAVE_UNISTD_H")
 BORINGSSL_INTEL = (
+    "-Wall",  # Its rule says this again after the plan's flags, which undoes -Wno-everything.
     "-Werror",
     "-Wformat=2",
     "-Wsign-compare",
