@@ -116,8 +116,8 @@ def fill(session: nox.Session, recipe: str, *flags: str) -> None:
     task(session, recipe, "--env", session.virtualenv.location, *flags)
 
 
-def install_dev_tools(session: nox.Session) -> None:
-    sessions.install_dev_tools(Path(session.virtualenv.location), ROOT)
+def install_dev_tools(session: nox.Session, lock: str = "dev") -> None:
+    sessions.install_dev_tools(Path(session.virtualenv.location), ROOT, lock)
 
 
 def script(session: nox.Session, path: str) -> None:
@@ -230,7 +230,7 @@ def benchmark(session: nox.Session) -> None:
 @nox.session(reuse_venv=True)
 def tests(session: nox.Session) -> None:
     """Run pytest. With `-- --all`, the slow tests run too, and one that lacks a tool fails."""
-    install_dev_tools(session)
+    install_dev_tools(session, "test")  # Without the linters, to take less disk.
     # In the order of their collection, which has the long Bazel tests first.
     parallel = ("--numprocesses=auto", "--dist=loadfile", "--no-loadscope-reorder")
     # Left to itself, pytest keeps the files of its last three runs: gigabytes each.

@@ -84,7 +84,7 @@ jobs:
         timeout-minutes: 10
         run: ./run nox -s smoke-metal
       - if: matrix.tests && !cancelled()
-        run: ./run test
+        run: ./run test tests
       - if: failure()
         uses: actions/upload-artifact@v4
         with:

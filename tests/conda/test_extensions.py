@@ -8,7 +8,7 @@ from tfrecipes.conda import install as conda
 from tfrecipes.envs import installer
 from tfrecipes.system.work_context import QUIET
 
-pytestmark = [pytest.mark.registry, pytest.mark.needs("gcc")]
+pytestmark = [pytest.mark.slow, pytest.mark.registry, pytest.mark.needs("gcc")]
 SETUP = "from setuptools import *; setup(name='answer', ext_modules=[Extension('answer', ['a.c'])])"
 SOURCE = """
 #include <Python.h>

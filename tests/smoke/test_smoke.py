@@ -55,6 +55,7 @@ def test_all_models_learn_idx_data_whatever_the_users_settings(
     assert cached.exists()
 
 
+@pytest.mark.everyday
 def test_each_check_can_fail(cli, tensorflow_copy):
     env = tensorflow_copy(*OLD)
     after_import(

@@ -77,10 +77,10 @@ def supply_python(version: str, ctx: WorkContext) -> Path:
         return ensure_python(version, ctx)
 
 
-def install_dev_tools(virtualenv: Path, checkout: Path) -> None:
-    """Sync a virtualenv to the development lock, and make the checkout's source importable."""
+def install_dev_tools(virtualenv: Path, checkout: Path, lock_name: str) -> None:
+    """Sync a virtualenv to a development lock, and make the checkout's source importable."""
     prefix = Prefix(virtualenv)
-    lock = checkout / "constraints" / "tool" / "dev.txt"
+    lock = checkout / "constraints" / "tool" / f"{lock_name}.txt"
     installer.uv(["pip", "sync", "--python", prefix.python, "--require-hashes", lock])
     line = f"import sys; sys.path.append({str(checkout / 'src')!a})\n"
     (prefix.site_packages / "tfrecipes.pth").write_text(line)

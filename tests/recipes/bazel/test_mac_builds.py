@@ -307,6 +307,7 @@ def with_compiler(kind, compiler):
     return run
 
 
+@pytest.mark.slow
 def test_a_flag_is_used_only_if_the_compiler_takes_it(tmp_path):
     clang = (sys.executable, "-m", "ziglang", "cc", "-target", "aarch64-macos.11.0")
     known = Values(with_compiler(ChooseFlag, clang).known)
