@@ -243,6 +243,13 @@ def tests(session: nox.Session) -> None:
         storage.delete(Path(scratch))
 
 
+@nox.session(name="same-training", reuse_venv=True)
+def same_training(session: nox.Session) -> None:
+    """Show that `exec --fast` changes no result, on every Keras that it takes as tested."""
+    session.posargs[:0] = ["tests/bench/test_same_training.py", "--every-keras", "--dist=load"]
+    tests(session)
+
+
 @nox.session(reuse_venv=True)
 def lint(session: nox.Session) -> None:
     """Run ruff on all code, and check the direction of imports."""

@@ -4,8 +4,8 @@
     doctor      Describe the machine, or check and repair an environment.
     diagnose    Name the cause and the fix for an error log.
     smoke       Prove an environment by training a model.
-    tune        Find the fastest settings for a model or a script.
-    exec        Run a script with its tuned settings, or any command.
+    tune        Find the fastest settings for a model.
+    exec        Run a script or any command. With --fast, Keras trains faster.
     bench       Time a model or a script.
     envs        List the environments.
     clean       Reclaim disk space.

@@ -28,7 +28,20 @@ _COMPUTES = "import tensorflow as tf; assert int(tf.reduce_sum(tf.range(5) ** 2)
 _MINIATURE_COMPUTES = "import tensorflow as tf; assert tf.sum_of_squares(10) == 385"
 #: One setting wins by far, so that every `tune` has something to apply.
 _WINNER = "TF_NUM_INTRAOP_THREADS"
-_SCRIPT = f"import os, time\ntime.sleep(0 if {_WINNER!r} in os.environ else 0.3)\n"
+_MODEL = f"""
+import os, time
+import numpy as np, tensorflow as tf
+
+class Slow(tf.keras.Sequential):
+    def train_step(self, data):
+        tf.numpy_function(lambda: time.sleep(0.01 if {_WINNER!r} in os.environ else 0.1), [], [])
+        return super().train_step(data)
+
+def make():
+    model = Slow([tf.keras.layers.Dense(1, input_shape=(1,))])
+    model.compile("sgd", "mse")
+    return model, np.ones((32, 1)), np.ones(32)
+"""
 _HANG_SECONDS = 1800
 
 
@@ -57,9 +70,9 @@ class Lab:
             return ["setup", "--env", ENV, "--python", PYTHON, "--tf", next(self._releases)]
         if command == "tune":
             variables.persist(environments.find(ENV), "tune", {})
-            script = self.folder / "train.py"
-            script.write_text(_SCRIPT)
-            return ["tune", "--env", ENV, "--script", str(script), "--apply", "--force"]
+            file = self.folder / "net.py"
+            file.write_text(_MODEL)
+            return ["tune", "--env", ENV, "--model", f"{file}:make", "--apply", "--force"]
         if command == "fix":
             self._break_users_environment()
             return ["doctor", "--env", str(self._users.path), "--fix"]

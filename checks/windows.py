@@ -35,7 +35,6 @@ x = np.random.RandomState(0).rand(2048, 16).astype("float32")
 model = tf.keras.Sequential([tf.keras.layers.Dense(32, "relu"), tf.keras.layers.Dense(1)])
 model.compile("sgd", "mse")
 model.fit(x, x.sum(1), batch_size=8, epochs=8, verbose=0)
-open("result.txt", "w").write("new")
 print(ascii(sys.argv[1:]))
 sys.exit(7 if sys.argv[1:] else 0)
 """
@@ -199,17 +198,16 @@ def kill(tool: Tool) -> str:
 
 
 def speed(tool: Tool) -> str:
-    """`tune`, `exec` and `enable-xla`."""
+    """`tune`, `exec --fast` and `enable-xla`."""
     tool.python("2.10")
     tool.write(rf"{TOP}\work\train.py", _SCRIPT)
-    tool.write(rf"{CHECKOUT}\result.txt", "old")
     script, env = rf"{TOP}\work\train.py", ("--env", "tf2.10")
-    tuned = tool.json("tune", *env, "--script", script, "--budget", "120")
+    tuned = tool.json("tune", *env, "--budget", "120")
     expect(len(tuned["environments"][0]["candidates"]) > 1, "settings to be tried")
-    expect(tool.wine.here(rf"{CHECKOUT}\result.txt").read_text() == "old", "no file overwritten")
-    done = tool.program("cmd", "/c", "run.cmd", "exec", *env, "--", script, "a b", "工", status=7)
+    words = ("exec", *env, "--fast", "--", script, "a b", "工")
+    done = tool.program("cmd", "/c", "run.cmd", *words, status=7)
     expect(ascii(["a b", "工"]) in done.stdout, "the script's arguments and output")
-    expect(("Using the settings" in done.stderr) == (tuned["speedup"] > 1), "what tune found")
+    expect("2,048 training steps ran in groups" in done.stderr, "every step to be grouped")
     tool.json("enable-xla", *env, "--repeats", "0")
     flags = tool.program(tool.python("2.10"), "-c", "import os; print(os.environ['TF_XLA_FLAGS'])")
     expect("tf_xla_enable_xla_devices" in flags.stdout, "XLA's flags in every process")

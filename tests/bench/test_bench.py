@@ -1,11 +1,14 @@
 """`bench` on real TensorFlows: our models, the user's model and the user's script."""
 
 import json
-import math
+import os
+import subprocess
 from pathlib import Path
 
 import pytest
 
+from support.diagnose import empty_environment
+from support.program import PROGRAM
 from support.speed import NEW, OLD, write
 from tfrecipes.bench.runner import Runner
 from tfrecipes.bench.settings import DEFAULTS, Settings
@@ -31,10 +34,6 @@ def make():
 
 def forgetful():
     return make()[0]
-
-if __name__ == "__main__":
-    model, x, y, batch = make()
-    model.fit(x, y, batch, epochs=2, verbose=0)
 """
 
 
@@ -70,7 +69,7 @@ def test_a_script_runs_as_python_would_run_it_in_alternating_order(cli, tensorfl
             print(neighbour.line, file=open("runs", "a"))
         """,
     )
-    flags = ("--script", script.name, "--args=--name 'a $b'", "--repeats", 2)
+    flags = ("--script", script.name, "--args=--name 'a $b'", "--repeats", 2, "--yes")
     done = cli("bench", "--env", envs[0], "--env", envs[1], *flags, cwd=tmp_path)
     assert done.returncode == 0, done.stderr
     order = [ascii([str(envs[index]), "--name", "a $b"]) for index in (0, 1, 0, 1, 1, 0)]
@@ -79,7 +78,7 @@ def test_a_script_runs_as_python_would_run_it_in_alternating_order(cli, tensorfl
 
 
 @pytest.mark.tensorflow
-def test_settings_reach_the_users_keras_3_model_and_script(tensorflow_env, tmp_path):
+def test_settings_reach_the_users_keras_3_model(tensorflow_env, tmp_path):
     """bfloat16 is slow without its instructions, but it runs on any CPU."""
     file, log = write(tmp_path / "mine.py", MODEL), tmp_path / "log"
     prefix = Prefix(tensorflow_env(*NEW))
@@ -88,10 +87,8 @@ def test_settings_reach_the_users_keras_3_model_and_script(tensorflow_env, tmp_p
     plain, mixed = (model.sample(settings, 16, cutoff_ms=1e-9) for settings in (DEFAULTS, tuned))
     assert plain.losses[1] < plain.losses[0]
     assert mixed.losses != plain.losses and not departure(mixed, [plain])
-    script = Runner(prefix, choose("", file), WorkContext(log=log), pristine=True).sample(tuned, 1)
-    assert script.keras and len(script.losses) == 2 and all(map(math.isfinite, script.losses))
     seen = [line for line in log.read_text().splitlines() if line.startswith("SEEN")]
-    assert seen == ["SEEN float32 1", "SEEN bfloat16 8", "SEEN bfloat16 1"]
+    assert seen == ["SEEN float32 1", "SEEN bfloat16 8"]
 
 
 @pytest.mark.tensorflow
@@ -131,6 +128,8 @@ def test_a_missing_gpu_is_not_timed_on_the_cpu(cli, tensorflow_env):
         ("bench --env absent", "no environment 'absent'"),
         ("tune --budget 0", "--budget cannot be 0"),
         ("tune --budget nan", "--budget"),
+        ("tune --script a.py", "exec --fast -- "),
+        ("tune a.py", "exec --fast -- "),
         ("tune --apply --undo", "cannot be used together"),
     ],
 )
@@ -138,3 +137,23 @@ def test_bad_input_is_named_before_anything_runs(cli, tmp_path, words, message):
     (tmp_path / "a.py").write_text("")
     done = cli(*words.split(), cwd=tmp_path)
     assert (done.returncode, message in done.stderr) == (2, True), done.stderr
+
+
+@pytest.mark.parametrize("answer", [None, b"n\n", b"\n"])
+def test_a_script_is_not_run_without_a_yes(cli, tmp_path, answer):
+    env = empty_environment(tmp_path / "env")
+    script = write(tmp_path / "a.py", "open('best.h5', 'w')")
+    keyboard, terminal = os.openpty()
+    os.write(keyboard, answer or b"")
+    done = subprocess.run(
+        [*PROGRAM, "bench", "--env", env.path, "--script", script],
+        stdin=terminal if answer else subprocess.DEVNULL,
+        capture_output=True,
+        text=True,
+        cwd=tmp_path,
+    )
+    os.close(keyboard)
+    os.close(terminal)
+    assert (done.returncode, "for real, 7 times" in done.stderr) == (2, True), done.stderr
+    assert ("[y/N]" in done.stderr) == bool(answer)
+    assert not (tmp_path / "best.h5").exists()

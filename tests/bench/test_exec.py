@@ -1,5 +1,6 @@
 """`exec` passes a command's input, output, signals and status through."""
 
+import json
 import signal
 
 import pytest
@@ -7,9 +8,11 @@ import pytest
 from support.diagnose import empty_environment, pretend
 from support.program import start_cli
 from support.speed import write
-from tfrecipes.bench.settings import INTRA_OP, Settings
-from tfrecipes.bench.tune import stored
+from tfrecipes.bench.settings import INTRA_OP
+from tfrecipes.knowledge import releases
 from tfrecipes.machines.lookup import machine_for
+from tfrecipes.system.home import folder
+from tfrecipes.system.storage import key_of
 
 
 @pytest.fixture
@@ -30,29 +33,68 @@ def test_arguments_input_output_and_status_pass_through(cli, env, tmp_path, dash
     assert (done.returncode, done.stdout, done.stderr) == (7, f"{env.path} {words} typed\n", "e\n")
 
 
-def test_stored_settings_apply_to_that_script_and_release_alone(cli, env, tmp_path):
-    code = f"import os, sys; print(os.getenv({INTRA_OP!r}), os.getenv('PYTHONPATH'), sys.own)"
+def tuned_by_the_last_release(script, env):
+    """Store settings as `tune --script` did. The file's name is part of that format."""
+    machine = machine_for("")
+    release = {name: env.packages().get(name) for name in (*releases.OF_ONE_RELEASE, "keras")}
+    hardware = (machine.cpu, machine.cpu_brand, machine.cores, [gpu.name for gpu in machine.gpus])
+    settings = {
+        "env": {INTRA_OP: "1", "TF_XLA_FLAGS": "--tf_xla_auto_jit=2"},
+        "compile": {"steps_per_execution": 128, "jit_compile": True},
+        "precision": None,
+        "device": None,
+        "fit": {"slice_arrays": 1},
+    }
+    file = folder("tuned") / f"{key_of(str(script.resolve()), release, hardware)}.json"
+    file.write_text(json.dumps({"format": 1, "script": str(script), "settings": settings}))
+
+
+SHOWS_ITS_START = f"""
+import os, sys
+variables = map(os.getenv, ({INTRA_OP!r}, "TF_XLA_FLAGS", "PYTHONPATH"))
+print(*variables, sys.own, "tfrecipes_payloads.fast" in sys.modules)
+"""
+
+
+@pytest.fixture
+def run(cli, env):
     write(env.site_packages / "sitecustomize.py", "import sys; sys.own = 'ran'")
-    script, other = (write(tmp_path / name, code) for name in ("a.py", "b.py"))
-    stored.store(script, env, machine_for(""), Settings(env=((INTRA_OP, "1"),)))
+    return lambda *words: cli("exec", "--env", env.path, *words, env={"PYTHONPATH": "/mine"})
 
-    def run(file):
-        return cli("exec", "--env", env.path, "--", file, env={"PYTHONPATH": "/mine"})
 
-    done = run(script)
-    assert done.stdout == "1 /mine ran\n"
-    assert done.stderr.strip() == f"Using the settings that tune found: {INTRA_OP}=1."
-    assert run(other).stdout == "None /mine ran\n"
+def test_only_the_flags_change_how_python_starts(run, tmp_path):
+    script = write(tmp_path / "a.py", SHOWS_ITS_START)
+    assert run("--", script).stdout == "None None /mine ran False\n"
+    assert run("--threads", 3, "--", script).stdout == "3 None /mine ran False\n"
+    done = run("--fast", "--", script)
+    assert done.stdout == "None None /mine ran True\n"
+    assert "no training was sped up" in done.stderr
+
+
+def test_a_script_that_was_tuned_runs_fast_with_its_variables_but_not_xlas(run, env, tmp_path):
+    script, other = (write(tmp_path / name, SHOWS_ITS_START) for name in ("a.py", "b.py"))
+    tuned_by_the_last_release(script, env)
+
+    done = run("--", script)
+
+    assert done.stdout == "1 None /mine ran True\n"
+    assert f"it gets --fast, {INTRA_OP}=1." in done.stderr
+    assert run("--", other).stdout == "None None /mine ran False\n"
     pretend(env, "keras", "3.0.0")
-    assert run(script).stdout == "None /mine ran\n"
+    assert run("--", script).stdout == "None None /mine ran False\n"
 
 
-def test_undo_forgets_a_scripts_settings_and_says_so(cli, env, tmp_path):
-    script = write(tmp_path / "train.py", "")
-    stored.store(script, env, machine_for(""), Settings(env=((INTRA_OP, "1"),)))
-    said = [cli("tune", "--undo", "--env", env.path, "--script", script).stdout for _ in range(2)]
-    assert "the settings for train.py" in said[0] and "nothing" not in said[0]
-    assert "nothing" in said[1]
+def test_undo_forgets_scripts_settings_and_says_so(cli, env, tmp_path):
+    one, other = (write(tmp_path / name, "") for name in ("a.py", "b.py"))
+    for script in (one, other):
+        tuned_by_the_last_release(script, env)
+
+    def undone(*flags):
+        return cli("tune", "--undo", "--env", env.path, *flags).stdout.split(": ")[1].strip()
+
+    assert undone("--script", one) == "the settings for a.py."
+    assert undone() == "the settings for b.py."
+    assert undone() == "nothing."
 
 
 @pytest.mark.parametrize("handled", [True, False])
@@ -78,7 +120,12 @@ def test_a_failure_is_diagnosed(cli, env, tmp_path):
 
 @pytest.mark.parametrize(
     ("words", "why"),
-    [([], "nothing to run"), (["--", "a.py"], "no file"), (["absent"], "no program")],
+    [
+        ([], "nothing to run"),
+        (["--", "a.py"], "no file"),
+        (["absent"], "no program"),
+        (["--threads", "-1", "a.py"], "1 or more"),
+    ],
 )
 def test_what_cannot_run_is_bad_input(cli, env, words, why):
     done = cli("exec", "--env", env.path, *words)

@@ -1,72 +1,163 @@
-"""Through `exec`, real Keras 2 and 3 take the same steps on the same batches."""
+"""With and without `exec --fast`, real Keras 2 and 3 give the same results, bit for bit.
+
+`nox -s same-training` runs this on every version that `--fast` takes as tested.
+"""
 
 import json
+import random
+import shutil
+from pathlib import Path
 
 import pytest
 
+from support.diagnose import install
 from support.speed import NEW, OLD, write
-from tfrecipes.bench.settings import Settings
-from tfrecipes.bench.tune import stored
-from tfrecipes.envs.prefixes import Prefix
-from tfrecipes.machines.lookup import machine_for
 
 pytestmark = pytest.mark.tensorflow
+TRAININGS = Path(__file__).parent / "data" / "trainings.py"
 
-SCRIPT = """
-import json, random
-import numpy as np
-import tensorflow as tf
-
-x = np.random.RandomState(0).rand(103, 4).astype("float32")
-y = x.sum(axis=1, keepdims=True)
-data = tf.data.Dataset.from_tensor_slices((x, y)).batch(5)
-callbacks = tf.keras.callbacks
-
-class Calls(callbacks.Callback):
-    def on_train_begin(self, logs=None):
-        self.group = getattr(self.model.train_function, "group", 1)
-
-def train(*data, compile={}, more=(), **arguments):
-    random.seed(0), np.random.seed(0), tf.random.set_seed(0)
-    layer = tf.keras.layers.Dense(1, kernel_initializer="ones")
-    model = tf.keras.Sequential([tf.keras.Input((4,)), layer])
-    model.compile(tf.keras.optimizers.SGD(0.05), "mse", **compile)
-    calls = Calls()
-    history = model.fit(*data, epochs=2, verbose=2, callbacks=[calls, *more], **arguments)
-    numbers = [*layer.get_weights()[0].ravel(), *sum(history.history.values(), [])]
-    steps = int(model.optimizer.iterations.numpy())
-    return {"steps": steps, "numbers": list(map(float, numbers)), "group": calls.group}
-
-seen = []
-each_batch = callbacks.LambdaCallback(on_batch_end=lambda batch, logs: seen.append(batch))
-print(json.dumps({
-    "arrays": train(x, y, 5, validation_split=0.1),
-    "weights": train(x, y, 5, sample_weight=x[:, 0], more=[callbacks.EarlyStopping("loss")]),
-    "dataset": train(data, validation_data=data.filter(lambda a, b: True)),
-    "endless": train(data.repeat(), steps_per_epoch=13),
-    "part of the data": train(data.take(20), steps_per_epoch=10),
-    "unknown length": train(data.filter(lambda a, b: True)),
-    "batch callback": {**train(x, y, 5, more=[each_batch]), "seen": seen},
-    "own argument": train(x, y, 5, compile={"steps_per_execution": 1}),
-}))
-"""
-GROUPS = {"arrays": 8, "weights": 8, "dataset": 8, "endless": 8, "part of the data": 2}
+#: Each case of `trainings.py` by name, and why each of its fits that is not grouped is not.
+FALLBACKS = {
+    "a_callback_compiles_and_rebuilds": [],
+    "a_callback_trains_evaluates_and_predicts": [],
+    "a_callback_stops_before_the_first_step": [],
+    "rebuilt_between_two_fits": [],
+    "random_numbers_go_on_after_a_plain_fit": ["acts on each batch"],
+    "random_numbers_began_in_a_plain_fit": ["acts on each batch", "seeded random numbers"],
+    "one_step_too_many": [],
+    "a_sequence_grows": [],
+    "a_sequence_has_only_num_batches": [],
+    "a_label_is_out_of_range": [],
+    "a_token_is_out_of_range": [],
+    "the_script_checks_for_nan": [],
+    "a_metric_calls_python": ["calls Python"],
+    "own_train_step_and_logs": [],
+    "several_inputs_and_outputs": [],
+    "convolution_and_lstm": [],
+    "long_predictions": [],
+    "a_progress_bar_and_shuffled_batches": [],
+    "one_batch_of_everything": [],
+    "eager": ["runs eagerly"],
+    "own_steps_per_execution": ["steps_per_execution"],
+    "mirrored": ["distribution strategy"],
+    "tensorboard_and_backups": [],
+    "compiled_by_xla": [],
+    "saved_and_loaded": [],
+}
+MUST_RAISE = ("a_label_is_out_of_range", "a_token_is_out_of_range", "the_script_checks_for_nan")
+ARRAYS = ("arrays", "tensors", "float64")
+DATASETS = ("dataset", "whole batches", "filtered", "endless")
 
 
-@pytest.mark.parametrize("release", [OLD, NEW], ids=["keras2", "keras3"])
-def test_tuned_training_is_the_same_training(cli, tensorflow_env, tmp_path, release):
-    prefix, script = Prefix(tensorflow_env(*release)), write(tmp_path / "train.py", SCRIPT)
+def generate(chance):
+    kind = chance.choice([*ARRAYS, *DATASETS, "sequence", "generator"])
+    rows = chance.randrange(30, 200)
+    size = chance.choice([1, 3, 8, 16, rows // 5])
+    batches = rows // size
+    # Less than the data, all of it, and more than there is.
+    steps = chance.choice([None, None, max(1, batches // 3), batches, batches + 2])
+    return {
+        "kind": kind,
+        "rows": rows,
+        "size": size,
+        "steps": steps or (batches if kind in ("endless", "generator") else None),
+        "weights": chance.choice(["none", "sample", "class"]),
+        "validation": chance.choice(["none", "arrays", "split" if kind in ARRAYS else "dataset"]),
+        "callback": chance.choice(
+            ["none", "stopping", "schedule", "checkpoint", "each epoch", "each batch"]
+        ),
+        "middle": chance.choice(["none", "dropout", "gaussian", "own noise"]),
+        "optimizer": chance.choice(["sgd", "adam", "rmsprop"]),
+    }
 
-    def trained():
-        done = cli("exec", "--env", prefix.path, "--", script)
+
+def pytest_generate_tests(metafunc):
+    if "release" not in metafunc.fixturenames:
+        return
+    releases = [(*OLD, ""), (*NEW, "")]
+    if metafunc.config.option.every_keras:
+        releases = [(*OLD, ""), ("2.5.3", "3.8", ""), ("2.6.0", "3.8", ""), ("2.11.0", "3.7", "")]
+        later = ("2.7.4", "2.8.4", "2.9.3", "2.10.1", "2.12.1", "2.14.1", "2.15.1")
+        releases += [*((version, "3.9", "") for version in later), ("2.13.1", "3.8", "")]
+        releases += [("2.19.1", "3.12", "tf-keras==2.19.0")]
+        releases += [("2.19.1", "3.12", f"keras==3.{minor}.*") for minor in range(7, 12)]
+        releases += [("2.22.0", "3.12", f"keras==3.{minor}.*") for minor in range(12, 17)]
+    metafunc.parametrize("release", releases, ids=lambda release: release[2] or release[0])
+
+
+def test_fast_training_is_the_same_training(cli, tensorflow_copy, tmp_path, release):
+    version, python, keras = release
+    env = tensorflow_copy(version, python)
+    if keras:
+        install(env, keras)
+    variables = {"TF_USE_LEGACY_KERAS": "1"} if keras.startswith("tf-keras") else {}
+    chance = random.Random(keras or version)  # Each release gets cases of its own.
+    cases = [*FALLBACKS, *(generate(chance) for _ in range(12))]
+    (tmp_path / "cases.json").write_text(json.dumps(cases))
+
+    def results(*flags):
+        files = (tmp_path / "cases.json", tmp_path / "results.json")
+        done = cli("exec", "--env", env, *flags, "--", TRAININGS, *files, env=variables)
         assert done.returncode == 0, done.stderr
-        return json.loads(done.stdout.splitlines()[-1])
+        print(done.stdout)
+        return json.loads(files[1].read_text())
 
-    plain = trained()
-    fit = (("jit_group", 1), ("slice_arrays", 1))
-    settings = Settings(compile=(("steps_per_execution", 8),), fit=fit)
-    stored.store(script, prefix, machine_for(""), settings)
-    for case, tuned in trained().items():
-        assert tuned.pop("group") == GROUPS.get(case, 1), case
-        assert tuned.pop("numbers") == pytest.approx(plain[case]["numbers"], rel=1e-4), case
-        assert tuned.items() <= plain[case].items(), case
+    plain, fast = results(), results("--fast")
+    shutil.rmtree(env)
+
+    different = [case for case, a, b in zip(cases, plain, fast) if a["outcome"] != b["outcome"]]
+    assert different == []
+    grouped = 0
+    for case, result in zip(cases, fast):
+        if isinstance(case, str):
+            reasons = FALLBACKS[case]
+            assert bool(result["outcome"]["error"]) == (case in MUST_RAISE), case
+        elif result["outcome"]["error"]:  # Keras refuses some combinations, with or without us.
+            continue
+        else:
+            reasons = ["acts on each batch"] if case["callback"] == "each batch" else []
+        assert len(result["said"]) == len(reasons), (case, result["said"])
+        assert all(reason in line for reason, line in zip(reasons, result["said"])), case
+        grouped += result["grouped"] > 0
+    assert grouped > len(cases) * 2 / 3
+
+
+SMALL = """
+import numpy as np, tensorflow as tf
+model = tf.keras.Sequential([tf.keras.Input((2,)), tf.keras.layers.Dense(1)])
+model.compile("sgd", "mse")
+model.fit(np.ones((40, 2)), np.ones(40), batch_size=1, verbose=0)
+"""
+
+
+@pytest.mark.everyday
+def test_it_says_what_ran_in_groups_and_what_did_not(cli, tensorflow_env, tmp_path):
+    script = write(tmp_path / "a.py", f"{SMALL}\ntf.compat.v1.disable_eager_execution(){SMALL}")
+    done = cli("exec", "--env", tensorflow_env(*OLD), "--fast", "--", script)
+    assert done.returncode == 0, done.stderr
+    assert [line for line in done.stderr.splitlines() if line.startswith("--fast")] == [
+        "--fast: this fit runs step by step, as eager execution is off.",
+        "--fast: 40 training steps ran in groups.",
+    ]
+
+
+def test_an_untested_keras_is_left_alone(cli, tensorflow_env, tmp_path):
+    prelude = (
+        "import tfrecipes_payloads.fast as f; f.TESTED.update(dict.fromkeys(f.TESTED, [(9,)]*2))"
+    )
+    script = write(tmp_path / "a.py", f"{prelude}{SMALL}print(type(model.train_function).__name__)")
+    done = cli("exec", "--env", tensorflow_env(*OLD), "--fast", "--", script)
+    assert (done.returncode, done.stdout) == (0, "Function\n"), done.stderr
+    assert "not tested with this Keras (2.4.1)" in done.stderr
+
+
+def test_an_epoch_with_other_steps_than_keras_counts_is_an_error(cli, tensorflow_env, tmp_path):
+    prelude = """
+import itertools, tensorflow, tfrecipes_payloads.fast_epochs as epochs
+real = epochs.Epoch.steps
+epochs.Epoch.steps = lambda self, steps, *rest: real(self, itertools.islice(steps, 39), *rest)
+epochs._GROUP_SECONDS = 1000
+"""
+    script = write(tmp_path / "a.py", prelude + SMALL)
+    done = cli("exec", "--env", tensorflow_env(*OLD), "--fast", "--", script)
+    assert done.returncode == 1 and "1 steps ran past the end of the epoch" in done.stderr

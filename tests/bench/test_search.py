@@ -20,8 +20,7 @@ LOSSES = (0.5, 0.1)
 
 
 def knobs(machine=MACHINE, model="mlp", mixed=False, **facts):
-    keras = model != "matmul"
-    return knobs_for(survey(**facts), machine, Workload(model), keras=keras, mixed_precision=mixed)
+    return knobs_for(survey(**facts), machine, Workload(model), mixed_precision=mixed)
 
 
 def offered(*args, **keywords):

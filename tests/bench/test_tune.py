@@ -1,50 +1,91 @@
-"""`tune` from the command line, on a script that sleeps, crashes or hangs by its variables."""
+"""`tune` from the command line, on a model that sleeps, crashes or hangs by its variables."""
 
 import re
 import signal
+import textwrap
 import time
 
 import pytest
 
+from support.diagnose import empty_environment
 from support.program import start_cli
-from support.speed import OLD, write
+from support.speed import OLD, survey, write
+from tfrecipes.bench.runner import Runner, Sample
 from tfrecipes.bench.settings import AUTO_JIT, INTER_OP, INTRA_OP, POOL
+from tfrecipes.bench.tune import task
+from tfrecipes.bench.workloads import Workload
 from tfrecipes.envs import variables
 from tfrecipes.envs.prefixes import Prefix
+from tfrecipes.knowledge.profiles import PROFILES
+from tfrecipes.system.work_context import WorkContext
 
-pytestmark = pytest.mark.tensorflow
+#: `start` runs first, and sets the learning `rate` and the `pause` in each step.
+MODEL = """
+import os, sys, time
+import numpy as np, tensorflow as tf
 
-SCRIPT = f"""
-import os, time
+timing = sys.modules["tfrecipes_payloads.timing"]
+timing.SECONDS, timing.LAP_SECONDS = 0.1, 0.1  # Short laps show a sleep as well as long ones.
+rate, pause = 0.1, 0
+{start}
+
+class Slow(tf.keras.Sequential):
+    def train_step(self, data):
+        tf.numpy_function(lambda: time.sleep(pause), [], [])
+        return super().train_step(data)
+
+def make():
+    model = Slow([tf.keras.layers.Dense(1, kernel_initializer="zeros", input_shape=(1,))])
+    model.compile(tf.keras.optimizers.SGD(rate), "mse")
+    return model, np.ones((32, 1)), np.full(32, 2.0)
+"""
+BY_VARIABLES = f"""
 if {INTER_OP!r} in os.environ:
-    print("loss: 2.3" if {INTRA_OP!r} in os.environ else "loss: nan")
-    raise SystemExit
-if {INTRA_OP!r} in os.environ:
+    rate = 0.0 if {INTRA_OP!r} in os.environ else float("nan")
+elif {INTRA_OP!r} in os.environ:
     os.kill(os.getpid(), 9)
 if "auto_jit" in os.environ.get("TF_XLA_FLAGS", ""):
     time.sleep(1000)
-time.sleep(0 if {POOL!r} in os.environ else 1)
-print("loss: 2.3\\nloss: 0.25")
+pause = 0.005 if {POOL!r} in os.environ else 0.05
 """
+
+
+def model(folder, start):
+    return f"{write(folder / 'net.py', MODEL.format(start=textwrap.dedent(start)))}:make"
+
+
+@pytest.fixture
+def timed(monkeypatch, tmp_path):
+    """Tune empty environments, whose steps take as many milliseconds as a function says."""
+
+    def tune(milliseconds, environments=1, **flags):
+        def sample(runner, settings, steps, **limits):
+            return Sample(milliseconds(runner.prefix, settings), 0.001)
+
+        monkeypatch.setattr(Runner, "survey", lambda *args, **keywords: survey())
+        monkeypatch.setattr(Runner, "sample", sample)
+        prefixes = [empty_environment(tmp_path / f"env{n}") for n in range(environments)]
+        machine, ctx = PROFILES["linux-cpu"], WorkContext(log=tmp_path / "log")
+        return prefixes, task.tune(prefixes, Workload("mlp"), machine, budget=99, ctx=ctx, **flags)
+
+    return tune
 
 
 def test_the_winner_is_confirmed_applied_and_undone(cli, tensorflow_copy, tmp_path):
     prefix = Prefix(tensorflow_copy(*OLD))
     variables.persist(prefix, "enable-xla", {"TF_XLA_FLAGS": AUTO_JIT})
-    script = write(tmp_path / "train.py", SCRIPT)
 
-    flags = ("--env", prefix.path, "--script", script, "--apply", "--force", "--json")
-    done = cli("tune", *flags, env={INTRA_OP: "1"})
+    flags = ("--env", prefix.path, "--model", model(tmp_path, BY_VARIABLES), "--budget", 900)
+    done = cli("tune", *flags, "--apply", "--force", "--json", env={INTRA_OP: "1"})
 
     assert done.returncode == 0, done.stderr
     found = done.json
     assert found["settings"]["env"] == {POOL: "1"}
     assert found["speedup_interval"][0] > 1 and found["baseline_ms"] > found["best_ms"]
-    assert POOL in cli("exec", "--env", prefix.path, "--", script).stderr
     searched = {ms for candidate in found["candidates"] for ms in candidate["samples"]}
     assert not searched & {ms for result in found["results"] for ms in result["samples"]}
     reasons = " ".join(candidate["rejected"] or "" for candidate in found["candidates"])
-    for reason in ("was killed", "did not finish in time", "loss is nan", "loss is 2.3"):
+    for reason in ("was killed", "did not finish in time", "loss is nan", "loss is 4"):
         assert reason in reasons
     assert f"Your shell sets {INTRA_OP}" in " ".join(found["summary"])
     applied = {POOL: "1", "TF_XLA_FLAGS": "--tf_xla_auto_jit=0"}
@@ -54,24 +95,20 @@ def test_the_winner_is_confirmed_applied_and_undone(cli, tensorflow_copy, tmp_pa
     assert list(variables.persisted(prefix)) == ["enable-xla"]
 
 
-def test_apply_leaves_out_a_thread_limit(cli, tensorflow_copy, tmp_path):
-    prefix = Prefix(tensorflow_copy(*OLD))
-    code = f"""
-        import os, time
-        tuned = [name for name in os.environ if name.startswith(("TF_NUM", "TF_XLA", "TF_CPU"))]
-        time.sleep(0.01 if tuned == [{INTRA_OP!r}] else 0.2)
-    """
-    flags = ("--env", prefix.path, "--script", write(tmp_path / "a.py", code), "--apply", "--json")
-    found = cli("tune", *flags).json
-    assert list(found["left_out"]) == list(found["settings"]["env"]) == [INTRA_OP]
+def test_apply_leaves_out_a_thread_limit(timed):
+    def milliseconds(prefix, settings):
+        return 1 if settings.env == ((INTRA_OP, "1"),) else 20
+
+    [prefix], report = timed(milliseconds, apply=True)
+    assert list(report.data["left_out"]) == list(report.data["settings"]["env"]) == [INTRA_OP]
     assert not variables.persisted(prefix)
 
 
-def test_a_failing_script_shows_its_own_error_and_nothing_changes(cli, tensorflow_copy, tmp_path):
+def test_a_failing_model_shows_its_own_error_and_nothing_changes(cli, tensorflow_copy, tmp_path):
     prefix = Prefix(tensorflow_copy(*OLD))
     variables.persist(prefix, "tune", {"A": "1"})
-    script = write(tmp_path / "train.py", "rate = 0\nprint(1 / rate)\n")
-    done = cli("tune", "--env", prefix.path, "--script", script, "--apply")
+    file = write(tmp_path / "train.py", "rate = 0\nprint(1 / rate)\n")
+    done = cli("tune", "--env", prefix.path, "--model", f"{file}:make", "--apply")
     assert done.returncode == 1
     assert 'train.py", line 2' in done.stderr and "ZeroDivisionError" in done.stderr
     assert "runpy" not in done.stderr and "tfrecipes_payloads" not in done.stderr
@@ -86,10 +123,9 @@ def test_ctrl_c_keeps_the_results_so_far_and_applies_nothing(
         tmp_path / "report.html",
         tmp_path_factory.mktemp("log") / "runs",
     )
-    script = write(
-        tmp_path / "train.py",
+    stalling = model(
+        tmp_path,
         f"""
-        import os, time
         with open({str(runs)!r}, "a") as runs:
             runs.write(".")
         if os.path.getsize(runs.name) >= 4:
@@ -98,7 +134,7 @@ def test_ctrl_c_keeps_the_results_so_far_and_applies_nothing(
     )
     runs.touch()
     with start_cli(
-        "tune", "--env", prefix.path, "--script", script, "--apply", "--report", page
+        "tune", "--env", prefix.path, "--model", stalling, "--apply", "--report", page
     ) as run:
         while runs.stat().st_size < 4 and run.poll() is None:
             time.sleep(0.05)
@@ -115,12 +151,7 @@ def test_a_budget_that_is_too_small_is_named(cli, tensorflow_env):
     assert (done.returncode, "Raise --budget" in done.stderr) == (2, True)
 
 
-def test_the_faster_of_two_environments_is_named(cli, tensorflow_copy, tmp_path):
-    slow, quick = (tensorflow_copy(*OLD) for _ in "ab")
-    code = f"import sys, time; time.sleep(0.05 + 0.3 * (sys.prefix == {str(slow)!r}))"
-    script = write(tmp_path / "train.py", code)
-    done = cli("tune", "--env", slow, "--env", quick, "--script", script, "--json")
-    assert done.returncode == 0, done.stderr
-    assert done.json["fastest"] == done.json["env"] == str(quick)
-    assert [each["env"] for each in done.json["environments"]] == [str(slow), str(quick)]
-    assert "only its exit status was checked" in " ".join(done.json["summary"])
+def test_the_faster_of_two_environments_is_named(timed):
+    _, report = timed(lambda prefix, settings: 5 if prefix.path.name == "env1" else 30, 2)
+    slow, quick = (each["env"] for each in report.data["environments"])
+    assert report.data["fastest"] == report.data["env"] == quick != slow

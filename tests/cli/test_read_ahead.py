@@ -46,7 +46,7 @@ def test_a_bare_word_fills_the_obvious_flag(spelled, typed, meant):
         "clean install-cpu.env install-cpu",
         "clean --env setup",
         "setup --tf=2.4 --no-gpu --dry",
-        "tune --args=--epochs",
+        "bench --args=--epochs",
         "bench --env a --env b",
     ],
 )

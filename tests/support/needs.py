@@ -72,6 +72,7 @@ def is_left_for_all(item):
 def pytest_addoption(parser):
     parser.addoption("--all", action="store_true", help="Run every test; fail one lacking a tool.")
     parser.addoption("--quick", action="store_true", help="Leave out the tests that download.")
+    parser.addoption("--every-keras", action="store_true", help="Test --fast on every Keras.")
     parser.addoption("--closing-line", type=Path, help="Write the closing line to this file.")
 
 

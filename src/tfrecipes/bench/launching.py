@@ -1,4 +1,4 @@
-"""`exec`: a script or a command in an environment, with the settings that `tune` found for it."""
+"""`exec`: a script or a command in an environment, as it is or with `--fast`."""
 
 from __future__ import annotations
 
@@ -6,14 +6,13 @@ import os
 import re
 import shutil
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
-from tfrecipes.bench.settings import DEFAULTS, Settings
-from tfrecipes.bench.tune import stored
-from tfrecipes.envs import variables
+from tfrecipes.bench import stored
+from tfrecipes.bench.settings import INTRA_OP
 from tfrecipes.envs.payload import copy_payloads, scratch_folder
 from tfrecipes.envs.prefixes import Prefix
-from tfrecipes.envs.variables import XLA_FLAGS
 from tfrecipes.machines.lookup import machine_for
 from tfrecipes.model import BadInput
 from tfrecipes.system.foreground import run_in_foreground
@@ -24,28 +23,47 @@ from tfrecipes.system.reporter import Reporter
 _PLAIN_FLAGS = re.compile(r"-[uBObq]+")
 
 
-def launch(prefix: Prefix, words: Sequence[str], reporter: Reporter) -> tuple[Completed, Settings]:
+@dataclass(frozen=True)
+class Launched:
+    done: Completed
+    fast: bool
+    #: The variables that were set for speed.
+    variables: dict[str, str]
+
+
+def launch(
+    prefix: Prefix, words: Sequence[str], reporter: Reporter, *, fast: bool, threads: int
+) -> Launched:
+    """Run the command once. With `threads` at 0, TensorFlow chooses their number."""
     env = _activated(prefix)
     argv, script = _command(prefix, words, env["PATH"])
-    settings = stored.load(script, prefix, machine_for("")) if script else DEFAULTS
-    if settings == DEFAULTS:
-        return run_in_foreground(argv, env), settings
 
-    wanted = dict(settings.env)
-    theirs = [name for name in wanted if env.get(name) and name != XLA_FLAGS]
-    own_flags = env.get(XLA_FLAGS, "")
-    if XLA_FLAGS in wanted and own_flags[:2] in ("", "--"):
-        env[XLA_FLAGS] = variables.merge_flags(wanted[XLA_FLAGS], own_flags)
-    # They were measured without the environment's own variables.
-    env = {**wanted, **env, variables.IGNORE: "1"}
-    but = f" Your shell's {' and '.join(theirs)} overrides that." if theirs else ""
-    reporter.note(f"Using the settings that tune found: {settings}.{but}")
+    variables = {}
+    if script and stored.exist():
+        tuned = stored.variables(script, prefix, machine_for(""))
+        if tuned is not None:
+            fast = True
+            # The shell's own values win.
+            variables = {name: value for name, value in tuned.items() if not env.get(name)}
+            used = ", ".join(["--fast", *(f"{name}={value}" for name, value in variables.items())])
+            reporter.note(f"This script was tuned, so it gets {used}. `tune --undo` ends that.")
+    if threads:
+        variables[INTRA_OP] = str(threads)
+    env.update(variables)
+
+    done = _run_fast(argv, env) if fast else run_in_foreground(argv, env)
+    return Launched(done, fast, variables)
+
+
+def _run_fast(argv: Sequence[str], env: dict[str, str]) -> Completed:
+    """Have Python start the payload `fast` before the script, as its `sitecustomize`."""
+    python_path = env.get("PYTHONPATH")
     with scratch_folder() as folder:
-        start = f"({settings.as_json()!a}, {str(folder)!a}, {env.get('PYTHONPATH')!a})"
-        code = f"from {copy_payloads(folder)}.tuned import start\nstart{start}\n"
+        package = copy_payloads(folder)
+        code = f"from {package}.fast import start\nstart({str(folder)!a}, {python_path!a})\n"
         (folder / "sitecustomize.py").write_text(code, "ascii")
-        env["PYTHONPATH"] = os.pathsep.join(filter(None, (str(folder), env.get("PYTHONPATH"))))
-        return run_in_foreground(argv, env), settings
+        search = os.pathsep.join(filter(None, (str(folder), python_path)))
+        return run_in_foreground(argv, {**env, "PYTHONPATH": search})
 
 
 def _activated(prefix: Prefix) -> dict[str, str]:

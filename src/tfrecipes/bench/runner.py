@@ -5,14 +5,13 @@ from __future__ import annotations
 import os
 import re
 import time
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from tfrecipes.bench.forks import Forks
 from tfrecipes.bench.settings import DEFAULTS, INTER_OP, INTRA_OP, ONEDNN, POOL, Settings
 from tfrecipes.bench.workloads import Workload
-from tfrecipes.bench.workspace import workspace
 from tfrecipes.envs import variables
 from tfrecipes.envs.payload import Reply, run_payload
 from tfrecipes.envs.prefixes import Prefix
@@ -26,7 +25,6 @@ TUNED_VARIABLES = (INTRA_OP, INTER_OP, ONEDNN, POOL)
 TUNED_FLAGS = ("--tf_xla_auto_jit", "--tf_xla_cpu_global_jit")
 #: Variables that the user's own code must see as it would outside the tool.
 _USERS = ("PYTHONPATH", "KERAS_HOME", "KERAS_BACKEND", "TMPDIR", "PYTHONOPTIMIZE")
-_LOSS = re.compile(r"\bloss[\"']?\s*[:=]?\s*(-?\d+\.?\d*(?:e[-+]?\d+)?|nan\b|inf\b)", re.I)
 
 
 @dataclass(frozen=True)
@@ -53,19 +51,6 @@ class Survey:
 
 
 @dataclass(frozen=True)
-class ScriptPlan:
-    """What a script's first run under `tune` settles for all the others."""
-
-    #: The step of its first `fit` at which it may end. With 0 it runs whole; None lets it choose.
-    stop: int | None = None
-    #: The steps that take about a lap, and so are worth running as one group.
-    group: int = 1
-    can_fork: bool = False
-    #: False hides the script's checkpoints, from which it would resume with nothing left to train.
-    with_checkpoints: bool = True
-
-
-@dataclass(frozen=True)
 class Sample:
     """One process's result."""
 
@@ -74,12 +59,6 @@ class Sample:
     seconds: float
     #: An early and a later loss, each after a fixed amount of training; or none.
     losses: tuple[float, ...] = ()
-    #: Whether the workload compiled a Keras model, so that Keras's settings can matter.
-    keras: bool = True
-    #: For a script under `tune`: how its later runs must be made, and whether it trained anything.
-    plan: ScriptPlan = field(default_factory=ScriptPlan)
-    trained: bool = True
-    checkpoints: tuple[str, ...] = ()
 
 
 class RunFailed(StepFailed):
@@ -101,7 +80,6 @@ class Runner:
     pristine: bool = False
     #: If given, runs are forks of a process that has imported TensorFlow.
     forks: Forks | None = None
-    plan: ScriptPlan = field(default_factory=ScriptPlan)
 
     def survey(
         self,
@@ -150,45 +128,11 @@ class Runner:
             reply, seconds = self._run("timing", request, settings, timeout)
             found = self._data(reply)
             return Sample(found["ms"], seconds, tuple(found["losses"]))
-        request.update(settings.as_json(), arguments=self.workload.arguments, tuning=self.pristine)
-        if self.pristine:
-            return self._tuning_sample(request, settings, timeout)
+        request.update(device=settings.device, arguments=self.workload.arguments)
         reply, seconds = self._run("script", request, settings, timeout)
         if not reply.done.ok:
             self._data(reply)
         return Sample(seconds * 1000, seconds)
-
-    def _tuning_sample(
-        self, request: dict[str, Any], settings: Settings, timeout: float | None
-    ) -> Sample:
-        """Run the script in a copy of its folder."""
-        assert self.workload.file
-        file, plan = self.workload.file.resolve(), self.plan
-        with workspace([Path.cwd(), file.parent], checkpoints=plan.with_checkpoints) as space:
-            request.update(
-                file=str(space.inside(file)),
-                arguments=list(map(space.argument, self.workload.arguments)),
-                scratch=str(space.scratch),
-                own_folders=list(map(str, space.folders)),
-                stop=plan.stop,
-            )
-            cwd = space.inside(Path.cwd())
-            reply, seconds = self._run("script", request, settings, timeout, cwd)
-        # Tracebacks name the user's own files.
-        tail = reply.done.tail.replace(str(space.inside(Path("/"))), "")
-        reply = replace(reply, done=replace(reply.done, tail=tail))
-        found = (reply.data or {}) if reply.done.ok else self._data(reply)
-        losses = found.get("losses") or [float(text) for text in _LOSS.findall(tail)]
-        settled = {name: found[name] for name in ("stop", "group", "can_fork") if name in found}
-        return Sample(
-            found.get("ms", seconds * 1000),
-            seconds,
-            (losses[0], losses[-1]) if losses else (),
-            found.get("keras", False),
-            replace(plan, **settled),
-            found.get("trained", True),
-            tuple(space.checkpoints),
-        )
 
     def _request(self, settings: Settings) -> dict[str, Any]:
         return {
@@ -206,7 +150,6 @@ class Runner:
         request: dict[str, Any],
         settings: Settings,
         timeout: float | None,
-        cwd: Path | None = None,
     ) -> tuple[Reply, float]:
         """Return the reply, and the seconds that a fresh process takes."""
         env: dict[str, str | None] = {}
@@ -219,7 +162,7 @@ class Runner:
             kept = [f for f in flags if f[:2] == "--" and variables.flag_name(f) not in TUNED_FLAGS]
             env[XLA_FLAGS] = variables.merge_flags(*kept, own.pop(XLA_FLAGS, "")) or None
         env.update(own)
-        cwd = cwd or (Path.cwd() if self.workload.file else None)
+        cwd = Path.cwd() if self.workload.file else None
         if (
             self.forks
             and timeout

@@ -27,8 +27,6 @@ class Settings:
     precision: str = ""
     #: `cpu`, `gpu` or `any`; empty for the device that TensorFlow would choose.
     device: str = ""
-    #: How `exec` runs a script's `Model.fit`: `slice_arrays` and `jit_group`.
-    fit: tuple[tuple[str, int], ...] = ()
 
     @classmethod
     def joining(cls, parts: Iterable[Settings]) -> Settings:
@@ -38,12 +36,11 @@ class Settings:
             tuple(sorted({k: v for part in parts for k, v in part.compile}.items())),
             max((part.precision for part in parts), default=""),
             max((part.device for part in parts), default=""),
-            tuple(sorted({k: v for part in parts for k, v in part.fit}.items())),
         )
 
     @property
     def words(self) -> list[str]:
-        pairs = [f"{name}={value}" for name, value in (*self.compile, *self.fit, *self.env)]
+        pairs = [f"{name}={value}" for name, value in (*self.compile, *self.env)]
         return [*filter(None, (self.device, self.precision)), *pairs]
 
     def __str__(self) -> str:
@@ -55,7 +52,6 @@ class Settings:
             "compile": dict(self.compile),
             "precision": self.precision or None,
             "device": self.device or None,
-            "fit": dict(self.fit),
         }
 
     def keras_lines(self, *, mlcompute: bool = False) -> list[str]:

@@ -20,6 +20,7 @@ from tfrecipes.model import BadInput, RecipesError
 
 #: Invoke's own flags that make sense after the name of one of our tasks.
 _CORE_FLAGS = ("--dry", "--echo", "--no-dedupe", "--write-pyc", "--list", "-l")
+_EXEC_FLAGS_WITH_VALUES = ("--env", "--command", "--threads")
 
 
 def pack_command(words: Sequence[str]) -> list[str]:
@@ -32,7 +33,7 @@ def pack_command(words: Sequence[str]) -> list[str]:
         if word == "exec" and (before in _CORE_FLAGS or not before.startswith("-")):
             start = place + 1
             while start < len(words) and words[start].startswith("-") and words[start] != "--":
-                start += 2 if words[start] in ("--env", "--command") else 1
+                start += 2 if words[start] in _EXEC_FLAGS_WITH_VALUES else 1
             command = words[start + 1 :] if words[start : start + 1] == ["--"] else words[start:]
             return [*words[:start], *(["--command", shlex.join(command)] if command else [])]
     return list(words)

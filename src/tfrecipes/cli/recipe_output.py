@@ -46,7 +46,7 @@ def _summary(run: Finished, verdict: str) -> list[str]:
             f"{verdict}, on Python {prefix.python_version}.",
             f"  Use it:     {activate}",
             f"  Or run:     {shell.join([str(receipt.python)])}",
-            f"  Go faster:  tfrecipes tune --env {shell.quote(receipt.env)}",
+            f"  Go faster:  tfrecipes exec --env {shell.quote(receipt.env)} --fast -- train.py",
         ]
     if receipt.published is not None:
         lines.append(f"Not yet proven or published. Its interpreter: {receipt.python}")

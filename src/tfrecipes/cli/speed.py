@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import signal
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -11,12 +12,22 @@ from tfrecipes.bench.saving import save
 from tfrecipes.cli.command import Result, table
 from tfrecipes.envs import environments
 from tfrecipes.envs.prefixes import Prefix
-from tfrecipes.model import Machine, RecipesError
+from tfrecipes.model import BadInput, Machine, RecipesError
 from tfrecipes.system.work_context import WorkContext
 
 
 def find_all(names: Sequence[str]) -> list[Prefix]:
     return [environments.find(name) for name in names or [""]]
+
+
+def ask_to_run(script: str, runs: int) -> None:
+    """Go on only if the user agrees. Nothing holds back what a script writes or deletes."""
+    warning = f"bench runs {script} for real, {runs} times or more, with all that it writes."
+    if sys.stdin.isatty():
+        print(f"{warning} Go on? [y/N] ", end="", file=sys.stderr, flush=True)
+        if sys.stdin.readline().strip().lower() in ("y", "yes"):
+            return
+    raise BadInput(warning, "Nothing was run. To agree beforehand, add --yes.")
 
 
 def present(report: SpeedReport, machine: Machine, html: Path | None, ctx: WorkContext) -> Result:

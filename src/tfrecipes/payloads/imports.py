@@ -1,41 +1,42 @@
-"""Acts once the user's script has imported TensorFlow."""
+"""Acts once the user's script has imported a module."""
 
 from __future__ import annotations
 
-import builtins
+import importlib.util
 import sys
+from types import ModuleType
 from typing import Any, Callable
 
 
-def once_tensorflow_is_imported(callback: Callable[[], None]) -> None:
-    """Call `callback` after the script imports TensorFlow.
+def after_import(name: str, callback: Callable[[ModuleType], None]) -> None:
+    """Call `callback` with the module, as soon as it has been imported.
 
-    The script must be the first to import it, because the script may set variables beforehand.
+    The script must be the one to import it, because the script may set variables beforehand.
     """
-    real = builtins.__import__
-    inside = False
+    sys.meta_path.insert(0, _Watcher(name, callback))
 
-    def hooked(name: str, *args: Any, **keywords: Any) -> Any:
-        nonlocal inside
-        if inside or name.partition(".")[0] not in ("tensorflow", "keras"):
-            return real(name, *args, **keywords)
-        inside = True
+
+class _Watcher:
+    def __init__(self, name: str, callback: Callable[[ModuleType], None]) -> None:
+        self._name = name
+        self._callback = callback
+        self._is_searching = False
+
+    def find_spec(self, name: str, path: Any, target: Any = None) -> Any:
+        if name != self._name or self._is_searching:
+            return None
+        self._is_searching = True  # The search below asks every finder again.
         try:
-            module = real(name, *args, **keywords)
+            spec: Any = importlib.util.find_spec(name)
         finally:
-            inside = False
-        if _tensorflow_is_whole() and builtins.__import__ is hooked:
-            builtins.__import__ = real
-            callback()
-        return module
+            self._is_searching = False
+        if spec is None or spec.loader is None:
+            return spec
+        execute = spec.loader.exec_module
 
-    builtins.__import__ = hooked
+        def execute_and_tell(module: ModuleType) -> None:
+            execute(module)
+            self._callback(module)
 
-
-def _tensorflow_is_whole() -> bool:
-    """Return whether TensorFlow has finished importing.
-
-    `importlib.import_module` bypasses the import hook, which then sees TensorFlow's own imports.
-    """
-    module = sys.modules.get("tensorflow")
-    return bool(module) and not getattr(getattr(module, "__spec__", None), "_initializing", False)
+        spec.loader.exec_module = execute_and_tell
+        return spec

@@ -42,7 +42,7 @@ def answer(package: str, name: str, folder: Path) -> NoReturn:
     protocol = importlib.import_module(f"{package}.protocol")
     request = json.loads((folder / "request.json").read_text())
     reply: dict[str, Any]
-    with (folder / "reply.json").open("w") as file:  # A script's later writes may be redirected.
+    with (folder / "reply.json").open("w") as file:
         try:
             reply = {"data": importlib.import_module(f"{package}.{name}").main(request)}
         except protocol.BadInput as error:
@@ -51,8 +51,7 @@ def answer(package: str, name: str, folder: Path) -> NoReturn:
             traceback.print_exc()
             reply = {"error": protocol.describe(error)}
         json.dump(reply, file)
-    # The user's exit handlers and open files need a normal end, unless the files are only copies.
-    if name == "script" and not request["tuning"]:
+    if name == "script":  # The user's exit handlers and open files need a normal end.
         sys.exit(0 if "data" in reply else 1)
     sys.stdout.flush()
     sys.stderr.flush()

@@ -9,10 +9,6 @@ class BadInput(Exception):
     """The user's input is wrong. The arguments are the cause and the fix, one line each."""
 
 
-class Enough(BaseException):
-    """Ends a user's script whose steps are timed. `except Exception` does not catch it."""
-
-
 def status(text: str) -> None:
     print(f"[tfrecipes] {text}", flush=True)
 

@@ -99,11 +99,6 @@ def alias(path: Path, file: Path) -> None:
     path.symlink_to(os.path.relpath(file, path.parent))
 
 
-def stand_in(path: Path, real: Path) -> None:
-    """Let a file or a folder be read at another path."""
-    path.symlink_to(real)
-
-
 # Files
 
 

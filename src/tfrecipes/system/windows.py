@@ -5,12 +5,10 @@ Nothing here needs an administrator, as a symbolic link would.
 
 from __future__ import annotations
 
-import _winapi
 import ctypes
 import json
 import os
 import re
-import shutil
 import signal
 import subprocess
 import sys
@@ -49,7 +47,6 @@ _DEATHS = {
 ASKED_TO_END: tuple[int, ...] = (_CONTROL_C - 2**32,)
 _CMD = ["cmd", "/c"]
 _POLL_SECONDS = 0.005
-_LARGEST_COPY = 1 << 26
 
 
 # Environments
@@ -110,17 +107,6 @@ def reached_by(link: Path) -> Path:
 
 def alias(path: Path, file: Path) -> None:
     os.link(file, path)
-
-
-def stand_in(path: Path, real: Path) -> None:
-    """What the drive cannot link is left out, unless it is a file that is quick to copy."""
-    with suppress(OSError):
-        if real.is_dir():
-            _winapi.CreateJunction(str(real), str(path))
-        elif real.stat().st_dev == path.parent.stat().st_dev:
-            os.link(real, path)
-        elif real.stat().st_size <= _LARGEST_COPY:
-            shutil.copy2(real, path)
 
 
 # Files

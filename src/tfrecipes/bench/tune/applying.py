@@ -61,7 +61,7 @@ def apply(tuning: Tuning, *, force: bool) -> tuple[list[str], dict[str, str]]:
             f"Every program in {tuning.name} now has {', '.join(wanted)}; `tune --undo` removes "
             "what was set."
         )
-        if tuning.keras_lines and not tuning.runner.workload.is_script:
+        if tuning.keras_lines:
             lines.append("They were measured together with the Keras lines: add those yourself.")
     else:
         earlier = ", so the earlier ones are removed" if before else ""

@@ -34,49 +34,36 @@ def has_bfloat16(machine: Machine) -> bool:
 
 
 def knobs_for(
-    survey: Survey, machine: Machine, workload: Workload, *, keras: bool, mixed_precision: bool
+    survey: Survey, machine: Machine, workload: Workload, *, mixed_precision: bool
 ) -> Knobs:
-    """Return the settings to try. `keras` says whether the workload compiles a Keras model."""
+    """Return the settings to try."""
+    keras = workload.model != "matmul"
     knobs = Knobs()
     light = survey.flops is not None and survey.flops < _SHORT_FLOPS
-    short = (workload.is_script and not keras) or light or survey.steps >= _SHORT_STEPS
+    short = light or survey.steps >= _SHORT_STEPS
     size = min(_FUSED_STEPS, survey.steps)
     names = {"steps_per_execution", "experimental_steps_per_execution"}
     fusing = names.intersection(survey.compile_parameters if keras and size > 2 else ())
     values = {
         "steps": [Settings(compile=((name, size),)) for name in fusing],
-        "arrays": _arrays(survey) if fusing and workload.is_script else [],
         "device": [Settings(device=device) for device in survey.devices[1:]],
         "onednn": _onednn(survey, machine),
         "precision": _precision(survey, machine, keras, knobs.notes) if mixed_precision else [],
         "memory": [_variables(**{POOL: 1})] if survey.device == "cpu" else [],
         "threads": _threads(machine.cores, short),
-        "xla": _xla(survey, keras, workload),
+        "xla": _xla(survey) if keras else [],
     }
     order = list(values) if short else [*list(values)[1:], "steps"]
     knobs.values = {name: values[name] for name in order if values[name]}
-    if short and (keras or not workload.is_script):
+    if short:
         # Short steps lose time both to Python and to waking threads. Removing only one of these
         # costs shows little gain, so both settings are tried together.
-        knobs.opening = {
-            name: values[name][0] for name in ("steps", "arrays", "threads") if values[name]
-        }
+        knobs.opening = {name: values[name][0] for name in ("steps", "threads") if values[name]}
     return knobs
 
 
 def _variables(**variables: object) -> Settings:
     return Settings(env=tuple((name, str(value)) for name, value in variables.items()))
-
-
-def _arrays(survey: Survey) -> list[Settings]:
-    """Keras 3 can hand over a whole group of examples, and XLA can compile the loop over them."""
-    if version_tuple(survey.keras) < (3,):
-        return []
-    sliced = ("slice_arrays", 1)
-    return [
-        Settings(fit=(sliced,)),
-        *([] if survey.apple else [Settings(fit=(sliced, ("jit_group", 1)))]),
-    ]
 
 
 def _onednn(survey: Survey, machine: Machine) -> list[Settings]:
@@ -97,11 +84,11 @@ def _threads(cores: int, short: bool) -> list[Settings]:
     return [_variables(**option) for option in options]
 
 
-def _xla(survey: Survey, keras: bool, workload: Workload) -> list[Settings]:
-    if survey.apple or workload.model == "matmul":
+def _xla(survey: Survey) -> list[Settings]:
+    if survey.apple:
         return []
     options = [_variables(**{XLA_FLAGS: AUTO_JIT})]
-    if keras and "jit_compile" in survey.compile_parameters:
+    if "jit_compile" in survey.compile_parameters:
         is_default = survey.device == "gpu" and version_tuple(survey.keras) >= (3,)
         options.insert(0, Settings(compile=(("jit_compile", not is_default),)))
     return options

@@ -5,13 +5,12 @@ from __future__ import annotations
 import math
 import sys
 import time
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from tfrecipes.bench.forks import Forks
 from tfrecipes.bench.results import Row, Table, figure
-from tfrecipes.bench.runner import RunFailed, Runner, Sample, ScriptPlan, Survey
+from tfrecipes.bench.runner import RunFailed, Runner, Sample, Survey
 from tfrecipes.bench.settings import DEFAULTS, INTER_OP, INTRA_OP, Settings
 from tfrecipes.bench.stats import FEWEST_PAIRS
 from tfrecipes.bench.tune.knobs import knobs_for
@@ -56,33 +55,7 @@ class Tuning:
         """Survey the environment, and run the workload on its defaults."""
         forked = replace(self.runner, forks=forks)
         self.survey = forked.survey(timeout=deadline - time.monotonic())
-        if not self.runner.workload.is_script:
-            return forked.sample(DEFAULTS, self.survey.steps, timeout=deadline - time.monotonic())
-        # A fresh process shows whether the script sets variables before it imports TensorFlow.
-        first = self.runner.sample(DEFAULTS, 1, timeout=deadline - time.monotonic())
-        if not first.trained and first.checkpoints:
-            anew = replace(self.runner, plan=ScriptPlan(with_checkpoints=False))
-            with suppress(RunFailed):  # It may only use a model, and train none.
-                second = anew.sample(DEFAULTS, 1, timeout=deadline - time.monotonic())
-                if second.trained:
-                    first = second
-                    self.notes.append(
-                        "The script resumes with nothing left to train, so it was timed without "
-                        "its checkpoints."
-                    )
-        if first.keras and not first.trained:
-            raise BadInput(
-                f"{self.runner.workload.name} calls fit, which trains no step to time.",
-                "Give it --args with which it has epochs left.",
-            )
-        self.runner = replace(self.runner, plan=first.plan)
-        self.survey = replace(self.survey, steps=first.plan.group)
-        if first.plan.stop:
-            self.notes.append(
-                "A run's time is an estimate, from the import of TensorFlow to the end of the "
-                "script's first fit, which was stopped once its steps were timed."
-            )
-        return first
+        return forked.sample(DEFAULTS, self.survey.steps, timeout=deadline - time.monotonic())
 
     def _explore(
         self, machine: Machine, mixed_precision: bool, seconds: float, forks: Forks | None
@@ -104,18 +77,9 @@ class Tuning:
                 log=self.ctx.log,
             )
         assert self.survey
-        can_fork = first.plan.can_fork or not self.runner.workload.is_script
-        runner = replace(self.runner, forks=forks if can_fork else None)
-        knobs = knobs_for(
-            self.survey,
-            machine,
-            self.runner.workload,
-            keras=self._is_keras(first),
-            mixed_precision=mixed_precision,
-        )
+        runner = replace(self.runner, forks=forks)
+        knobs = knobs_for(self.survey, machine, runner.workload, mixed_precision=mixed_precision)
         self.notes += knobs.notes
-        if self.runner.workload.is_script and not first.losses:
-            self.notes.append("The script reports no loss, so only its exit status was checked.")
 
         def measure(settings: Settings, cutoff_ms: float) -> Sample:
             pair = self.pair_seconds
@@ -134,9 +98,6 @@ class Tuning:
         search = self.search = Search(knobs, first, measure)
         if not search.run() and len(search.candidates) <= sum(map(len, knobs.values.values())):
             self.notes.append("The budget ended the search early. A larger one may find more.")
-
-    def _is_keras(self, sample: Sample) -> bool:
-        return sample.keras and self.runner.workload.model != "matmul"
 
     def _sample(
         self, runner: Runner, settings: Settings, left: float, cutoff_ms: float = 0

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import time
 from collections.abc import Sequence
 from contextlib import suppress
@@ -10,7 +9,7 @@ from contextlib import suppress
 from tfrecipes.bench.results import SpeedReport, distinct, fastest, interleaved
 from tfrecipes.bench.runner import Runner
 from tfrecipes.bench.settings import DEFAULTS
-from tfrecipes.bench.tune import applying, stored
+from tfrecipes.bench.tune import applying
 from tfrecipes.bench.tune.per_environment import MAX_PAIRS, MIN_PAIRS, Tuning
 from tfrecipes.bench.tune.search import OutOfTime
 from tfrecipes.bench.workloads import Workload
@@ -61,8 +60,6 @@ def tune(
     report.data.update(applied=False, left_out={})
     for tuning in tunings:
         is_final = tuning.settled and not report.interruption
-        if is_final and workload.is_script:
-            report.summary += _remember(tuning, machine)
         if apply and is_final:
             with ctx.reporter.step("apply", "Persist what also suits a large model"):
                 lines, left_out = applying.apply(tuning, force=force)
@@ -71,21 +68,9 @@ def tune(
             report.data["left_out"].update(left_out)
         elif apply:
             report.summary.append(f"Nothing was applied to {tuning.name}.")
-        elif tuning.settings != DEFAULTS and not workload.is_script:
-            report.summary.append(
-                "To have all of it with no edit, tune your script with --script, and run it with "
-                "`tfrecipes exec`."
-            )
+        elif tuning.settings != DEFAULTS:
+            report.summary.append("To speed up a script: tfrecipes exec --fast -- train.py")
     return report
-
-
-def _remember(tuning: Tuning, machine: Machine) -> list[str]:
-    workload, prefix = tuning.runner.workload, tuning.runner.prefix
-    assert workload.file
-    stored.store(workload.file, prefix, machine, tuning.settings)
-    words = ["tfrecipes", "exec", "--env", prefix.name, "--", os.path.relpath(workload.file)]
-    command = shell.join([*words, *workload.arguments])
-    return [f"To run it with all these settings: {command}"] if tuning.winner else []
 
 
 def undo(prefix: Prefix) -> dict[str, str]:

@@ -22,13 +22,14 @@ class WorkOptions:
     model: str = option(
         "", f"{', '.join(Smoke.MODELS)}, matmul, or file.py:function. Default: mlp."
     )
-    script: Optional[Path] = option(None, "A script of your own.")
-    args: str = option("", "The script's arguments, as in --args='--epochs 2'.")
     report: Optional[Path] = option(None, "Also write the results to this HTML file.")
 
 
 @dataclass(frozen=True)
 class Options(WorkOptions):
+    script: Optional[Path] = option(None, "A script of your own. It runs for real, many times.")
+    args: str = option("", "The script's arguments, as in --args='--epochs 2'.")
+    yes: bool = option(False, "Run the script without asking first.")
     device: str = option("", "Only this device. Default: each.", choices=Smoke.DEVICES)
     repeats: int = option(6, "Fresh processes for each result.")
 
@@ -44,6 +45,8 @@ def bench(options: Options, reporter: Reporter) -> Result:
     saving.check_report_path(options.report)
     compare.check_repeats(options.repeats)
     prefixes, machine = speed.find_all(options.env), machine_for("")
+    if workload.is_script and not options.yes:
+        speed.ask_to_run(workload.name, runs=(options.repeats + 1) * len(prefixes))
     ctx = WorkContext.for_task("bench", reporter)
     report = compare.bench(
         prefixes,

@@ -15,11 +15,13 @@ from tfrecipes.system.shells import shell
 class Options:
     env: str = option("", "An environment's name or path. Default: the newest.")
     command: str = option("", "What to run, quoted as in a shell. Or put its words after `--`.")
+    fast: bool = option(False, "Speed up Keras's fit, evaluate and predict, with the same results.")
+    threads: int = option(0, "Threads for each operation. It may change rounding. Default: all.")
 
 
 @command("exec", Options)
 def execute(options: Options, reporter: Reporter) -> Result:
-    """Run a script with its tuned settings, or any command, in an environment."""
+    """Run a script or any command in an environment. With --fast, Keras trains faster."""
     from tfrecipes.bench.launching import launch
     from tfrecipes.envs import environments
 
@@ -29,8 +31,11 @@ def execute(options: Options, reporter: Reporter) -> Result:
         raise BadInput(f"--command cannot be split: {error}.", "Quote as in a shell.") from error
     if not words:
         raise BadInput("There is nothing to run.", "Name it: tfrecipes exec -- train.py")
+    if options.threads < 0:
+        raise BadInput(f"--threads cannot be {options.threads}.", "Give 1 or more.")
     prefix = environments.find(options.env)
-    done, settings = launch(prefix, words, reporter)
+    launched = launch(prefix, words, reporter, fast=options.fast, threads=options.threads)
+    done = launched.done
     findings = []
     if not done.ok and done.status not in native.ASKED_TO_END:
         from tfrecipes.cli.advice import as_typed
@@ -44,7 +49,8 @@ def execute(options: Options, reporter: Reporter) -> Result:
     data = {
         "env": prefix.name,
         "status": done.status,
-        "settings": settings.as_json(),
+        "fast": launched.fast,
+        "settings": {"env": launched.variables},
         "findings": [finding.as_json() for finding in findings],
     }
     return Result(data, ok=done.ok, status=done.status)

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from pathlib import Path
+from typing import Optional
 
 from tfrecipes.cli.command import Result, command
 from tfrecipes.cli.commands.bench import WorkOptions
 from tfrecipes.model import BadInput, option
 from tfrecipes.system.reporter import Reporter
+from tfrecipes.system.shells import shell
 from tfrecipes.system.work_context import WorkContext
 
 
@@ -19,15 +22,15 @@ class Options(WorkOptions):
     )
     apply: bool = option(False, "Persist the winning variables that also suit a large model.")
     force: bool = option(False, "With --apply: persist the other winning variables too.")
-    undo: bool = option(False, "Remove what --apply persisted, and any settings for --script.")
+    undo: bool = option(False, "Remove what --apply persisted, and any settings for scripts.")
+    script: Optional[Path] = option(None, "With --undo: of the scripts' settings, only this one's.")
 
 
 @command("tune", Options, uses_home=True)
 def tune(options: Options, reporter: Reporter) -> Result:
-    """Find the fastest settings for a model or a script, and confirm them on fresh runs."""
-    from tfrecipes.bench import saving, workloads
-    from tfrecipes.bench.settings import DEFAULTS
-    from tfrecipes.bench.tune import stored, task
+    """Find the fastest settings for a model, and confirm them on fresh runs."""
+    from tfrecipes.bench import saving, stored, workloads
+    from tfrecipes.bench.tune import task
     from tfrecipes.cli import speed
     from tfrecipes.machines.lookup import machine_for
 
@@ -39,12 +42,14 @@ def tune(options: Options, reporter: Reporter) -> Result:
         removed, lines = {}, []
         for prefix in speed.find_all(options.env):
             removed[prefix.name] = task.undo(prefix)
-            had, script = list(removed[prefix.name]), options.script
-            if script and stored.store(script, prefix, machine_for(""), DEFAULTS):
-                had.append(f"the settings for {script.name}")
+            scripts = stored.remove(options.script, prefix, machine_for(""))
+            had = [*removed[prefix.name], *(f"the settings for {name}" for name in scripts)]
             lines.append(f"Removed from {prefix.name}: {', '.join(had) or 'nothing'}.")
         return Result({"removed": removed}, lines)
-    workload = workloads.choose(options.model, options.script, options.args)
+    if options.script:
+        faster = shell.join(["tfrecipes", "exec", "--fast", "--", str(options.script)])
+        raise BadInput("Scripts need no tuning.", f"Run it faster at once: {faster}")
+    workload = workloads.choose(options.model)
     saving.check_report_path(options.report)
     task.check_budget(options.budget)
     prefixes, machine = speed.find_all(options.env), machine_for("")
