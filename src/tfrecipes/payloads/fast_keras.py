@@ -11,6 +11,8 @@ import sys
 from types import FrameType, ModuleType
 from typing import Any, Iterator
 
+import tensorflow as tf
+
 from . import fast_rules
 from .fast_epochs import Epoch
 from .fast_steps import StepFunction
@@ -131,8 +133,11 @@ def _gather_arrays_in_bulk(module: ModuleType) -> None:
             bulk = keras_dataset(adapter)
         finally:
             adapter._batch_size, adapter._partial_batch_size = batch_size, partial
+        # Keras drops its iterator after each epoch, which can wait seconds for the autotuner.
+        options = tf.data.Options()
+        options.autotune.enabled = False
         # With no short batch, `drop_remainder` drops nothing and gives the shapes that Keras would.
-        return bulk.rebatch(batch_size, drop_remainder=not partial)
+        return bulk.rebatch(batch_size, drop_remainder=not partial).with_options(options)
 
     module.ArrayDataAdapter.get_tf_dataset = get_tf_dataset
 
