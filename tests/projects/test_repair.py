@@ -29,6 +29,7 @@ def publish(index, monkeypatch):
 
     add("tensorflow_cpu", "2.20.0", "2025-08-13", ["base>=2"])
     add("setuptools", "80.0", "2025-04-27")
+    add("keras", "3.10.0", "2025-05-19")
     add("base", "1", "2021-01-01")
     add("base", "2", "2025-01-01")
     return add
@@ -126,3 +127,12 @@ def test_a_pin_that_needs_another_tensorflow_names_it(publish, search):
     repair = search("plugin==1")
     repair.run()
     assert repair.release_that_a_pin_needs().text == "tensorflow==2.19.1"
+
+
+@pytest.mark.parametrize(("line", "keras"), [("keras", "3.15.1"), ("keras==3.16.0", "3.16.0")])
+def test_a_project_gets_a_keras_that_shuffles_unless_it_pins_another(publish, search, line, keras):
+    publish("keras", "3.15.1", "2026-07-29")
+    publish("keras", "3.16.0", "2026-12-03")
+    repair = search(line, day="2026-12-20")
+    repair.run()
+    assert repair.versions["keras"] == keras
