@@ -195,7 +195,10 @@ def test_the_python_of_an_on_demand_lock_is_sought_in_the_mirror(tmp_path, monke
 @pytest.mark.parametrize(
     ("text", "encoding"),
     [
-        *((f"-r {name}.txt\n", "cp1252") for name in ("données", "año", "größe", "créée")),
+        *((f"-r {name}.txt\n", "cp1252") for name in ("données", "größe", "créée")),
+        ("# El año pasado, según José\n-r año.txt\n", "cp1252"),
+        ("# 朱镕基\nnumpy\n-r 依赖.txt\n", "gbk"),
+        (f"six==1.0 --hash=sha256:{'31a3f' * 13}\n# 測試環境 × 2\n", "utf-8"),
         ("# 依赖\nnumpy==1.19.5  # 数组\n-r 基础.txt\n", "gbk"),
         ("-r café.txt\n# Müller\u200b", "utf-8"),
         *(("-r données.txt\n", each) for each in ("utf-8", "utf-8-sig", "utf-16", "utf-32")),

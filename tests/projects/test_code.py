@@ -213,10 +213,26 @@ def test_damaged_code_always_parses():
         assert syntax.parse(damaged).text.count("\n") == damaged.count("\n")
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
-def test_encodings_and_line_ends(read, encoding):
-    project = read({"a.py": f"# Café crème\n{TF}tf.a\n".replace("\n", "\r\n").encode(encoding)})
-    assert project.code.names[-1].origin == "a.py:3"
+@pytest.mark.parametrize(
+    ("encoding", "first", "name"),
+    [
+        ("utf-8-sig", "", "café"),
+        ("cp1252", "# coding: cp1252", "año"),
+        ("gbk", "#coding=gbk", "喆"),
+    ],
+)
+def test_source_is_decoded_as_python_decodes_it(read, encoding, first, name):
+    source = f"{first}\n{TF}{name} = tf.a\n".replace("\n", "\r\n")
+    project = read({"a.py": source.encode(encoding)})
+    assert (project.code.names[-1].origin, project.problems) == ("a.py:3", ())
+
+
+@pytest.mark.parametrize(
+    "source", [TF.encode("utf-16"), b"\n\n\nx = '\xe9'", b"# coding: no\n", b"# coding: hex\n"]
+)
+def test_source_that_python_cannot_decode_is_named(read, source):
+    [problem] = read({"a.py": source}).problems
+    assert "Python cannot read" in problem.cause and "a.py" in problem.cause
 
 
 def test_the_walk_stays_in_the_project(read, tmp_path, tmp_path_factory):

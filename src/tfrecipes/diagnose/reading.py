@@ -6,7 +6,6 @@ removed. Indentation, letter case, quotes and paths stay as they were printed.
 
 from __future__ import annotations
 
-import codecs
 import html
 import re
 import zlib
@@ -57,8 +56,12 @@ class Window(NamedTuple):
 
 def pieces(stream: BinaryIO) -> Iterator[str]:
     """Yield a log's readable text, about a megabyte at a time. The text starts with a line end."""
-    for piece in _recut(_narrowed(_blocks(stream))):
-        text = _ENTITY.sub(lambda match: html.unescape(match[0]), _decoded(piece))
+    start = "\n"
+    for piece in _recut(_blocks(stream)):
+        # No message has a zero. PowerShell leaves them between the letters of what it appends.
+        text = start + decode(piece).replace("\0", "").replace("\r\n", "\n")
+        start = ""
+        text = _ENTITY.sub(lambda match: html.unescape(match[0]), text)
         for old, new in _REPLACEMENTS.items():
             text = text.replace(old, new)
         yield _MARGIN.sub("\n", _ESCAPE.sub("", text).replace("\r", "\n"))
@@ -96,35 +99,14 @@ def _gunzipped(blocks: Iterable[bytes]) -> Iterator[bytes]:
         raise BadInput(f"The compressed log is damaged: {error}.", "Copy it again.") from error
 
 
-def _narrowed(blocks: Iterator[bytes]) -> Iterator[bytes]:
-    """Convert UTF-16 and UTF-32 to UTF-8.
-
-    Other encodings are compatible with ASCII, and are decoded piece by piece later.
-    """
-    first = next(blocks, b"")
-    encoding = decode(first[:4096]).encoding
-    if encoding not in ("utf_16", "utf_32"):
-        return chain([first.removeprefix(codecs.BOM_UTF8)], blocks)
-    return (text.encode() for text in codecs.iterdecode(chain([first], blocks), encoding, "ignore"))
-
-
 def _recut(blocks: Iterable[bytes]) -> Iterator[bytes]:
     """Cut before a line end or a space, so that no margin, colour code or character is split."""
-    data = b"\n"
+    data = b""
     for block in blocks:
         if len(data) >= BLOCK // 2:
-            cuts = (data.rfind(mark, -_LONGEST_CARRY) for mark in (b"\n", b"\r", b" ", b"\x1b"))
-            cut = next((cut for cut in cuts if cut >= 0), len(data))
+            cuts = (data.rfind(mark, -_LONGEST_CARRY) for mark in (b"\r", b"\n", b" ", b"\x1b"))
+            cut = next((cut for cut in cuts if cut > 0), len(data))
             yield data[:cut]
             data = data[cut:]
-        # The zeros are UTF-16 with no byte-order mark, as PowerShell appends it to a log.
-        data = (data + block.replace(b"\0", b"")).replace(b"\r\n", b"\n")
+        data += block
     yield data
-
-
-def _decoded(piece: bytes) -> str:
-    try:
-        return piece.decode()
-    except UnicodeDecodeError:  # Lines of plain ASCII say nothing about the encoding.
-        telling = b"\n".join(line for line in piece.split(b"\n") if not line.isascii())
-        return piece.decode(decode(telling).encoding, "ignore")

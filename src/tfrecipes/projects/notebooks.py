@@ -16,12 +16,6 @@ from tfrecipes.projects.readers import pip_commands
 from tfrecipes.system.text import decode
 
 MAX_MB = 500
-_BULK = re.compile(rb'"(?:outputs|attachments|widgets)"\s*:\s*(?=[\[{])')
-_PLAIN = rb'[^"\[\]{}]*'
-#: A run of strings, numbers and flat lists, or else one bracket.
-_TOKEN = re.compile(rb'(?:(?:"[^"]*"|\[%b\])%b){1,1000}|([\[{])|([\]}])' % (_PLAIN, _PLAIN))
-#: While these escapes are hidden as bytes that JSON forbids, every quote starts or ends a string.
-_ESCAPES = ((b"\\\\", b"\1"), (b'\\"', b"\2"))
 _PYTHON_CELL_MAGICS = ("time", "timeit", "capture", "prun")
 _SHELL_CELL_MAGICS = ("bash", "sh", "shell", "system")
 
@@ -43,7 +37,8 @@ def read(path: Path, shown: str) -> Notebook:
             raise BadInput(
                 f"The notebook {shown} is over the limit of {MAX_MB} MB.", "Clear its outputs."
             )
-        language, version, sources = _contents(json.loads(_without_outputs(path)))
+        document = json.loads(decode(path.read_bytes()), object_hook=_without_outputs)
+        language, version, sources = _contents(document)
     except OSError as error:
         raise BadInput(
             f"Cannot read the notebook {shown}: {error.strerror}.", "Check the path."
@@ -66,33 +61,10 @@ def read(path: Path, shown: str) -> Notebook:
     return Notebook(tuple(cells), Declaration(shown, tuple(items), python=python, is_hint=True))
 
 
-def _without_outputs(path: Path) -> str:
-    """Return the notebook's JSON with empty outputs, which would take gigabytes as objects."""
-    data = path.read_bytes()
-    if b"\0" in data[:4]:  # The search below cannot read UTF-16.
-        data = str(decode(data)).encode()
-    for escape, hidden in _ESCAPES:
-        data = data.replace(escape, hidden)
-    kept = bytearray()
-    start = 0
-    while bulk := _BULK.search(data, start):
-        kept += data[start : bulk.end()] + b"[]"
-        start = _end_of_value(data, bulk.end())
-    kept += memoryview(data)[start:]
-    del data, bulk
-    for escape, hidden in _ESCAPES:
-        kept = kept.replace(hidden, escape)
-    return kept.decode("utf-8-sig", "replace")
-
-
-def _end_of_value(data: bytes, start: int) -> int:
-    depth = 1
-    for token in _TOKEN.finditer(data, start + 1):
-        if token.lastindex:
-            depth += 1 if token.lastindex == 1 else -1
-            if depth == 0:
-                return token.end()
-    raise ValueError("The file ends inside a cell's output.")
+def _without_outputs(part: dict[str, Any]) -> dict[str, Any]:
+    """Drop a cell's outputs as soon as it is parsed. Together they can take gigabytes."""
+    part.pop("outputs", None)
+    return part
 
 
 def _contents(document: Any) -> tuple[str, str, list[tuple[str, str]]]:
