@@ -132,7 +132,8 @@ def test_a_format_reads_alike_however_it_was_saved(tmp_path, name):
     text, *expected = SAMPLES[name]
     found = only(tmp_path, {name: text})
     assert [texts(found.items), texts(found.optional), found.python] == expected
-    for encoding in ("utf-8-sig", "utf-16", "cp1252"):
+    is_python = name.endswith(".py")  # Python itself reads no other without a `coding` line.
+    for encoding in ("utf-8-sig",) if is_python else ("utf-8-sig", "utf-16", "cp1252"):
         (tmp_path / name).write_bytes(text.replace("\n", "\r\n").encode(encoding))
         assert read_declarations(tmp_path) == ((found,), ())
     if name != "requirements.txt":  # For a pip file, the flag is stricter.
