@@ -46,11 +46,19 @@ def for_uv() -> Iterator[dict[str, str | None]]:
     if not settings:
         yield {**variables, "UV_NO_CONFIG": "1"}
         return
-    # Only its owner can read such a file, which matters because an index may have a password.
-    with tempfile.NamedTemporaryFile("w", encoding="utf-8", suffix="-uv.toml") as file:
-        file.writelines(f"{key} = {_toml(value)}\n" for key, value in settings.items())
-        file.flush()
-        yield {**variables, "UV_CONFIG_FILE": file.name}
+    text = "".join(f"{key} = {_toml(value)}\n" for key, value in settings.items())
+    with private_config(text) as file:
+        yield {**variables, "UV_CONFIG_FILE": file}
+
+
+@contextmanager
+def private_config(text: str) -> Iterator[str]:
+    """Yield the path of a temporary uv.toml. It is closed, or Windows would not let uv open it."""
+    # Only its owner can enter such a folder, which matters because an index may have a password.
+    with tempfile.TemporaryDirectory(prefix="tfrecipes-") as folder:
+        file = Path(folder, "uv.toml")
+        file.write_bytes(text.encode())
+        yield str(file)
 
 
 def _tables() -> Iterator[tuple[Path, dict[str, Any]]]:
