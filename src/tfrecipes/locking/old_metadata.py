@@ -6,7 +6,6 @@ import base64
 import hashlib
 import json
 import re
-import tempfile
 import zipfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -15,7 +14,7 @@ from pathlib import Path
 
 from packaging.requirements import InvalidRequirement, Requirement
 
-from tfrecipes.envs.uvconfig import for_uv
+from tfrecipes.envs.uvconfig import for_uv, private_config
 
 _METADATA = re.compile(r"[^/]+\.dist-info/METADATA")
 
@@ -60,13 +59,12 @@ def known_to_uv(wheels: Sequence[Path]) -> Iterator[dict[str, str | None]]:
     if not wheels:
         yield {}
         return
-    # Only its owner can read such a file, which matters because an index may have a password.
-    with for_uv() as usual, tempfile.NamedTemporaryFile(suffix="-uv.toml") as file:
-        file.write(f"dependency-metadata = [{', '.join(map(_table, wheels))}]\n".encode())
+    text = f"dependency-metadata = [{', '.join(map(_table, wheels))}]\n"
+    with for_uv() as usual:
         if settings := usual.get("UV_CONFIG_FILE"):
-            file.write(Path(settings).read_bytes())
-        file.flush()
-        yield {"UV_CONFIG_FILE": file.name, "UV_NO_CONFIG": None}
+            text += Path(settings).read_text("utf-8")
+    with private_config(text) as file:
+        yield {"UV_CONFIG_FILE": file, "UV_NO_CONFIG": None}
 
 
 def _table(wheel: Path) -> str:
