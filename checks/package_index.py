@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import io
 import json
-import ssl
-import urllib.request
 import zipfile
 from dataclasses import dataclass
 from datetime import date
@@ -17,10 +15,12 @@ from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 from packaging.version import Version
 
 from tfrecipes.envs import pipconfig
+from tfrecipes.fetch.client import Client
+from tfrecipes.fetch.network import Patience, Route
+from tfrecipes.system.work_context import QUIET
 
 DEFAULT_INDEX = "https://pypi.org/simple"
-TIMEOUT = 180
-_TLS = ssl.create_default_context()
+_CLIENT = Client(Patience(stall_seconds=180), Route(netrc=True), QUIET.reporter)
 
 
 @dataclass(frozen=True)
@@ -36,9 +36,8 @@ def wheels(project: str) -> dict[str, list[WheelFile]]:
     index = pipconfig.pip_settings().get("index-url", DEFAULT_INDEX)
     page = f"{index.rstrip('/')}/{project}/"
     headers = {"Accept": "application/vnd.pypi.simple.v1+json"}
-    request = urllib.request.Request(page, headers=headers)
-    with urllib.request.urlopen(request, timeout=TIMEOUT, context=_TLS) as response:
-        files = json.load(response)["files"]
+    body, _ = _CLIENT.read(page, headers)
+    files = json.loads(body)["files"]
     found: dict[Version, list[WheelFile]] = {}
     for file in files:
         try:
@@ -58,6 +57,13 @@ def wheels(project: str) -> dict[str, list[WheelFile]]:
 def open_wheel(wheel: WheelFile, part: int = 64 * 1024) -> zipfile.ZipFile:
     """Open a wheel on the index. Only the parts that are read get downloaded."""
     return zipfile.ZipFile(io.BufferedReader(_Ranges(wheel), buffer_size=part))
+
+
+def _read_part(url: str, headers: dict[str, str]) -> bytes:
+    with _CLIENT.open(url, headers) as reply:
+        if reply.status_code != 206:
+            raise SystemExit("The index does not serve parts of files. Use one that does.")
+        return reply.raw.read()
 
 
 class _Ranges(io.RawIOBase):
@@ -82,11 +88,7 @@ class _Ranges(io.RawIOBase):
         if end <= self.position:
             return 0
         headers = {"Range": f"bytes={self.position}-{end - 1}"}
-        request = urllib.request.Request(self.wheel.url, headers=headers)
-        with urllib.request.urlopen(request, timeout=TIMEOUT, context=_TLS) as response:
-            if response.status != 206:
-                raise SystemExit("The index does not serve parts of files. Use one that does.")
-            data = response.read()
+        data = _CLIENT.repeat(lambda: _read_part(self.wheel.url, headers))
         buffer[: len(data)] = data
         self.position += len(data)
         return len(data)

@@ -1,6 +1,7 @@
 """Downloads, against loopback servers that cut, stall and lie."""
 
 import base64
+import gzip
 import random
 import shutil
 import subprocess
@@ -14,7 +15,7 @@ from hypothesis import strategies as st
 
 from support.fetch import Notes, serving, sha256
 from tfrecipes.fetch import downloads
-from tfrecipes.fetch.transfer import Patience
+from tfrecipes.fetch.network import Patience
 from tfrecipes.model import BadInput, StepFailed
 from tfrecipes.system.work_context import WorkContext
 
@@ -93,9 +94,9 @@ def test_a_busy_server_is_asked_again_but_not_for_ever(server, url):
 
 @pytest.mark.parametrize("checksum", [HASH, ""])
 def test_cuts_are_resumed_for_as_long_as_each_attempt_gets_further(server, url, checksum):
-    server.faults = [{"cut": 1000}] * 5
+    server.faults = [{"cut": 10_000}] * 5
     assert fetch(url, checksum).read_bytes() == DATA
-    assert server.ranges == [None, *(f"bytes={n}000-" for n in range(1, 6))]
+    assert server.ranges == [None, *(f"bytes={n}0000-" for n in range(1, 6))]
 
 
 def test_a_stall_times_out_and_is_resumed(server, url):
@@ -107,6 +108,39 @@ def test_a_stall_times_out_and_is_resumed(server, url):
 def test_a_server_that_only_stalls_is_given_up_on(server, url):
     server.faults = [{"stall": 0}] * 2
     assert "sent nothing for 0.2 s" in refusal(url, HASH, patience=Patience(0.2, 2, 0))
+
+
+def test_a_server_that_drips_is_not_resumed_for_ever(server, url):
+    server.faults = [{"drip": "body"}] * 3
+    assert "sent less than 4096 bytes" in refusal(url, HASH, patience=Patience(0.3, 2, 0))
+    assert len(server.requests) == 2
+
+
+def test_a_slow_steady_download_may_take_longer_than_any_limit(server, url):
+    server.faults = [{"piece": 4000}]  # 75 pieces, with 20 ms after each.
+    assert fetch(url, HASH, patience=Patience(1, 1, 0)).read_bytes() == DATA
+
+
+def test_a_download_resumes_behind_a_redirect(server, url):
+    server.files["/moved"] = DATA
+    moved = {"status": 308, "location": "/moved"}
+    server.faults = [moved, {"cut": 10_000}, moved]
+    assert fetch(url, HASH).read_bytes() == DATA
+    assert server.ranges == [None, None, "bytes=10000-", "bytes=10000-"]
+
+
+def test_a_chunked_reply_shows_where_it_ends(server, url):
+    body = b"%x\r\n%b\r\n0\r\n\r\n" % (len(DATA), DATA)
+    chunked = {"body": body, "headers": {"Transfer-Encoding": "chunked"}, "length": False}
+    server.faults = [{**chunked, "cut": 10_000}, {**chunked, "ranges": False}]
+    assert fetch(url, "").read_bytes() == DATA
+    assert len(server.requests) == 2
+
+
+def test_an_archive_that_is_called_gzip_encoded_is_kept_as_it_is(server, url):
+    packed = gzip.compress(DATA)
+    server.faults = [{"body": packed, "headers": {"Content-Encoding": "gzip"}}]
+    assert fetch(url, sha256(packed)).read_bytes() == packed
 
 
 def test_a_server_that_cannot_resume_and_always_cuts_is_given_up_on(server, url):

@@ -24,6 +24,7 @@ def server(monkeypatch, tmp_path):
         ours = {"PIP_CONFIG_FILE": os.devnull, "UV_CONFIG_FILE": os.devnull}
         ours |= {"PIP_INDEX_URL": f"{server.url}/simple", "NETRC": str(tmp_path / "netrc")}
         set_variables(monkeypatch, {**hidden, **ours})
+        fetch.skip_pauses(monkeypatch)
         yield server
 
 
@@ -62,9 +63,7 @@ def test_json_and_html_read_alike(server):
 
 
 def test_a_compressed_page_is_read(server, monkeypatch):
-    head = fetch._Handler._head
-    encoded = {"Content-Encoding": "gzip"}
-    monkeypatch.setattr(fetch._Handler, "_head", lambda s, code, h: head(s, code, h | encoded))
+    server.faults = [{"headers": {"Content-Encoding": "gzip"}}]
     server.files["/simple/a/"] = gzip.compress(page("a-1.tar.gz"))
     assert versions(Index()) == ["1"]
 

@@ -4,6 +4,8 @@ import hashlib
 import io
 import json
 import re
+import select
+import socket
 import tarfile
 import threading
 from contextlib import contextmanager, suppress
@@ -30,12 +32,18 @@ class Server(ThreadingHTTPServer):
     """Serves `files` by path. Each request takes the next of `faults`, while any are left.
 
     A fault is a dict: `status`, `location`, `cut` or `stall` after that many bytes, `ranges=False`,
-    `length=False`, `type`, or `body` to send other content.
+    `length=False`, `type`, more `headers`, `body` to send other content, `reset` to send nothing,
+    `drip` (`head` or `body`), or `piece`, the bytes to send at a time.
     """
 
-    def __init__(self):
+    def __init__(self, tls=None):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
+        if tls:
+            self.socket = tls.wrap_socket(self.socket, server_side=True)
+            self.url = self.url.replace("http:", "https:")
+        #: The Authorization header without which every request is refused.
+        self.login = None
         self.files, self.faults, self.requests = {}, [], []
         self.stalled, self.released = threading.Event(), threading.Event()
 
@@ -48,12 +56,20 @@ class _Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         server = self.server
         server.requests.append((self.path, self.headers))
+        if server.login and self.headers["Authorization"] != server.login:
+            return self._head(401, {})
         fault = server.faults.pop(0) if server.faults else {}
+        if fault.get("reset"):
+            return None
+        if fault.get("drip") == "head":
+            self.wfile.write(b"HTTP/1.0 200 OK\r\nServer: ")
+            return self._slowly(b"x" * 1000, 1)
+        more = fault.get("headers", {})
         body = fault.get("body", server.files.get(unquote(urlsplit(self.path).path)))
         if "status" in fault or body is None:
-            return self._head(fault.get("status", 404), {"Location": fault.get("location")})
+            return self._head(fault.get("status", 404), {"Location": fault.get("location"), **more})
         tag = f'"{sha256(body)}"'
-        headers, status = {"ETag": tag, "Content-Type": fault.get("type")}, 200
+        headers, status = {"ETag": tag, "Content-Type": fault.get("type"), **more}, 200
         asked = re.fullmatch(r"bytes=(\d+)-", self.headers["Range"] or "")
         if asked and fault.get("ranges", True) and self.headers["If-Range"] in (None, tag):
             start = int(asked[1])
@@ -62,12 +78,33 @@ class _Handler(BaseHTTPRequestHandler):
             headers["Content-Range"] = f"bytes {start}-{len(body) - 1}/{len(body)}"
             body, status = body[start:], 206
         self._head(status, {**headers, "Content-Length": fault.get("length", True) and len(body)})
+        if "drip" in fault or "piece" in fault:
+            return self._slowly(body, fault.get("piece", 1))
         with suppress(ConnectionError):
             self.wfile.write(body[: fault.get("cut", fault.get("stall"))])
         if "stall" in fault:
             server.stalled.set()
             server.released.wait(60)
         return None
+
+    def do_CONNECT(self):
+        """Act as a proxy's tunnel, to a port on loopback."""
+        self.server.requests.append((self.path, self.headers))
+        with socket.create_connection(("127.0.0.1", int(self.path.rpartition(":")[2]))) as far:
+            self._head(200, {})
+            other_end = {far: self.connection, self.connection: far}
+            with suppress(ConnectionError):
+                while ready := select.select(list(other_end), [], [], 10)[0]:
+                    if not (data := ready[0].recv(1 << 16)):
+                        break
+                    other_end[ready[0]].sendall(data)
+
+    def _slowly(self, data, piece):
+        with suppress(ConnectionError):
+            for start in range(0, min(len(data), 1000 * piece), piece):
+                self.wfile.write(data[start : start + piece])
+                if self.server.released.wait(0.02):
+                    break
 
     def _head(self, status, headers):
         self.send_response(status)
@@ -81,14 +118,28 @@ class _Handler(BaseHTTPRequestHandler):
 
 
 @contextmanager
-def serving():
-    with Server() as server:
+def serving(tls=None):
+    with Server(tls) as server:
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         try:
             yield server
         finally:
             server.released.set()
             server.shutdown()
+
+
+def skip_pauses(monkeypatch):
+    """Make the client's pauses take no time. Return the list that gets the length of each."""
+    pauses = []
+
+    class Instant(threading.Event):
+        def wait(self, seconds):
+            if seconds:
+                pauses.append(seconds)
+            return self.is_set()
+
+    monkeypatch.setattr("tfrecipes.fetch.client.Event", Instant)
+    return pauses
 
 
 def tar_bytes(members, compression="gz"):

@@ -7,7 +7,8 @@ import re
 from pathlib import Path
 from urllib.parse import quote, unquote, urlsplit, urlunsplit
 
-from tfrecipes.fetch.transfer import Failed, Patience, TooLarge, Transfer
+from tfrecipes.fetch.network import Failed, Patience
+from tfrecipes.fetch.transfer import TooLarge, Transfer
 from tfrecipes.model import BadInput, StepFailed
 from tfrecipes.system import native
 from tfrecipes.system.credentials import encode_logins, redact

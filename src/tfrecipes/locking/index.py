@@ -101,13 +101,20 @@ class Index:
         return self._known[name]
 
     def prefetch(self, names: Iterable[str]) -> None:
-        """Read several projects at once. The first failure cancels those that have not started."""
+        """Read several projects at once. The first failure cancels the others."""
         missing = sorted({canonicalize_name(name) for name in names} - self._known.keys())
-        if missing:
-            self._ctx.reporter.status("Reading the package index")
-            self._open()
-            with ThreadPoolExecutor(_THREADS) as pool:
+        if not missing:
+            return
+        self._ctx.reporter.status("Reading the package index")
+        cancelled = self.access.client.cancelled
+        with ThreadPoolExecutor(_THREADS) as pool:
+            try:
                 list(pool.map(self.versions, missing))
+            finally:
+                # Otherwise Ctrl-C would wait for every thread's pauses and retries.
+                cancelled.set()
+                pool.shutdown(cancel_futures=True)
+                cancelled.clear()
 
     def download(self, file: File) -> bytes | None:
         """Return the content of a file, or None if the index lists it but does not have it."""

@@ -2,21 +2,14 @@
 
 from __future__ import annotations
 
-import gzip
-import http.client
-import netrc
 import os
 import re
-import ssl
 import sys
-import threading
-import time
-import urllib.error
 import urllib.request
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from urllib.parse import quote, urlsplit
 
 import tomli
@@ -24,22 +17,23 @@ import tomli
 from tfrecipes.envs import installer, pipconfig
 from tfrecipes.envs.payload import scratch_folder
 from tfrecipes.envs.uvconfig import for_uv
-from tfrecipes.fetch.transfer import BUSY, request_for, trust
+from tfrecipes.fetch.network import Failed, Patience, Route
 from tfrecipes.model import StepFailed
 from tfrecipes.system import surroundings
-from tfrecipes.system.credentials import encode_logins, redact
+from tfrecipes.system.credentials import redact
 from tfrecipes.system.work_context import WorkContext
+
+if TYPE_CHECKING:
+    from requests import Response
 
 _HEADERS = {
     "Accept": "application/vnd.pypi.simple.v1+json, application/vnd.pypi.simple.v1+html;q=0.2,"
     " text/html;q=0.01",
     "Accept-Encoding": "gzip",
 }
-#: The silence after which an index counts as unreachable, unless the user has set a timeout.
-_SECONDS = 15
-_ATTEMPTS = 3
+#: The silence is pip's. An offline machine gives up soon, because a plan can do without an index.
+_PATIENCE = Patience(stall_seconds=15, first_attempts=3)
 _ON = ("1", "true", "yes", "on", "y", "t")
-_Answer = tuple[bytes, http.client.HTTPResponse]
 
 
 class IndexUnreachable(StepFailed):
@@ -61,6 +55,8 @@ class Access:
     """The places that uv would search with these options, and the way to reach them."""
 
     def __init__(self, options: Sequence[str], ctx: WorkContext) -> None:
+        from tfrecipes.fetch.client import Client
+
         self._variables = {**os.environ, **surroundings.uv_variables(pipconfig.pip_settings())}
         self._settings = _uv_settings()
         pairs = _places(options, ctx)
@@ -84,8 +80,7 @@ class Access:
         insecure += self._settings.get("allow-insecure-host", ())
         insecure += [b for a, b in zip(options, options[1:]) if a == "--allow-insecure-host"]
         self._insecure = {host.rpartition("://")[2].rstrip("/") for host in insecure}
-        self._openers: dict[str, urllib.request.OpenerDirector] = {}
-        self._opening = threading.Lock()
+        self.client = Client(self._patience(), self._route(), ctx.reporter)
 
     @property
     def for_build(self) -> tuple[list[str], dict[str, str | None]]:
@@ -116,7 +111,8 @@ class Access:
         if not (answer := self._fetch(place, url, _HEADERS)):
             return None
         body, reply = answer
-        is_json = reply.headers.get_content_type().endswith("json")
+        media_type = reply.headers.get("Content-Type", "").partition(";")[0]
+        is_json = media_type.strip().lower().endswith("json")
         return Page(body.decode("utf-8", "replace"), place, reply.url, is_json)
 
     def download(self, place: str, url: str) -> bytes | None:
@@ -129,49 +125,26 @@ class Access:
         answer = self._fetch(url, self._with_login(url), {})
         return answer[0] if answer else None
 
-    def _fetch(self, place: str, url: str, headers: dict[str, str]) -> _Answer | None:
+    def _fetch(
+        self, place: str, url: str, headers: dict[str, str]
+    ) -> tuple[bytes, Response] | None:
         if self._offline:
             raise _unreachable(place, "is not asked, as uv is set to work offline")
-        attempt = 1
-        while True:
-            try:
-                return self._get(url, headers)
-            except urllib.error.HTTPError as error:
-                error.close()
-                # An extra index on a file store answers 403 for a project that it lacks.
-                if error.code in (404, 410) or (error.code == 403 and place in self.indexes[:-1]):
-                    return None
-                why, passing = f"answered {error.code} {error.reason}", error.code in BUSY
-            except (ValueError, http.client.InvalidURL):  # Their messages can quote a password.
-                why, passing = "is not a valid URL, or its proxy is not", False
-            except (OSError, EOFError, http.client.HTTPException) as error:
-                reason = getattr(error, "reason", error)
-                why = f"cannot be reached: {getattr(reason, 'strerror', None) or reason}"
-                cut = (ConnectionResetError, EOFError, http.client.HTTPException)
-                passing = isinstance(reason, cut)
-            if not passing or attempt == _ATTEMPTS:
-                raise _unreachable(place, why)
-            time.sleep(0.2 * attempt)
-            attempt += 1
-
-    def _get(self, url: str, headers: dict[str, str]) -> _Answer:
-        seconds = self._variables.get("UV_HTTP_TIMEOUT", "")
-        timeout = int(seconds) if seconds.isdecimal() and int(seconds) else _SECONDS
-        server = "://".join(urlsplit(url)[:2])
-        with self._opening:
-            if server not in self._openers:
-                self._openers[server] = self._opener(url)
-        with self._openers[server].open(request_for(url, headers), timeout=timeout) as reply:
-            body = reply.read()
-        # Some servers call a .tar.gz file gzip-encoded, though no encoding was asked for.
-        packed = "Accept-Encoding" in headers and reply.headers["Content-Encoding"] == "gzip"
-        return gzip.decompress(body) if packed else body, reply
+        try:
+            return self.client.read(url, headers)
+        except Failed as error:
+            if error.status in (404, 410):
+                return None
+            # An extra index on a file store answers 403 for a project that it lacks.
+            if error.status == 403 and place in self.indexes[:-1]:
+                return None
+            raise _unreachable(place, str(error)) from None
 
     def _setting(self, variable: str, key: str) -> str:
         return str(self._variables.get(variable) or self._settings.get(key, "")).lower()
 
     def _with_login(self, url: str) -> str:
-        """Add the login that the index's variables or the netrc file give, if the URL has none."""
+        """Add the login that the index's variables give, if the URL has none."""
         parts = urlsplit(url)
         if "@" in parts.netloc or local_path(url):
             return url
@@ -180,43 +153,35 @@ class Access:
             self._variables.get(f"UV_INDEX_{name}_{part}", "") for part in ("USERNAME", "PASSWORD")
         )
         if not (user or password):
-            user, password = _netrc_login(parts.hostname or "")
-        if not (user or password):
             return url
         return url.replace("://", f"://{quote(user, safe='')}:{quote(password, safe='')}@", 1)
 
-    def _opener(self, url: str) -> urllib.request.OpenerDirector:
-        proxies = urllib.request.getproxies()
-        for scheme in ("http", "https"):
-            proxy = self._settings.get(f"{scheme}-proxy") or proxies.get(scheme)
-            if proxy := proxy or self._variables.get("ALL_PROXY") or proxies.get("all"):
-                proxies[scheme] = encode_logins(proxy)
-        parts = urlsplit(url)
-        direct = {"no": ",".join(self._settings.get("no-proxy", ()))}
-        if urllib.request.proxy_bypass_environment(parts.hostname or "", direct):  # type: ignore[attr-defined]
-            proxies = {}
-        handlers: list[urllib.request.BaseHandler] = [urllib.request.ProxyHandler(proxies)]
-        if parts.scheme == "https":
-            handlers.append(urllib.request.HTTPSHandler(context=self._certificates(url)))
-        return urllib.request.build_opener(*handlers)
+    def _patience(self) -> Patience:
+        """Return our limits, with the timeout and retries that pip or uv is set to."""
+        patience = _PATIENCE
+        seconds = self._variables.get("UV_HTTP_TIMEOUT", "")
+        if seconds.isdecimal() and int(seconds):
+            patience = replace(patience, stall_seconds=int(seconds))
+        retries = self._variables.get("UV_HTTP_RETRIES", "")
+        if retries.isdecimal():
+            attempts = int(retries) + 1
+            patience = replace(patience, attempts=attempts, first_attempts=attempts)
+        return patience
 
-    def _certificates(self, url: str) -> ssl.SSLContext:
-        parts = urlsplit(url)
-        insecure = self._insecure & {"*", parts.hostname, parts.netloc.rpartition("@")[2]}
-        roots, client = map(self._variables.get, ("SSL_CERT_FILE", "SSL_CLIENT_CERT"))
-        if not (insecure or roots or client):
-            return trust()
-        try:
-            context = ssl.create_default_context(cafile=os.path.expanduser(roots or "") or None)
-            if client:
-                context.load_cert_chain(os.path.expanduser(client))
-        except OSError as error:
-            files = " or ".join(filter(None, (roots, client)))
-            raise _unreachable(url, f"needs the certificates in {files}: {error}") from None
-        if insecure:
-            context.check_hostname = False
-            context.verify_mode = ssl.CERT_NONE
-        return context
+    def _route(self) -> Route:
+        system = urllib.request.getproxies()
+        for_all = self._variables.get("ALL_PROXY") or system.get("all", "")
+        proxies = {}
+        for scheme in ("http", "https"):
+            proxies[scheme] = self._settings.get(f"{scheme}-proxy") or system.get(scheme) or for_all
+        return Route(
+            proxies=proxies,
+            no_proxy=self._settings.get("no-proxy", ()),
+            insecure=self._insecure,
+            roots=self._variables.get("SSL_CERT_FILE", ""),
+            client_certificate=self._variables.get("SSL_CLIENT_CERT", ""),
+            netrc=True,
+        )
 
 
 def local_path(place: str) -> Path | None:
@@ -249,15 +214,6 @@ def _uv_settings() -> Mapping[str, Any]:
         file = variables.get("UV_CONFIG_FILE")
         settings = tomli.loads(Path(file).read_text("utf-8")) if file else {}
     return {**settings, **settings.get("pip", {})}
-
-
-def _netrc_login(host: str) -> tuple[str, str]:
-    try:
-        found = netrc.netrc(os.environ.get("NETRC") or os.path.expanduser("~/.netrc"))
-    except (OSError, ValueError, netrc.NetrcParseError):  # uv also goes on without such a file.
-        return "", ""
-    user, _, password = found.authenticators(host) or ("", "", "")
-    return user, password or ""
 
 
 def _unreachable(place: str, why: str) -> IndexUnreachable:
