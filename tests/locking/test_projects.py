@@ -4,6 +4,8 @@ They stop at `install-cpu.install`. Training from such a lock is in checks/relea
 """
 
 import subprocess
+import sys
+import zipfile
 from pathlib import Path
 
 import pytest
@@ -205,3 +207,73 @@ def test_a_private_index_in_the_file_leaves_its_password_nowhere(install, settin
     assert "hunter2" not in done.stdout + done.stderr + done.lock.read_text()
     found = subprocess.run(["grep", "-rl", "hunter2", settings["TFRECIPES_HOME"]], stdout=-1)
     assert found.stdout == b""
+
+
+@pytest.mark.slow
+def test_a_tied_package_is_installed_from_its_index_and_again_from_the_lock(
+    cli, settings, install, tmp_path
+):
+    with serving(tmp_path / "private") as private:
+        wheel = make_wheel(private.folder, "tqdm", "4.50.0")
+        make_wheel(private.folder, "six", "1.15.0")  # Nothing is tied to this one.
+        private.password = "hunter2"
+        (tmp_path / "pyproject.toml").write_text(
+            '[project]\nname = "app"\ndependencies = ["tensorflow==2.3.0", "tqdm"]\n'
+            '[tool.uv.sources]\ntqdm = {index = "corp"}\n'
+            f'[[tool.uv.index]]\nname = "corp"\nurl = "{private.url}"\nexplicit = true\n'
+        )
+        login = {"UV_INDEX_CORP_USERNAME": "me", "UV_INDEX_CORP_PASSWORD": "hunter2"}
+        flags = ("--requirements", "pyproject.toml", "--export", "lock.txt", "--env", "tied")
+        done = cli("install-cpu.install", *flags, "--json", env={**settings, **login}, cwd=tmp_path)
+        assert packages(done)["tqdm"] == "4.50.0"
+        lock = (tmp_path / "lock.txt").read_text()
+        assert "hunter2" not in done.stdout + done.stderr + lock
+        assert lock.count("# index:") == 1
+        variable = f"TFRECIPES_LOGIN_127_0_0_1_{private.server_port}"
+        fresh = {variable: "me:hunter2", "UV_CACHE_DIR": str(tmp_path / "uv")}
+        again = install(flag="--lock", content=lock.encode(), env=fresh)
+        assert packages(again) == packages(done)
+    for each in (done, again):
+        installed = Prefix(Path(each.json["prefix"])).site_packages / "tqdm.py"
+        assert installed.read_bytes() == zipfile.ZipFile(wheel).read("tqdm.py")
+    found = subprocess.run(["grep", "-rl", "hunter2", settings["TFRECIPES_HOME"]], stdout=-1)
+    assert found.stdout == b""
+
+
+@pytest.mark.slow
+@pytest.mark.registry
+def test_local_packages_leave_nothing_behind_and_an_edit_takes_effect(
+    cli, settings, tmp_path, tmp_path_factory
+):
+    tools = tmp_path_factory.mktemp("tools")
+    download = [sys.executable, "-m", "pip", "download", "--no-deps", "--dest", tools]
+    subprocess.run([*download, "setuptools==67.8.0", "wheel==0.42.0"], check=True)
+    for name in ("live", "copied"):
+        (tmp_path / name / name).mkdir(parents=True)
+        (tmp_path / name / name / "__init__.py").write_text("VALUE = 1")
+        (tmp_path / name / name / "table.txt").write_text("data")
+        (tmp_path / name / "MANIFEST.in").write_text(f"include {name}/table.txt")
+        (tmp_path / name / "setup.py").write_text(
+            "import setuptools\n"
+            f"setuptools.setup(name='{name}', packages=['{name}'], include_package_data=True)"
+        )
+        (tmp_path / name / "pyproject.toml").write_text(
+            '[build-system]\nrequires = ["setuptools<68"]\nbuild-backend = "setuptools.build_meta"'
+        )
+    (tmp_path / "copied" / "build").mkdir()
+    (tmp_path / "copied" / "build" / "mine.txt").write_text("kept")
+    (tmp_path / "pyproject.toml").write_text(
+        '[project]\nname = "app"\ndependencies = ["tensorflow==2.3.0", "live", "copied"]\n'
+        """[tool.uv.sources]\ncopied = {path = "copied"}\n"""
+        """live = {path = "live", editable = true, marker = "os_name != 'nt'"}\n"""
+    )
+    before = sorted(tmp_path.rglob("*"))
+    flags = ("--requirements", tmp_path / "pyproject.toml", "--env", "local", "--json")
+    done = cli("install-cpu.install", *flags, env={**settings, "PIP_FIND_LINKS": str(tools)})
+    assert done.returncode == 0, done.stderr
+    assert sorted(tmp_path.rglob("*")) == before
+    assert (Prefix(Path(done.json["prefix"])).site_packages / "copied" / "table.txt").is_file()
+    for name in ("live", "copied"):
+        (tmp_path / name / name / "__init__.py").write_text("VALUE = 22")
+    code = "import live, copied; print(live.VALUE, copied.VALUE)"
+    assert subprocess.check_output([done.json["python"], "-Ic", code], text=True) == "22 1\n"

@@ -45,6 +45,8 @@ class Index(ThreadingHTTPServer):
     daemon_threads = True
     fault = ""
     password = ""
+    #: Whether a project that it lacks gets a 404, and not an empty page.
+    answers_404 = False
 
     def __init__(self, folder):
         super().__init__(("127.0.0.1", 0), _Handler)
@@ -78,6 +80,8 @@ class _Handler(BaseHTTPRequestHandler):
             mine = [
                 f.name for f in files if f.name.lower().replace("_", "-").startswith(f"{name}-")
             ]
+            if server.answers_404 and not mine:
+                return self.send_error(404)
             body = "".join(map(self._link, mine)).encode()
         self.send_response(200)
         self.send_header("Content-Type", "application/octet-stream" if is_file else "text/html")

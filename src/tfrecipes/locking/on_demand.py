@@ -14,10 +14,12 @@ from tfrecipes.knowledge import releases
 from tfrecipes.knowledge.lockfiles import Header
 from tfrecipes.knowledge.requirement_lines import blocks
 from tfrecipes.knowledge.targets import Target
+from tfrecipes.knowledge.ties import indexes_in
 from tfrecipes.locking.request import LockRequest
-from tfrecipes.locking.requirements import is_unhashable
+from tfrecipes.locking.requirements import MAX_KB, is_unhashable
 from tfrecipes.locking.resolver import Resolver
 from tfrecipes.locking.sources import source_of
+from tfrecipes.locking.tied_indexes import settled
 from tfrecipes.machines.pythons import ensure_python
 from tfrecipes.model import BadInput, Install, Lock, Machine, Requirement, Requirements
 from tfrecipes.system.credentials import unset_variables, with_stand_ins
@@ -41,13 +43,15 @@ def resolve(install: Install, machine: Machine, ctx: WorkContext) -> tuple[Path,
     request = LockRequest(lock, wanted, extra, tuple(f"{x.name}=={x.version}" for x in shipped))
     index = [pipconfig.pip_settings().get("index-url"), os.environ.get("UV_INDEX_URL")]
     lines = [[line.text for line in part] for part in (extra.items, extra.constraints)]
-    key = key_of(wanted, lock.from_source, target, lines, extra.options, index, request.prefer)
+    places = (extra.options, extra.ties, index)
+    key = key_of(wanted, lock.from_source, target, lines, places, request.prefer)
     path = cache("locks", key) / f"{lock.row}.txt"
     if _is_whole(path) and not request.may_change:
         return path, []
     ctx.reporter.status(f"Resolving {lock.label} for Python {lock.python}")
     python = ensure_python(lock.python, ctx)
     resolver = Resolver(lock.python, target, python, ctx=ctx)
+    request = replace(request, user=settled(extra, {x.name for x in shipped}, ctx))
     apart = [line for line in extra.items if is_unhashable(line)]
     pins = _without(apart, with_stand_ins(request.resolve(resolver)))
     write_atomically(path, Header(lock.python, target.platform, key_of(pins)).text() + pins)
@@ -67,7 +71,7 @@ def resolve(install: Install, machine: Machine, ctx: WorkContext) -> tuple[Path,
 def _without(lines: Sequence[Requirement], pins: str) -> str:
     """Return a resolver's output without the entries of these lines."""
     names = {line.name for line in lines}
-    places = {line.text.removeprefix("-e ").partition("[")[0] for line in lines}
+    places = {re.split(r"[\[ ]", line.text.removeprefix("-e "))[0] for line in lines}
     return "".join(
         block
         for block in blocks(pins)
@@ -111,7 +115,7 @@ def shipped_pins(lock: Lock) -> list[Entry]:
 
 def _users_lock(path: Path) -> Path:
     """Check the user's lock, and return a UTF-8 copy that cannot change during the install."""
-    text = with_stand_ins(read_text(path, "lock"))
+    text = with_stand_ins(read_text(path, "lock", max_kb=MAX_KB))
     loose = [
         entry.line.split()[0]
         for entry in read_entries(path)
@@ -122,7 +126,8 @@ def _users_lock(path: Path) -> Path:
             f"{path} is not a lock: {', '.join(loose[:5])} has no exact version with a hash.",
             "Pass it as --requirements, and add --export FILE to get a lock.",
         )
-    if unset := [name for entry in read_entries(path) for name in unset_variables(entry.line)]:
+    places = [*(entry.line for entry in read_entries(path)), *indexes_in(text).values()]
+    if unset := unset_variables(" ".join(places)):
         raise BadInput(
             f"{path} needs the variable {unset[0]}, which is not set.",
             "Set it. A login is user:password, with any / @ # ? percent-encoded.",

@@ -12,6 +12,7 @@ from packaging.specifiers import SpecifierSet
 from tfrecipes.knowledge import releases
 from tfrecipes.knowledge.requested import clashes, specifier
 from tfrecipes.knowledge.requirement_lines import Entry, entries, project_name
+from tfrecipes.knowledge.ties import tie_of
 from tfrecipes.locking.resolver import BUILD_FAILED, NoSolution, Resolver
 from tfrecipes.model import BadInput, Lock, Problem, Requirement, Requirements
 from tfrecipes.system.text import redact
@@ -57,7 +58,7 @@ class LockRequest:
 
     def resolve(self, resolver: Resolver) -> str:
         """Return the hashed pins, or raise `BadInput` for the user's lines that cannot work."""
-        resolver = replace(resolver, flags=self._flags())
+        resolver = self._prepared(resolver)
         try:
             pins = self._attempt(resolver)
         except NoSolution as error:
@@ -76,7 +77,13 @@ class LockRequest:
 
     def versions(self, resolver: Resolver) -> dict[str, str]:
         """Return the version of each package, or raise `NoSolution`. This makes no lock."""
-        return _versions(self._attempt(replace(resolver, flags=self._flags()), hashes=False))
+        return _versions(self._attempt(self._prepared(resolver), hashes=False))
+
+    def _prepared(self, resolver: Resolver) -> Resolver:
+        # A line's own path or URL outweighs whatever else was said about its name.
+        placed = {x.name for x in (*self.user.items, *self.user.constraints) if x.is_direct}
+        ties = tuple(tie for tie in self.user.ties if tie.name not in placed)
+        return replace(resolver, flags=self._flags(), ties=ties)
 
     def _flags(self) -> tuple[str, ...]:
         if not self.user.items:
@@ -169,6 +176,8 @@ class LockRequest:
                 fix = f"Change it to {line.name}=={versions[line.name]}, or repair the build"
         elif line.is_direct:
             fix = "Change what that project requires, or drop the line"
+        elif line.name not in versions and (tie := tie_of(line.name, self.user.ties)):
+            fix = f"Check that it is where {tie.origin} says, or drop the line"
         elif line.name in versions:
             fix = f"Change it to {line.name}=={versions[line.name]}, or drop its version"
         else:

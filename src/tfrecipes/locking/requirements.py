@@ -16,7 +16,9 @@ from packaging.utils import canonicalize_name
 
 from tfrecipes.knowledge.lockfiles import LockedRequirements, read_header
 from tfrecipes.knowledge.requirement_lines import logical_lines
-from tfrecipes.model import BadInput, Problem, Requirement, Requirements
+from tfrecipes.knowledge.ties import indexes_in, private_extras
+from tfrecipes.locking.local_builds import FILL_SUBMODULES, is_in_empty_submodule
+from tfrecipes.model import BadInput, Problem, Requirement, Requirements, Tie
 from tfrecipes.system import native
 from tfrecipes.system.credentials import (
     encode_logins,
@@ -27,7 +29,9 @@ from tfrecipes.system.credentials import (
 )
 from tfrecipes.system.text import read_text
 
-MAX_REQUIREMENTS = 5000
+MAX_REQUIREMENTS = 50_000
+#: With the hashes of every wheel, a thousand packages take several megabytes.
+MAX_KB = 64 * 1024
 MAX_FILES = 100
 _MAX_LINE = 2000
 _MAX_PROBLEMS = 10
@@ -63,7 +67,7 @@ def read_requirements(path: Path, text: str | None = None) -> Requirements:
     A caller that has read the file passes its text, as a pipe can be read only once.
     """
     path = Path(os.path.abspath(path))
-    text = read_text(path, "requirements file") if text is None else text
+    text = read_text(path, "requirements file", max_kb=MAX_KB) if text is None else text
     reader = LineReader()
     reader.read(path, text, constraints=False)
     if reader.problems:
@@ -77,6 +81,7 @@ def read_requirements(path: Path, text: str | None = None) -> Requirements:
         tuple(reader.items),
         tuple(reader.constraints),
         options_for_uv(reader.options),
+        tuple(reader.ties),
     )
     header = read_header(text, str(path))
     return LockedRequirements(*parts, header) if header else Requirements(*parts)
@@ -92,8 +97,24 @@ def is_unhashable(line: Requirement) -> bool:
 
 def unlocked(requirements: Requirements) -> list[str]:
     """Return installer arguments for the unhashable lines. Their dependencies are in the lock."""
-    texts = (expand(line.text) for line in requirements.items if is_unhashable(line))
+    texts = [expand(line.text) for line in requirements.items if is_unhashable(line)]
+    # If one line copies a folder and another makes it editable, the later install stays.
+    texts.sort(key=lambda text: text.startswith("-e "))
     return [f"--editable={text[3:]}" if text.startswith("-e ") else text for text in texts]
+
+
+def guessed_name(line: str) -> str:
+    """Return the package that a line with a path or a URL gives, or most likely gives."""
+    text = re.sub(r"^(-e|--editable)[\s=]*", "", line).strip("\"'")
+    named = re.search(r"[#&]egg=([A-Za-z0-9][\w.-]*)", text)
+    named = named or re.match(r"([A-Za-z0-9][\w.-]*)\s*(\[[^]]*\])?\s*@", text)
+    if named:
+        return canonicalize_name(named[1])
+    # Otherwise a folder, a repository or an archive is usually called after its package.
+    path = re.split(r"[#?;\[]", unquote(text))[0].replace("\\", "/").strip().rstrip("/")
+    last = path.rpartition("/")[2].partition("@")[0].removesuffix(".git")
+    name = re.split(r"-\d", last)[0]
+    return canonicalize_name(name) if re.fullmatch(r"[A-Za-z0-9][\w.-]*", name) else ""
 
 
 def options_for_uv(options: list[tuple[str, ...]]) -> tuple[str, ...]:
@@ -101,7 +122,11 @@ def options_for_uv(options: list[tuple[str, ...]]) -> tuple[str, ...]:
     index = [option for option in options if option[0] == "--index-url"][-1:]
     rest = [option for option in dict.fromkeys(options) if option[0] != "--index-url"]
     if any(option[0] == "--extra-index-url" for option in rest):
-        rest.append(("--index-strategy=unsafe-best-match",))  # As in pip: all indexes are equal.
+        # pip takes the highest version on any index. A stranger's namesake can always have that,
+        # so the versions on a private index come first.
+        has_private = any(private_extras(option) for option in rest)
+        strategy = "unsafe-first-match" if has_private else "unsafe-best-match"
+        rest.append((f"--index-strategy={strategy}",))
     return tuple(word for option in (*index, *rest) for word in option)
 
 
@@ -112,11 +137,14 @@ class LineReader:
     items: list[Requirement] = field(default_factory=list)
     constraints: list[Requirement] = field(default_factory=list)
     options: list[tuple[str, ...]] = field(default_factory=list)
+    ties: list[Tie] = field(default_factory=list)
     problems: list[Problem] = field(default_factory=list)
     seen: set[tuple[str, bool]] = field(default_factory=set)
 
     def read(self, path: Path, text: str, *, constraints: bool) -> None:
         self.seen.add((os.path.realpath(path), constraints))
+        for name, index in indexes_in(text).items():
+            self.ties.append(Tie(name, with_stand_ins(index), path.name))
         for number, line in logical_lines(text):
             if len(self.problems) >= _MAX_PROBLEMS:
                 return
@@ -157,7 +185,8 @@ class LineReader:
             )
         if not os.path.isfile(path):
             raise WrongLine(f"names {path}, which is not a file", "Correct the path.")
-        self.read(path, read_text(path, "requirements file"), constraints=constraints)
+        text = read_text(path, "requirements file", max_kb=MAX_KB)
+        self.read(path, text, constraints=constraints)
 
     def _options(self, line: str, folder: Path) -> None:
         try:
@@ -195,6 +224,13 @@ class WrongLine(Exception):
         return Problem(f"{origin}: {shown!r} {self.why}.", self.fix)
 
 
+class EmptySubmodule(WrongLine):
+    def __init__(self) -> None:
+        super().__init__(
+            "is in a git submodule that is not checked out", f"Run `{FILL_SUBMODULES}`."
+        )
+
+
 class MissingPath(WrongLine):
     def __init__(self) -> None:
         super().__init__(
@@ -227,12 +263,20 @@ def _local(name: str, folder: Path) -> Path:
 
 
 def _editable(value: str, folder: Path, origin: str) -> Requirement:
-    if not re.search("://|file:", expand(value)):  # Even a bare word is a folder here.
-        found = _from_path(_filled(value), folder, origin)
-    else:
+    if re.search(r"://|file:|\s@\s", expand(value)):
         found = parse_requirement(value, folder, origin)
+    else:  # Even a bare word is a folder here.
+        found = _from_path(_filled(value), folder, origin)
     # uv installs only a folder as editable; a repository is installed as it stands.
-    return replace(found, text=f"-e {found.text}") if found.text.startswith("file:") else found
+    if found.text.startswith("file:"):
+        return replace(found, text=f"-e {found.text}")
+    named = re.fullmatch(
+        r"[\w.-]+(\[.*?\])?\s*@ (file:[^\s#]+)(?:#egg=[\w.-]+)?( ; .*)?", found.text
+    )
+    if named and is_unhashable(found):
+        extras, url, marker = named.groups("")
+        return replace(found, text=f"-e {url}{extras}{marker}")
+    return found
 
 
 def parse_requirement(line: str, folder: Path, origin: str) -> Requirement:
@@ -287,8 +331,14 @@ def _local_url(place: str, folder: Path) -> str | None:
         names, fragment = [native.url_path(name), name], mark + rest
     # pip resolves such a path from its working directory, which is usually the file's folder.
     paths = (_local(name, base) for name in names if name for base in (folder, Path.cwd()))
-    path = next((path for path in paths if "\0" not in str(path) and os.path.exists(path)), None)
-    return path.resolve().as_uri() + fragment if path else None
+    for path in paths:
+        if "\0" in str(path):
+            continue
+        if is_in_empty_submodule(path):
+            raise EmptySubmodule
+        if os.path.exists(path):
+            return path.resolve().as_uri() + fragment
+    return None
 
 
 def _from_path(text: str, folder: Path, origin: str) -> Requirement:

@@ -5,18 +5,23 @@ from __future__ import annotations
 import os
 import re
 import sys
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from tfrecipes.envs import installer, pipconfig
 from tfrecipes.envs.payload import scratch_folder
+from tfrecipes.knowledge.requirement_lines import entries, project_name
 from tfrecipes.knowledge.targets import Target
+from tfrecipes.knowledge.ties import is_vendors, refusal_of, tie_of
+from tfrecipes.locking import tied_indexes
+from tfrecipes.locking.local_builds import building_elsewhere
 from tfrecipes.locking.old_metadata import known_to_uv
 from tfrecipes.locking.old_sources import NO_BUILD, NO_NETWORK, Built, OldSources, failed_build
-from tfrecipes.model import StepFailed
+from tfrecipes.model import StepFailed, Tie
 from tfrecipes.system import surroundings
+from tfrecipes.system.credentials import expand
 from tfrecipes.system.process import Completed
 from tfrecipes.system.work_context import QUIET, WorkContext
 
@@ -39,6 +44,8 @@ class _Request:
     prefer: Sequence[str]
     pylock: bool
     hashes: bool
+    #: The names that are needed, and must come from their own index.
+    tied: Mapping[str, Tie] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -54,6 +61,8 @@ class Resolver:
     #: Whether others will install the lock. If so, local folders of wheels are a last resort.
     public: bool = False
     ctx: WorkContext = QUIET
+    #: The names that only one index may give, or that none may.
+    ties: tuple[Tie, ...] = ()
     #: A sentence for each package that needed older build tools. `replace` shares the list.
     built: list[str] = field(default_factory=list, compare=False)
     #: The outcome of each such build by name, version and Python, so that none is tried twice.
@@ -74,7 +83,54 @@ class Resolver:
 
         A trial is quicker without `hashes`, which can take a download of every file.
         """
-        request = _Request(requirements, constraints, prefer, pylock, hashes)
+        # Where a name has no index, a constraint that nothing meets keeps every namesake out.
+        placed = {project_name(x) for x in (*requirements, *constraints) if "://" in x}
+        refused = [x.name for x in self.ties if "*" not in x.name and refusal_of(x.name, self.ties)]
+        constraints = [*constraints, *(f"{name}<0" for name in refused if name not in placed)]
+        # uv takes an index only for a name that is asked for. So when a tied name turns up as
+        # another's dependency, it is asked for too, and all is resolved again.
+        names = [project_name(line) for line in requirements if "://" not in line]
+        tied = self._tied_among(names, placed)
+        while True:
+            request = _Request(requirements, constraints, prefer, pylock, hashes, tied)
+            try:
+                lock = self._for(tied)._run_on_servers_first(request)
+            except NoSolution as error:
+                words = re.findall(r"[a-z\d]+(?:-[a-z\d]+)*", str(error).partition("\n")[0])
+                more = self._tied_among(words, {*placed, *tied})
+                if not more:
+                    reasons = [refusal_of(name, self.ties) for name in refused if name in words]
+                    if reasons:
+                        raise NoSolution(" ".join([*reasons, str(error)])) from error
+                    raise
+            else:
+                found = [entry.name for entry in entries(lock) if entry.version]
+                more = self._tied_among(found, {*placed, *tied})
+                if not more:
+                    return lock
+            tied = {**tied, **more}
+
+    def _tied_among(self, names: Iterable[str], apart_from: Collection[str]) -> dict[str, Tie]:
+        tied = {}
+        for name in names:
+            tie = tie_of(name, self.ties)
+            if tie and tie.index and name not in apart_from:
+                tied[name] = tie
+        return tied
+
+    def _for(self, tied: Mapping[str, Tie]) -> Resolver:
+        """Return the resolver with the flags that go with the ties in force."""
+        flags: list[str] = []
+        for index in dict.fromkeys(tie.index for tie in tied.values() if tie.with_dependencies):
+            if not is_vendors(index):
+                flags += ["--index", expand(index)]
+        # Until a name is tied, uv may meet its namesake, whose build must never run.
+        for tie in self.ties:
+            if tie.index and tie.name not in tied and "*" not in tie.name:
+                flags.append(f"--only-binary={tie.name}")
+        return replace(self, flags=(*flags, *self.flags))
+
+    def _run_on_servers_first(self, request: _Request) -> str:
         hidden = self._without_local_sources()
         if hidden:
             with suppress(NoSolution):  # A private package may be in a local folder alone.
@@ -100,28 +156,36 @@ class Resolver:
             with known_to_uv([built.wheel for built in builds.values()]) as known:
                 done, lock = self._compile(request, {**variables, **known})
             if done.ok:
+                lock = tied_indexes.with_index_comments(lock, request.tied.values())
                 return _with_hashes(tidy(lock), builds) if request.hashes else tidy(lock)
             package = failed_build(done.tail)
-            if not (package and self._build(*package, done.tail)):
+            if not (package and self._build(*package, done.tail, request)):
                 raise self._failure(done)
 
     def _compile(
         self, request: _Request, variables: Mapping[str, str | None]
     ) -> tuple[Completed, str]:
-        with scratch_folder() as scratch:
+        with scratch_folder() as scratch, ExitStack() as stack:
             output = scratch / ("pylock.toml" if request.pylock else "lock.txt")
             files = {
                 "wanted.in": request.requirements,
                 "limits.in": request.constraints,
                 "lock.txt": request.prefer,
             }
+            env = dict(variables)
+            if request.tied:
+                files["pyproject.toml"], logins = tied_indexes.as_project(request.tied)
+                env.update(logins)
+            if any("file://" in line for line in request.requirements):
+                env.update(stack.enter_context(building_elsewhere()))
             for name, lines in files.items():
                 (scratch / name).write_text("".join(f"{x}\n" for x in lines), encoding="utf-8")
             args = ["pip", "compile", "--directory", str(scratch), "wanted.in", "-c", "limits.in"]
             args += ["-o", output.name, "--no-header", "--quiet"]
             if request.hashes:
                 args.append("--generate-hashes")
-            env = dict(variables)
+            if request.tied:
+                args += ["pyproject.toml", "--emit-index-annotation"]
             if self.target and self.target.os == "macos":
                 env["MACOSX_DEPLOYMENT_TARGET"] = ".".join(f"{self.target.system}.0".split(".")[:2])
             done = installer.uv(
@@ -132,14 +196,19 @@ class Resolver:
             )
             return done, output.read_text(encoding="utf-8") if done.ok else ""
 
-    def _build(self, name: str, version: str, output: str) -> bool:
+    def _build(self, name: str, version: str, output: str, request: _Request) -> bool:
         """Try older build tools, unless they were tried before. Return whether they built it."""
         if (name, version, self.python) in self._builds:
             return False
         target = self.target or Target.of(self.python, "linux-x86_64")
         if not self.interpreter:
             target = replace(target, python="{}.{}".format(*sys.version_info))
-        sources = OldSources(self.interpreter or Path(sys.executable), target, self.flags, self.ctx)
+        flags = list(self.flags)
+        if name in request.tied:
+            flags = tied_indexes.with_index(flags, request.tied[name].index)
+        elif tie_of(name, self.ties):  # This is a namesake.
+            return False
+        sources = OldSources(self.interpreter or Path(sys.executable), target, flags, self.ctx)
         built = self._builds[name, version, self.python] = sources.build(name, version, output)
         if built and built.note not in self.built:
             self.built.append(built.note)
@@ -148,6 +217,7 @@ class Resolver:
 
     def _failure(self, done: Completed) -> StepFailed:
         said = " ".join(re.sub(r"[×╰─▶├│]", " ", done.tail).split())
+        said = tied_indexes.without_holder(said)
         if (build := NO_BUILD.search(said)) and not NO_NETWORK.search(said):
             error = NoSolution(_build_failure(build[1], done.tail))
             error.unbuildable = failed_build(said)

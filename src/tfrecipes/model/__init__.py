@@ -15,7 +15,7 @@ from tfrecipes.model.actions import (
 from tfrecipes.model.errors import BadInput, Problem, RecipesError, StepFailed, Unsupported
 from tfrecipes.model.files import CondaEnvironment, CondaLock, ConnectCuda, Download, Unpack
 from tfrecipes.model.findings import Finding
-from tfrecipes.model.locks import Bound, Evidence, Lock, Requirement, Requirements
+from tfrecipes.model.locks import Bound, Evidence, Lock, Requirement, Requirements, Tie
 from tfrecipes.model.machine import Gpu, Machine, Python, minor, version_tuple
 from tfrecipes.model.plan import Plan, Step, Use
 from tfrecipes.model.recipe import NoOptions, Recipe, option
@@ -63,6 +63,7 @@ __all__ = [
     "Step",
     "StepFailed",
     "Text",
+    "Tie",
     "Unpack",
     "Unsupported",
     "Use",

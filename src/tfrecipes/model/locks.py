@@ -81,6 +81,24 @@ class Requirement:
 
 
 @dataclass(frozen=True)
+class Tie:
+    """A package that must come from one place. A namesake elsewhere is somebody else's."""
+
+    #: The normalised name, in which `*` stands for any text.
+    name: str
+    #: The URL of its index, with a variable in place of any login. Empty with a `refusal`.
+    index: str
+    #: `file:line`, for messages.
+    origin: str
+    #: Its place, if that cannot be used, to follow "from": `a path outside the project`.
+    refusal: str = ""
+    #: The index is one of several, so this binds only if it lists a version that is allowed.
+    if_listed: bool = False
+    #: The index is also the first place to look for what the package depends on.
+    with_dependencies: bool = False
+
+
+@dataclass(frozen=True)
 class Requirements:
     """A user's requirements file. The command line reads it, so that planning needs no I/O."""
 
@@ -90,3 +108,5 @@ class Requirements:
     constraints: tuple[Requirement, ...] = ()
     #: Index options that the file sets, as arguments: `("--find-links", "/wheels")`.
     options: tuple[str, ...] = ()
+    #: The weightiest first.
+    ties: tuple[Tie, ...] = ()

@@ -35,7 +35,9 @@ def parse_date(text: str) -> Dated:
 def with_flags(project: Project, theirs: Requirements | None, command: str) -> Project:
     """Add the user's `--requirements` as the weightiest file, and the test runner of `--prove`."""
     if theirs:
-        first = Declaration(theirs.path, theirs.items, theirs.constraints, options=theirs.options)
+        first = Declaration(
+            theirs.path, theirs.items, theirs.constraints, options=theirs.options, ties=theirs.ties
+        )
         project = replace(project, declarations=(first, *project.declarations))
     # Otherwise the shell would find some other environment's pytest, and prove nothing.
     if re.search(r"(?<![\w./-])py\.?test(?![\w./-])", command):

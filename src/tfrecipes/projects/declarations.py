@@ -10,10 +10,11 @@ from pathlib import Path
 
 from tfrecipes.knowledge import releases
 from tfrecipes.knowledge.portability import DeclaredRequirements
+from tfrecipes.knowledge.ties import refusal_of
 from tfrecipes.locking.requirements import read_requirements
 from tfrecipes.model import BadInput, Problem, Requirements
 from tfrecipes.projects.facts import Declaration, LeftOut
-from tfrecipes.projects.readers import pip_files, variants
+from tfrecipes.projects.readers import pip_files, pyproject, variants
 from tfrecipes.projects.readers.formats import (
     CONDA,
     DOCKER,
@@ -23,11 +24,11 @@ from tfrecipes.projects.readers.formats import (
     Format,
     format_of,
 )
-from tfrecipes.projects.readers.source import ITSELF, Source, is_inside
+from tfrecipes.projects.readers.source import ITSELF, Source, is_inside, ties_for
 from tfrecipes.system.text import read_text
 
-_MAX_FOLDERS = 500
-_MAX_FILES = 200
+_MAX_FOLDERS = 20_000
+_MAX_FILES = 2000
 #: The folders whose files are not about running the project.
 _SKIPPED = re.compile(
     r"\..*|docs?|tests?|build|dist|data|node_modules|site-packages|third[-_]?party|vendor|external"
@@ -64,8 +65,9 @@ def read_requirements_file(path: Path) -> Requirements:
         kind = format_of(path.name)
         source = Source(path, read_text(path, "requirements file", max_kb=kind.max_kb))
         if kind is PIP and pip_files.is_plain(source.text):
-            return read_requirements(path, source.text)
+            return _with_local_packages(read_requirements(path, source.text), source)
         kind.read(source)
+        pyproject.follow_local_packages(source)
         if source.problems:
             raise BadInput.of(source.problems)
         found = source.declaration()
@@ -73,9 +75,23 @@ def read_requirements_file(path: Path) -> Requirements:
         raise BadInput(
             f"{path} names no package.", "To read all of a project's files, use --project FOLDER."
         )
+    for line in found.items:
+        if not line.is_direct and (why := refusal_of(line.name, found.ties)):
+            raise BadInput(why, "Correct that place, or drop the line.")
     left_out = tuple((each.reason, each.text) for each in found.left_out)
-    parts = (found.items, found.constraints, found.options, found.python, left_out)
+    parts = (found.items, found.constraints, found.options, found.ties, found.python, left_out)
     return DeclaredRequirements(str(path), *parts)
+
+
+def _with_local_packages(requirements: Requirements, source: Source) -> Requirements:
+    """Add the places of what the local packages among the requirements depend on."""
+    source.keep(requirements.items)
+    pyproject.follow_local_packages(source)
+    listed = {line.text for line in requirements.items}
+    more = [line for line in source.declaration().items if line.text not in listed]
+    return replace(
+        requirements, items=(*requirements.items, *more), ties=(*requirements.ties, *source.ties)
+    )
 
 
 @dataclass
@@ -109,7 +125,8 @@ class _Search:
                 declaration = self._read(folder / name, kind, found)
                 if declaration and has_main_file:
                     direct = tuple(line for line in declaration.items if line.is_direct)
-                    declaration = replace(declaration, items=direct, optional=())
+                    optional = tuple(line for line in declaration.optional if line.is_direct)
+                    declaration = replace(declaration, items=direct, optional=optional)
                 if declaration:
                     found.declarations.append(declaration)
                     if kind not in (CONDA, DOCKER) or declaration.items or declaration.python:
@@ -118,12 +135,16 @@ class _Search:
 
     def below(self) -> _Folder | None:
         """Return the nearest folder that declares packages, preferring one with TensorFlow."""
-        first = list(self._subfolders(self.root))[:_MAX_FOLDERS]
-        second = [each for folder in first for each in self._subfolders(folder)][:_MAX_FOLDERS]
-        read = [self.read_folder(folder) for folder in (*first, *second) if _may_declare(folder)]
+        folders = list(self._subfolders(self.root))
+        folders += [each for folder in folders for each in self._subfolders(folder)]
+        read = [self.read_folder(each) for each in folders[:_MAX_FOLDERS] if _may_declare(each)]
+        unread = []
+        if len(folders) > _MAX_FOLDERS:
+            cause = f"Only {_MAX_FOLDERS:,} folders were searched for files that declare packages."
+            unread.append(Problem(cause, "Name such a file with --requirements."))
         useful = [each for each in read if any(x.items for x in each.declarations)]
         if not useful:
-            return _Folder(problems=[problem for each in read for problem in each.problems])
+            return _Folder(problems=[*unread, *(x for each in read for x in each.problems)])
         best = min(
             useful, key=lambda x: (not _has_tensorflow(x.declarations), not x.lists_packages)
         )
@@ -134,14 +155,16 @@ class _Search:
         notes = (LeftOut(path, path, f"in another folder than {main.path}") for path in others)
         noted = replace(main, left_out=(*main.left_out, *notes))
         best.declarations = [noted if each is main else each for each in best.declarations]
+        best.problems += unread
         return best
 
     def _subfolders(self, folder: Path) -> Iterator[Path]:
-        for path in (folder / name for name in _names(folder)):
+        _, names, _ = next(os.walk(folder), ("", [], []))
+        for path in (folder / name for name in sorted(names)):
             if _SKIPPED.fullmatch(path.name.lower()) or os.path.islink(path):
                 continue
             marks = (path / "pyvenv.cfg", path / "conda-meta", path / "bin" / "activate")
-            if os.path.isdir(path) and not any(map(os.path.exists, marks)):
+            if not any(map(os.path.exists, marks)):
                 yield path
 
     def _read_pip_files(self, folder: Path, names: list[str], found: _Folder) -> None:
@@ -168,7 +191,8 @@ class _Search:
                 taken.append(each)
                 has_variant = has_variant or variants.is_for_hardware(name)
             else:
-                rest.append(Declaration(each.path, optional=each.items))
+                ties = (*each.ties, *ties_for(each.items, each.options))
+                rest.append(Declaration(each.path, optional=each.items, ties=ties))
         found.declarations += [*taken, *rest]
 
     def _read(self, path: Path, kind: Format, found: _Folder) -> Declaration | None:
@@ -187,6 +211,7 @@ class _Search:
         try:
             source = Source(path, read_text(path, "file", max_kb=kind.max_kb), self.root)
             kind.read(source)
+            pyproject.follow_local_packages(source)
         except BadInput as error:
             found.problems += error.problems
             return None

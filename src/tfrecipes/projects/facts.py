@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from datetime import date
 from pathlib import Path
 
-from tfrecipes.model import Problem, Requirement
+from tfrecipes.model import Problem, Requirement, Tie
 
 
 @dataclass(frozen=True)
@@ -41,6 +41,8 @@ class Declaration:
     #: The name and version of the package that the project itself is, where the file gives them.
     name: str = ""
     version: str = ""
+    #: The names that it binds to one index, or to a place that cannot be used.
+    ties: tuple[Tie, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -96,3 +98,5 @@ class Project:
     dated: Dated | None
     #: The files and lines that could not be read. All others were.
     problems: tuple[Problem, ...] = ()
+    #: A refusal for the name of each git submodule that is not checked out.
+    empty_submodules: tuple[Tie, ...] = ()

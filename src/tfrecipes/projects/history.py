@@ -4,12 +4,16 @@ from __future__ import annotations
 
 import os
 import re
+import shutil
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from datetime import date, datetime, timezone
+from functools import partial
 from pathlib import Path
 
+from tfrecipes.envs.payload import scratch_folder
+from tfrecipes.model import Problem
 from tfrecipes.projects.facts import Dated
 from tfrecipes.system import process, surroundings
 
@@ -30,32 +34,85 @@ _FIRST_TENSORFLOW = date(2015, 11, 9)
 _FIXED_STAMPS = (1451606400, 1580601600)
 
 
-def dated(folder: Path, files: Sequence[str]) -> Dated | None:
-    """Date a project. `files` are its code and dependency files, relative to the folder."""
-    return _from_commits(folder.resolve()) or _from_times(folder, files)
+class _GitFailed(Exception):
+    """Its text is git's own reason."""
 
 
-def _git(folder: Path, *words: str) -> str:
+def dated(folder: Path, files: Sequence[str], problems: list[Problem]) -> Dated | None:
+    """Date a project. `files` are its code and dependency files, relative to the folder.
+
+    If its history cannot be read, the reason is added to `problems`.
+    """
+    try:
+        from_commits = _from_repository(folder.resolve())
+    except _GitFailed as error:
+        cause = f"git could not read the project's history, which gives its date: {error}."
+        problems.append(Problem(cause, "Pass the day of its last change with --date."))
+        from_commits = None
+    return from_commits or _from_times(folder, files)
+
+
+def _git(folder: Path, variables: Mapping[str, str], *words: str) -> str:
     env = {**surroundings.without("GIT_"), "GIT_NO_LAZY_FETCH": "1", "GIT_ALLOW_PROTOCOL": ""}
-    done = process.run([*_GIT, *words], cwd=folder, env=env, capture=True, timeout=20, check=False)
-    return done.stdout if done.ok else ""
+    env.update(variables, LC_ALL="C")  # Its refusal is recognised by the English words.
+    done = process.run([*_GIT, *words], cwd=folder, env=env, capture=True, timeout=120, check=False)
+    if not done.ok:
+        reason = done.tail.strip().partition("\n")[0] or f"it {done.ending}"
+        raise _GitFailed(reason.removeprefix("fatal: ").rstrip("."))
+    return done.stdout
 
 
-def _from_commits(folder: Path) -> Dated | None:
-    if not any(os.path.exists(place / ".git") for place in (folder, *folder.parents)):
+def _from_repository(folder: Path) -> Dated | None:
+    top = next((x for x in (folder, *folder.parents) if os.path.exists(x / ".git")), None)
+    if top is None:
         return None
+    try:
+        return _from_commits(folder, {})
+    except _GitFailed as error:
+        is_anothers = re.search("dubious ownership|unsafe repository", str(error))
+        if not (is_anothers and os.path.isdir(top / ".git" / "objects")):
+            raise
+        refusal = error
+    # git distrusts another user's repository because its settings and hooks can run programs.
+    # So it is shown only the commits, through a repository of ours that has neither.
+    with scratch_folder() as scratch:
+        try:
+            _copy_references(top / ".git", scratch)
+        except OSError:
+            raise refusal from None
+        variables = {
+            "GIT_DIR": str(scratch),
+            "GIT_OBJECT_DIRECTORY": str(top / ".git" / "objects"),
+            "GIT_WORK_TREE": str(top),
+        }
+        return _from_commits(folder, variables)
+
+
+def _copy_references(theirs: Path, ours: Path) -> None:
+    """Copy the files that say which commit is checked out, and which files it tracks."""
+    (ours / "refs").mkdir()
+    names = ["HEAD", "index", "packed-refs", "shallow"]
+    names += [path.relative_to(theirs).as_posix() for path in theirs.glob("refs/heads/**/*")]
+    for name in names:
+        if (theirs / name).is_file():
+            (ours / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(theirs / name, ours / name)
+
+
+def _from_commits(folder: Path, variables: Mapping[str, str]) -> Dated | None:
+    git = partial(_git, folder, variables)
     paths = [f":(glob,icase)**/{pattern}" for pattern in _PATTERNS]
-    if not _git(folder, "ls-files", "--", *paths):
+    if not git("ls-files", "--", *paths):
         return None
     options = ("--no-merges", "--no-renames", "--max-count=200", "--format=%at,%P,%an %ae")
-    lines = _git(folder, "log", *options, "--", *paths).split("\n")
+    lines = git("log", *options, "--", *paths).split("\n")
     commits = [line.split(",", 2) for line in lines if re.match(r"\d{1,10},\w*,", line)]
     if not commits:
         return None
     by_people = [commit for commit in commits if not _BOT.search(commit[2])]
     seconds, parent, _ = max(by_people or commits, key=lambda commit: int(commit[0]))
     source = "the last commit that touched code or dependencies"
-    if not parent and _git(folder, "rev-parse", "--is-shallow-repository").strip() == "true":
+    if not parent and git("rev-parse", "--is-shallow-repository").strip() == "true":
         source = "the oldest commit of a shallow clone, so the code may be older"
     return _plausible(int(seconds), source)
 

@@ -11,9 +11,12 @@ from tfrecipes.knowledge.portability import foreign, port
 from tfrecipes.knowledge.requested import specifier
 from tfrecipes.knowledge.requirement_lines import project_name
 from tfrecipes.knowledge.targets import Target
-from tfrecipes.model import Requirement, Requirements
+from tfrecipes.knowledge.ties import refusal_of
+from tfrecipes.locking.requirements import guessed_name
+from tfrecipes.model import Requirement, Requirements, Tie
 from tfrecipes.projects.changes import Change, shown
 from tfrecipes.projects.facts import Project, Use
+from tfrecipes.projects.readers.source import ties_for
 
 #: Gigabytes each, so an import in a test or an example alone does not add them.
 _OTHER_FRAMEWORKS = ("torch", "torchvision", "torchaudio", "jax", "jaxlib", "mxnet", "paddlepaddle")
@@ -61,7 +64,9 @@ def needs_of(project: Project, target: Target) -> Needs:
     optional = _weightiest(
         [ported(x.items if x.is_hint else x.optional) for x in project.declarations]
     )
-    undeclared = _undeclared(project.code.imports, items, optional, own)
+    options, ties = index_settings(project)
+    refused = {tie.name for tie in ties if tie.refusal}
+    undeclared = _undeclared(project.code.imports, items, optional, own | refused)
 
     # An extra or a notebook's cell is the only place where many projects name their TensorFlow.
     tensorflow = _tensorflow([*items, *constraints])
@@ -72,9 +77,37 @@ def needs_of(project: Project, target: Target) -> Needs:
         str(project.folder),
         tuple(x for x in (*items, *undeclared) if x.name not in releases.DISTRIBUTIONS),
         tuple(x for x in constraints if x.name not in releases.DISTRIBUTIONS),
-        next((each.options for each in project.declarations if each.options), ()),
+        options,
+        ties,
     )
     return Needs(requirements, tensorflow, tuple(hints), undeclared, tuple(dict.fromkeys(changes)))
+
+
+def index_settings(project: Project) -> tuple[tuple[str, ...], tuple[Tie, ...]]:
+    """Return the index options for the whole project, and the ties of single names."""
+    options = next((each.options for each in project.declarations if each.options), ())
+    firm = [each for each in project.declarations if not each.is_hint]
+    declared = {line.name for each in firm for line in each.items}
+    ties: list[Tie] = []
+    for each in project.declarations:
+        for tie in each.ties:
+            # That the author once used a copy of their own does not outweigh a declared package.
+            if not (each.is_hint and tie.refusal and tie.name in declared):
+                ties.append(tie)
+        if each.options != options:  # Another file's indexes hold for its own lines.
+            ties += ties_for((*each.items, *each.optional), each.options)
+    ties += [tie for tie in project.empty_submodules if tie.name not in declared]
+    placed = {line.name for each in firm for line in each.items if line.is_direct}
+    return options, tuple(tie for tie in ties if tie.name not in placed)
+
+
+def why_refused(project: Project, module: str) -> str:
+    """Return why no index may give an imported module, or an empty string if one may."""
+    _, ties = index_settings(project)
+    for name in sorted(_providers(Use(module, ""))):
+        if why := refusal_of(name, ties):
+            return why
+    return ""
 
 
 def uses_tensorflow(project: Project) -> bool:
@@ -92,6 +125,7 @@ def unknown_imports(project: Project, needs: Needs) -> list[Use]:
     A declared package may still bring such a module under a name of its own.
     """
     named = {line.name for line in needs.requirements.items}
+    named |= {tie.name for tie in needs.requirements.ties if tie.refusal}
     unknown: dict[str, Use] = {}
     for use in project.code.imports:
         is_known = _is_tensorflow(use) or import_names.distribution(use.name)
@@ -114,9 +148,12 @@ def _released(line: Requirement) -> Requirement:
 def _porting_changes(
     declared: Sequence[Requirement], ported: Sequence[Requirement], target: Target
 ) -> list[Change]:
+    names_at: dict[str, list[str]] = {}
+    for line in ported:
+        names_at.setdefault(line.origin, []).append(line.name)
     changes = []
     for line in declared:
-        now = [x.name for x in ported if x.origin == line.origin]
+        now = names_at.get(line.origin, [])
         if line.name not in now and (why := foreign(line.name, target)):
             changes.append(Change.left_out(line, f"{why}."))
         elif len(now) == 1 and now != [line.name] and ";" not in line.text:
@@ -125,20 +162,23 @@ def _porting_changes(
 
 
 def _weightiest(files: Sequence[Sequence[Requirement]]) -> list[Requirement]:
-    """Return each package's lines from the first file that gives it a version, or else names it."""
+    """Return each package's lines from the first file that says the most about it."""
     chosen: dict[str, list[Requirement]] = {}
     for lines in files:
         by_name: dict[str, list[Requirement]] = {}
         for line in lines:
             by_name.setdefault(line.name or line.text, []).append(line)
         for name, group in by_name.items():
-            if name not in chosen or (_is_specific(group) and not _is_specific(chosen[name])):
+            if name not in chosen or _detail(group) > _detail(chosen[name]):
                 chosen[name] = group
     return [line for group in chosen.values() for line in group]
 
 
-def _is_specific(lines: Sequence[Requirement]) -> bool:
-    return any(specifier(line) or line.is_direct for line in lines)
+def _detail(lines: Sequence[Requirement]) -> int:
+    """Rank a place over a version, which an index could meet too, and that over a bare name."""
+    if any(line.is_direct for line in lines):
+        return 2
+    return 1 if any(map(specifier, lines)) else 0
 
 
 def _tensorflow(lines: Iterable[Requirement]) -> tuple[Requirement, ...]:
@@ -158,16 +198,17 @@ def _undeclared(
     imports: Iterable[Use],
     items: Sequence[Requirement],
     optional: Sequence[Requirement],
-    own: set[str],
+    withheld: set[str],
 ) -> dict[Requirement, Use]:
     """Return a line for each import that no item gives: an optional one, or else the table's."""
-    named = own | {line.name for line in items}
+    named = withheld | {line.name or guessed_name(line.text) for line in items}
     added = {}
     for use in sorted(imports, key=lambda use: use.auxiliary):
         providers = _providers(use)
         if _is_tensorflow(use) or providers & named:
             continue
-        line = next((line for line in optional if line.name in providers), None)
+        offered = [x for x in optional if (x.name or guessed_name(x.text)) in providers]
+        line = max(offered, key=lambda line: line.is_direct, default=None)
         if line is None and (name := import_names.distribution(use.name)):
             line = Requirement(project_name(name), name, use.origin)
         if line and not (use.auxiliary and line.name in _OTHER_FRAMEWORKS):

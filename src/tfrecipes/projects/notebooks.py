@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from tfrecipes.model import BadInput, Requirement
+from tfrecipes.model import BadInput, Requirement, Tie
 from tfrecipes.projects import syntax
 from tfrecipes.projects.facts import Declaration
 from tfrecipes.projects.readers import pip_commands
@@ -51,14 +51,18 @@ def read(path: Path, shown: str) -> Notebook:
         return Notebook((), Declaration(shown, is_hint=True))
     cells = []
     items: list[Requirement] = []
+    ties: list[Tie] = []
+    settings: dict[str, str] = {}
     for label, source in sources:
         code, commands = _split(source)
         cells.append((label, code))
         for command in commands:
             items += _requirements(command, f"{shown}:{label}")
+            ties += pip_commands.ties_of_command(command, f"{shown}:{label}", settings)
     minor = re.match(r"\d\.\d+", version)
     python = f"=={minor[0]}.*" if minor else ""
-    return Notebook(tuple(cells), Declaration(shown, tuple(items), python=python, is_hint=True))
+    found = Declaration(shown, tuple(items), python=python, is_hint=True, ties=tuple(ties))
+    return Notebook(tuple(cells), found)
 
 
 def _without_outputs(part: dict[str, Any]) -> dict[str, Any]:

@@ -5,11 +5,13 @@ from __future__ import annotations
 import os
 from pathlib import Path
 
-from tfrecipes.model import BadInput, Problem
+from tfrecipes.locking.local_builds import FILL_SUBMODULES, empty_submodules
+from tfrecipes.model import BadInput, Problem, Tie
 from tfrecipes.projects import history, notebooks, walk
 from tfrecipes.projects.code import CodeReader, is_tooling
 from tfrecipes.projects.declarations import read_declarations
 from tfrecipes.projects.facts import Project
+from tfrecipes.projects.readers.source import EMPTY_SUBMODULE, refusal
 from tfrecipes.system.text import read_text
 
 #: A larger Python file is generated data, and its syntax tree could take gigabytes.
@@ -29,12 +31,21 @@ def read_project(folder: Path) -> Project:
         try:
             if path.endswith(".ipynb"):
                 notebook = notebooks.read(folder / path, path)
-                if notebook.declaration.items or notebook.declaration.python:
-                    declarations.append(notebook.declaration)
+                found = notebook.declaration
+                if found.items or found.python or found.ties:
+                    declarations.append(found)
                 reader.add(path, notebook.cells)
             elif not is_tooling(path):
                 reader.add(path, [("", read_text(folder / path, "Python file", max_kb=MAX_KB))])
         except BadInput as error:
             problems += error.problems
-    dated = history.dated(folder, [*listing.code, *listing.dependencies])
-    return Project(folder, tuple(declarations), reader.code(), dated, (*problems, *reader.problems))
+    dated = history.dated(folder, [*listing.code, *listing.dependencies], problems)
+    submodules: list[Tie] = []
+    for empty in empty_submodules(folder):
+        submodules += refusal(empty.name, ".gitmodules", EMPTY_SUBMODULE)
+        cause = f"The git submodule {os.path.relpath(empty, folder)} is empty."
+        problems.insert(0, Problem(cause, f"Run `{FILL_SUBMODULES}`."))
+    problems += reader.problems
+    return Project(
+        folder, tuple(declarations), reader.code(), dated, tuple(problems), tuple(submodules)
+    )

@@ -21,16 +21,21 @@ from tfrecipes.knowledge.projects import beside
 from tfrecipes.knowledge.releases import Wheel
 from tfrecipes.knowledge.requested import specifier
 from tfrecipes.knowledge.requirement_lines import project_name
+from tfrecipes.knowledge.ties import private_extras, refusal_of, tie_of
 from tfrecipes.locking.index import Index
 from tfrecipes.locking.on_demand import shipped_pins
 from tfrecipes.locking.request import LockRequest, mentions
+from tfrecipes.locking.requirements import guessed_name
 from tfrecipes.locking.resolver import NoSolution, Resolver
-from tfrecipes.model import Lock, Requirement, Requirements
+from tfrecipes.locking.tied_indexes import PrivateFirst, settled
+from tfrecipes.model import Lock, Requirement, Requirements, Tie
 from tfrecipes.projects.availability import allows
 from tfrecipes.projects.changes import Change, shown
 from tfrecipes.projects.choice import Candidate
 from tfrecipes.projects.facts import Project
 from tfrecipes.projects.preferences import Preferences
+from tfrecipes.projects.readers.source import refusal
+from tfrecipes.system.credentials import redact
 
 #: The limit on failed resolutions, and on those that look for the versions of the project's day.
 _ROUNDS = 20
@@ -84,7 +89,13 @@ class Repair:
         self.candidate, self.wheel, self.resolver, self.fixed = candidate, wheel, resolver, fixed
         self.lock = lock_for("", wheel, candidate.python)
         self.shipped = _shipped(self.lock)
-        self.preferences = Preferences(candidate, index, project.code.names, self.shipped)
+        # This adds a tie for each name that an extra index lists.
+        asked = settled(candidate.needs.requirements, self.shipped, resolver.ctx)
+        self.ties = asked.ties
+        preferred = index
+        if asked.ties or private_extras(asked.options):
+            preferred = PrivateFirst(asked, self.shipped, resolver.ctx)
+        self.preferences = Preferences(candidate, preferred, project.code.names, self.shipped)
         #: The lines that are only preferences now, and those that are left out, with the reasons.
         self.loose = {x: why for x, why in candidate.conflicts.items() if x not in fixed}
         self.dropped = {
@@ -120,7 +131,9 @@ class Repair:
                 continue
             for python in (self.candidate.python, releases.all_pythons()[0]):
                 target = replace(self.candidate.target, python=python)
-                resolver = Resolver(python, target, flags=options, ctx=self.resolver.ctx)
+                resolver = Resolver(
+                    python, target, flags=options, ctx=self.resolver.ctx, ties=self._ties()
+                )
                 with suppress(NoSolution):
                     pins = resolver.resolve([line.text], prefer=prefer, hashes=False)
                     if found := re.search(r"(?m)^tensorflow(?:-[cg]pu)?==(\S+)", pins):
@@ -155,7 +168,16 @@ class Repair:
     def _requirements(self, loose: Collection[Requirement]) -> Requirements:
         left = _loosened(self.candidate.needs.requirements, loose, [*self.dropped, *self.needless])
         bans = (Requirement(name, f"{name}!={version}", "") for name, version in self.unbuildable)
-        return replace(left, constraints=(*left.constraints, *bans))
+        return replace(left, constraints=(*left.constraints, *bans), ties=self._ties())
+
+    def _ties(self) -> tuple[Tie, ...]:
+        """Return the ties, and a refusal for each path or URL that had to be left out."""
+        refusals = []
+        for line in self.dropped:
+            name = line.name or guessed_name(line.text)
+            if line.is_direct and name not in self.shipped:
+                refusals += refusal(name, line.origin, "a path or URL that was left out")
+        return (*refusals, *self.ties)
 
     def _relax(self, error: NoSolution) -> bool:
         """Ask for less, so that this failure cannot recur. Return False if nothing can."""
@@ -218,7 +240,8 @@ class Repair:
             for name, version in versions.items()
             if name not in (*releases.OF_ONE_RELEASE, *direct)
         )
-        requirements = replace(kept, constraints=tuple(pins))
+        places = (line for line in kept.constraints if line.is_direct)
+        requirements = replace(kept, constraints=(*places, *pins), ties=self._ties())
         every = (*self.candidate.needs.changes, *dict.fromkeys(changes))
         return Repaired(requirements, every, self.shipped)
 
@@ -230,11 +253,16 @@ def _shipped(lock: Lock) -> dict[str, str]:
 def _absent(candidate: Candidate, wheel: Wheel, index: Index | None) -> dict[Requirement, str]:
     """Return the lines that cannot be installed in any version, with the reasons."""
     supplied, target, absent = releases.supplied(wheel.version), candidate.target, {}
+    ties = candidate.needs.requirements.ties
     for line in (line for line in candidate.needs.requirements.items if not line.is_direct):
         if line.name in supplied:
             absent[line] = supplied[line.name]
+        elif why := refusal_of(line.name, ties):
+            absent[line] = why
         elif index and not index.versions(line.name):
-            absent[line] = "The package index has no such package."
+            tie = tie_of(line.name, ties)
+            where = f"Its index, {redact(tie.index)}," if tie else "The package index"
+            absent[line] = f"{where} has no such package."
         elif index and not any(
             each.has_source(target.python) or each.has_wheel(target)
             for each in reversed(index.versions(line.name))
@@ -251,6 +279,12 @@ def _additions(
 ) -> list[Change]:
     """Return a change for each undeclared import, unless TensorFlow brings it anyway."""
     changes = []
+    for tie in candidate.needs.requirements.ties:
+        if tie.refusal and tie.name in shipped:
+            text = (
+                f"Added {tie.name} from the index, in place of {tie.origin}: TensorFlow needs it."
+            )
+            changes.append(Change("added", tie.name, text))
     for line, use in candidate.needs.undeclared.items():
         if line not in gone and line.name not in shipped:
             if versions and line.name in versions:

@@ -9,6 +9,7 @@ from typing import Any
 from tfrecipes.knowledge import import_names, names
 from tfrecipes.model import Problem
 from tfrecipes.projects.facts import Project
+from tfrecipes.projects.needs import why_refused
 from tfrecipes.projects.proof import Unresolved
 
 #: How many unresolved names are printed. `--json` has them all.
@@ -46,11 +47,13 @@ class Verdict:
     @property
     def may_pass_elsewhere(self) -> bool:
         """Return whether another release or Python could cure everything that failed."""
+        if any(why_refused(self.project, each.name) for each in self.blocking):
+            return False
         return not any(_is_unknown_module(x) or _is_unknown_name(x) for x in self.blocking)
 
     def problems(self) -> list[Problem]:
         """Return the reasons not to publish the environment."""
-        problems = _problems(self.blocking)
+        problems = _problems(self.blocking, self.project)
         if self.command_failure:
             problems.append(Problem(f"The proof {self.command_failure}"))
         return problems
@@ -61,7 +64,7 @@ class Verdict:
 
     def auxiliary_notes(self) -> list[str]:
         blocking = self.blocking
-        others = _problems([each for each in self.unresolved if each not in blocking])
+        others = _problems([each for each in self.unresolved if each not in blocking], self.project)
         return [
             f"In a test, an example or an optional feature: {problem.cause}" for problem in others
         ]
@@ -74,12 +77,15 @@ class Verdict:
         return {"proven": self.is_proven, "unresolved": unresolved}
 
 
-def _problems(unresolved: Sequence[Unresolved]) -> list[Problem]:
+def _problems(unresolved: Sequence[Unresolved], project: Project) -> list[Problem]:
     by_error: dict[str, Unresolved] = {}
     for each in unresolved:
         by_error.setdefault(each.error, each)
     problems = [
-        Problem(f"{each.name} ({each.origin}) does not resolve: {each.error}", _fix(each))
+        Problem(
+            f"{each.name} ({each.origin}) does not resolve: {each.error}",
+            why_refused(project, each.name) or _fix(each),
+        )
         for each in list(by_error.values())[:_SHOWN]
     ]
     if len(by_error) > _SHOWN:

@@ -23,9 +23,12 @@ from tfrecipes.envs.required_variables import required, set_required
 from tfrecipes.knowledge import releases
 from tfrecipes.knowledge.requirement_lines import without
 from tfrecipes.knowledge.targets import OLDEST_GLIBC, Target
+from tfrecipes.knowledge.ties import indexes_in
 from tfrecipes.locking import on_demand
+from tfrecipes.locking.local_builds import building_elsewhere
 from tfrecipes.locking.old_sources import Built, OldSources, failed_build
 from tfrecipes.locking.requirements import unlocked
+from tfrecipes.locking.tied_indexes import with_index
 from tfrecipes.machines.pythons import ensure_python
 from tfrecipes.model import ENV, Environment, Install, Lock, SetVariables, StepFailed
 from tfrecipes.system.home import cache, constraint_file
@@ -101,14 +104,15 @@ def _install(action: Install, run: Execution) -> None:
             _drop_half_installed(prefix)
         if lock:
             run.record_hash(lock, file_sha256(lock))
-            _install_entries(entries, prefix, run, again=interrupted)
-        if action.extra and (folders := unlocked(action.extra)):
-            _uv_install(folders, [], prefix, run)
+            for flags, group in _by_index(entries, lock, run):
+                _install_entries(group, flags, prefix, run, again=interrupted)
+        if action.extra:
+            _install_folders(unlocked(action.extra), prefix, run)
         for name, wheel in wheels.items():
             digest = file_sha256(wheel)
             run.record_hash(wheel, digest)
             if interrupted or record.wheels.get(name) != digest or name not in prefix.packages():
-                _uv_install(["--reinstall", wheel], [name], prefix, run)
+                _uv_install(["--reinstall", wheel, *run.index_flags], [name], prefix, run)
                 record.wheels[name] = digest
         if action.into == ENV:
             protect_pins(prefix)
@@ -139,7 +143,7 @@ def _leave_as_it_stands(
         run.record_hash(file, file_sha256(file))
     if action.extra and (folders := unlocked(action.extra)):
         before = prefix.packages().items()
-        _uv_install(folders, [], prefix, run)
+        _install_folders(folders, prefix, run)
         record.packages.update(prefix.packages().items() - before)
         record.write(prefix.path)
     if record.own_pins != _own_pins(prefix):
@@ -161,15 +165,43 @@ def _drop_half_installed(prefix: Prefix) -> None:
             shutil.rmtree(info)
 
 
+def _install_folders(folders: Sequence[str], prefix: Prefix, run: Execution) -> None:
+    for folder in folders:  # One at a time, or one's files would end up in another's wheel.
+        with building_elsewhere() as variables:
+            _uv_install([folder, *run.index_flags], [], prefix, run, variables)
+
+
+def _by_index(
+    entries: Sequence[Entry], lock: Path, run: Execution
+) -> list[tuple[list[str], list[Entry]]]:
+    """Group a lock's entries by the index that it names for them, each with uv's flags for it."""
+    # A bundle holds every file itself.
+    indexes = {} if run.settings.bundle_lock else indexes_in(lock.read_text("utf-8", "replace"))
+    groups: dict[str, list[Entry]] = {}
+    for entry in entries:
+        groups.setdefault(indexes.get(entry.name, ""), []).append(entry)
+    return [
+        (with_index(run.index_flags, index) if index else run.index_flags, group)
+        for index, group in groups.items()
+    ]
+
+
 def _install_entries(
-    entries: Sequence[Entry], prefix: Prefix, run: Execution, *, again: bool
+    entries: Sequence[Entry],
+    index_flags: Sequence[str],
+    prefix: Prefix,
+    run: Execution,
+    *,
+    again: bool,
 ) -> None:
-    sources = _old_sources(prefix, run)
+    sources = _old_sources(index_flags, prefix, run)
     built = [x for x in entries if _install_built(x, sources.cached(x.hashes), prefix, run, again)]
     entries = [entry for entry in entries if entry not in built]
     if not entries:
         return
-    flags = ["--require-hashes", *["--reinstall"] * again]
+    flags = ["--require-hashes", *index_flags]
+    if again:
+        flags.append("--reinstall")
     folder, python = cache("installed"), prefix.python_version
     seen = [folder / key_of(entry.line, python) for entry in entries]
     with tempfile.TemporaryDirectory(dir=cache("tmp")) as scratch:
@@ -177,7 +209,7 @@ def _install_entries(
         _write_entries(file, entries)
         # The hashes say all that the index could, so a lock that is cached needs no network.
         if all(map(Path.exists, seen)) and not again:
-            command = _install_command([*flags, "--offline", "-r", file], prefix, run)
+            command = _install_command([*flags, "--offline", "-r", file], prefix)
             if installer.uv(command, ctx=run.ctx, check=False).ok:
                 return
             _drop_half_installed(prefix)
@@ -186,7 +218,7 @@ def _install_entries(
             done = _try_install([*flags, "-r", file], [entry.name for entry in rest], prefix, run)
             if done.ok:
                 break
-            rest.remove(_install_old_source(done, rest, prefix, run, again))
+            rest.remove(_install_old_source(done, rest, sources, prefix, run, again))
             _write_entries(file, rest)
     for mark in seen:
         mark.touch()
@@ -196,22 +228,27 @@ def _write_entries(file: Path, entries: Sequence[Entry]) -> None:
     file.write_text("".join(f"{entry.line}\n" for entry in entries), encoding="utf-8")
 
 
-def _old_sources(prefix: Prefix, run: Execution) -> OldSources:
+def _old_sources(index_flags: Sequence[str], prefix: Prefix, run: Execution) -> OldSources:
     machine = run.machine
     system = machine.wheel_system or OLDEST_GLIBC
     target = Target(prefix.python_version, machine.os, machine.arch, system)
-    return OldSources(prefix.python, target, run.index_flags, run.ctx)
+    return OldSources(prefix.python, target, index_flags, run.ctx)
 
 
 def _install_old_source(
-    failed: Completed, entries: Sequence[Entry], prefix: Prefix, run: Execution, again: bool
+    failed: Completed,
+    entries: Sequence[Entry],
+    sources: OldSources,
+    prefix: Prefix,
+    run: Execution,
+    again: bool,
 ) -> Entry:
     """Install the entry whose build failed with older build tools, or raise the failure."""
     name, version = failed_build(failed.tail) or ("", "")
     # A lock for several Pythons may pin a project twice, each time with a marker.
     pinned = (x for x in entries if x.name == name and x.version)
     if entry := next((x for x in pinned if Version(x.version) == Version(version)), None):
-        built = _old_sources(prefix, run).build(name, version, failed.tail, hashes=entry.hashes)
+        built = sources.build(name, version, failed.tail, hashes=entry.hashes)
         if _install_built(entry, built, prefix, run, again):
             return entry
     raise _failure(failed, run)
@@ -238,25 +275,31 @@ def _install_built(
     return True
 
 
-def _install_command(
-    args: Sequence[str | Path], prefix: Prefix, run: Execution
-) -> list[str | Path]:
-    return ["pip", "install", "--python", prefix.python, "--no-deps", *args, *run.index_flags]
+def _install_command(args: Sequence[str | Path], prefix: Prefix) -> list[str | Path]:
+    return ["pip", "install", "--python", prefix.python, "--no-deps", *args]
 
 
 def _uv_install(
-    args: Sequence[str | Path], names: Collection[str], prefix: Prefix, run: Execution
+    args: Sequence[str | Path],
+    names: Collection[str],
+    prefix: Prefix,
+    run: Execution,
+    env: Mapping[str, str | None] | None = None,
 ) -> None:
-    if not (done := _try_install(args, names, prefix, run)).ok:
+    if not (done := _try_install(args, names, prefix, run, env)).ok:
         raise _failure(done, run)
 
 
 def _try_install(
-    args: Sequence[str | Path], names: Collection[str], prefix: Prefix, run: Execution
+    args: Sequence[str | Path],
+    names: Collection[str],
+    prefix: Prefix,
+    run: Execution,
+    env: Mapping[str, str | None] | None = None,
 ) -> Completed:
     """Run the install, and once more with new downloads if uv's cache is damaged."""
-    command = _install_command(args, prefix, run)
-    done = installer.uv(command, ctx=run.ctx, check=False)
+    command = _install_command(args, prefix)
+    done = installer.uv(command, ctx=run.ctx, check=False, env=env)
     said = done.last_lines()
     if done.ok or not _BAD_CACHE.search(said) or "No space left" in said:
         return done
@@ -264,7 +307,7 @@ def _try_install(
     forget_cached(names, run)
     _drop_half_installed(prefix)
     again = [] if "--reinstall" in command else ["--reinstall"]
-    return installer.uv([*command, *again], ctx=run.ctx, check=False)
+    return installer.uv([*command, *again], ctx=run.ctx, check=False, env=env)
 
 
 def _failure(done: Completed, run: Execution) -> StepFailed:

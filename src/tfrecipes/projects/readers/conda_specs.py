@@ -8,6 +8,7 @@ from packaging.utils import canonicalize_name
 
 from tfrecipes.projects.readers.source import Source
 from tfrecipes.projects.readers.versions import from_conda
+from tfrecipes.system.credentials import redact
 
 #: conda's names for projects that the index calls otherwise, and for its metapackages, whose
 #: build strings do not show that they stand for Python packages.
@@ -53,6 +54,11 @@ _SYSTEM = re.compile(
     r"|pthread-stubs|snappy|tktable|unixodbc|poppler.*|util-linux|xerces-c|jasper|lcms2|gmp|mpfr"
     r"|mpc|gettext|nettle|gnutls|lame|openh264|lzo|abseil-cpp|grpc-cpp|re2|perl|sed|proj4"
 )
+#: The channels whose packages are those of the same name on the index.
+_PUBLIC_CHANNEL = re.compile(
+    r"(^|/)(conda-forge|defaults|main|free|anaconda|bioconda|pytorch|nvidia|intel|apple|pyg|plotly"
+    r"|huggingface|fastai|pyviz|bokeh|numba|rapidsai|menpo)(/|$)"
+)
 _SPEC = re.compile(r"(?:\S*::)?(\w[\w.-]*)\s*(.*)")
 
 
@@ -64,6 +70,7 @@ def add_conda(source: Source, spec: str, origin: str) -> None:
         return
     name = found[1].lower()
     versions, build = _versions_and_build(found[2])
+    channel = spec.strip().rpartition("::")[0]
     if name == "python":
         source.allow_python(versions, origin)
     elif name in ("pip", "wheel"):
@@ -77,6 +84,10 @@ def add_conda(source: Source, spec: str, origin: str) -> None:
         source.leave_out(spec, origin, "not a Python package")
     elif re.fullmatch(r"_.*|python[-_]abi|anaconda|python\.app|sip", name):
         source.leave_out(spec, origin, "part of conda")
+    elif channel and not _PUBLIC_CHANNEL.search(channel):
+        place = f"the conda channel {redact(channel)}"
+        source.leave_out(spec, origin, f"from {place}")
+        source.refuse(name, origin, place)
     else:
         source.add(name + versions, origin)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
-from tfrecipes.projects.readers.pip_commands import from_command
+from tfrecipes.projects.readers.pip_commands import from_command, ties_of_command
 from tfrecipes.projects.readers.source import Source
 from tfrecipes.projects.readers.versions import series
 
@@ -30,6 +30,7 @@ def read(source: Source) -> None:
             if text.startswith("["):  # The form that lists the words as JSON.
                 text = re.sub(r'"\s*,\s*"', '" "', text.strip("[] "))
             source.keep(from_command(text, source.at(number)))
+            source.ties += ties_of_command(text, source.at(number), variables)
 
 
 def _instructions(text: str) -> Iterator[tuple[int, str, str]]:

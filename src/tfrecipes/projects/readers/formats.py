@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from tfrecipes.locking.requirements import MAX_KB
 from tfrecipes.projects.readers import (
     conda_files,
     dockerfile,
@@ -36,6 +37,7 @@ class Format:
 PIP = Format(
     pip_files.read,
     r"(.*[-_.])?(requirements?|reqs|constraints)([-_.\d].*)?\.(txt|in|pip)|requirements(-.*)?\.lock",
+    max_kb=MAX_KB,
 )
 CONDA = Format(
     conda_files.read, r"(.*[-_.])?(environment|env|conda)([-_.].*)?\.ya?ml", r".*\.ya?ml"
@@ -49,9 +51,9 @@ FORMATS = (
         r"(uv|poetry|pdm)\.lock|pylock\.toml",
         r"pylock\..*\.toml",
         made_from="pyproject.toml",
-        max_kb=8192,
+        max_kb=MAX_KB,
     ),
-    Format(pipenv.read_lock, r"pipfile\.lock", made_from="pipfile", max_kb=8192),
+    Format(pipenv.read_lock, r"pipfile\.lock", made_from="pipfile", max_kb=MAX_KB),
     PIP,
     CONDA,
     Format(pipenv.read, "pipfile"),

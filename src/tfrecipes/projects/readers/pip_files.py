@@ -47,5 +47,6 @@ def _pip_table(source: Source, header_end: int) -> None:
         words = line.split()
         if len(words) > 2 and re.match(r"/|[A-Za-z]:[\\/]", words[2]):
             source.leave_out(line, source.at(number), "installed from a folder of the author's")
+            source.refuse(words[0], source.at(number), "a folder of the author's")
         else:
             source.add("==".join(words[:2]), source.at(number))

@@ -4,34 +4,36 @@ from __future__ import annotations
 
 import re
 
+from tfrecipes.projects.readers import indexes
 from tfrecipes.projects.readers.source import ITEMS, OPTIONAL, Source
 from tfrecipes.projects.readers.tables import Table, compose, git_url, listed, table
 from tfrecipes.projects.readers.versions import from_poetry
 
 
 def read_table(source: Source, poetry: Table) -> None:
-    _packages(source, table(poetry, "dependencies"), ITEMS)
-    _packages(source, table(poetry, "dev-dependencies"), OPTIONAL)
+    indexes.read_poetry(source, poetry)
+    groups = [(table(poetry, "dependencies"), ITEMS), (table(poetry, "dev-dependencies"), OPTIONAL)]
     for group in table(poetry, "group"):
         into = ITEMS if group == "main" else OPTIONAL
-        _packages(source, table(poetry, "group", group, "dependencies"), into)
-    for index in map(table, listed(poetry.get("source"))):
-        if "url" in index:
-            first = index.get("default") or index.get("priority") in ("default", "primary")
-            option = "--index-url" if first else "--extra-index-url"
-            source.add(f"{option} {index['url']}", source.find_key("url"))
+        groups.append((table(poetry, "group", group, "dependencies"), into))
+    for packages, into in groups:
+        _packages(source, packages, poetry.get("source"), into)
 
 
-def _packages(source: Source, packages: Table, into: str) -> None:
+def _packages(source: Source, packages: Table, named_indexes: object, into: str) -> None:
     for name, value in packages.items():
         origin = source.find_key(name)
         for each in listed(value):
             entry = each if isinstance(each, dict) else {"version": each}
             if name == "python":
                 source.allow_python(_wanted(entry), origin)
-            else:
-                line = compose(name, _wanted(entry), entry.get("extras"), *_markers(entry))
-                source.add(line, origin, OPTIONAL if entry.get("optional") else into)
+                continue
+            line = compose(name, _wanted(entry), entry.get("extras"), *_markers(entry))
+            if entry.get("develop") and "path" in entry:
+                line = f"-e {line}"
+            source.add(line, origin, OPTIONAL if entry.get("optional") else into)
+            if "source" in entry:
+                indexes.tie_to_named(source, name, entry["source"], named_indexes, origin)
 
 
 def _wanted(entry: Table) -> str:

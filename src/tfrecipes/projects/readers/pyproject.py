@@ -3,11 +3,15 @@
 from __future__ import annotations
 
 import re
+from pathlib import Path
 
-from tfrecipes.knowledge.requirement_lines import project_name
-from tfrecipes.projects.readers import poetry
+from tfrecipes.locking.requirements import WrongLine
+from tfrecipes.model import BadInput
+from tfrecipes.projects.readers import indexes, poetry
 from tfrecipes.projects.readers.source import ITEMS, OPTIONAL, Source
-from tfrecipes.projects.readers.tables import Table, git_url, listed, load_toml, table
+from tfrecipes.projects.readers.tables import Table, listed, load_toml, table
+from tfrecipes.projects.readers.uv_sources import UvSources
+from tfrecipes.system import native
 
 
 def read(source: Source) -> None:
@@ -16,13 +20,18 @@ def read(source: Source) -> None:
     flit, uv = table(tool, "flit", "metadata"), table(tool, "uv")
     about = {**table(tool, "poetry"), **flit, **project}
     source.name, source.version = str(about.get("name", "")), str(about.get("version", ""))
-    places = {project_name(name): table(x) for name, x in table(uv, "sources").items()}
+    places = UvSources(source, uv)
+    indexes.read_pdm(source, table(tool, "pdm"))
+    here = source.path.parent.resolve().as_uri()
 
     def add(lines: object, into: str) -> None:
         for line in listed(lines):
             if not (isinstance(line, dict) and "include-group" in line):
                 origin = source.find("[\"']" + re.escape(re.split("[\"']", str(line))[0][:200]))
-                source.add(_with_place(str(line).strip(), places), origin, into)
+                # These are PDM's and Hatch's words for the project's folder.
+                text = str(line).strip().replace("file:///${PROJECT_ROOT}", here)
+                for each in places.lines(text.replace("{root:uri}", here)):
+                    source.add(each, origin, into)
 
     add(project.get("dependencies", flit.get("requires")), ITEMS)
     poetry.read_table(source, table(tool, "poetry"))
@@ -40,17 +49,27 @@ def read(source: Source) -> None:
     _dynamic(source, tool)
 
 
-def _with_place(line: str, places: dict[str, Table]) -> str:
-    """Apply `tool.uv.sources`, so that a namesake on the index is not installed instead."""
-    place = places.get(project_name(line), {})
-    where = place.get("url") or place.get("path")
-    if "git" in place:
-        revision = place.get("rev") or place.get("tag") or place.get("branch")
-        where = git_url(place["git"], revision, place.get("subdirectory"))
-    if not where:
-        return line
-    requirement, semicolon, marker = line.partition(";")
-    return f"{re.split('[<>=!~(@]', requirement)[0]} @ {where} {semicolon}{marker}".strip()
+def follow_local_packages(source: Source) -> None:
+    """Add the places of what a file's local packages depend on, which their wheels do not hold."""
+    waiting = list(source.found[ITEMS].values())
+    seen = {source.path.parent.resolve()}
+    while waiting:
+        url = re.search(r"file://([^\s\[#]+)", waiting.pop().text)
+        folder = Path(native.url_path(url[1])) if url else None
+        if folder is None or folder in seen:
+            continue
+        seen.add(folder)
+        path = folder / "pyproject.toml"
+        try:
+            package = Source(path, source.read(path), source.root)
+            read(package)
+        except (WrongLine, BadInput):  # It has no such file, or its build will say what is wrong.
+            continue
+        known = {line.name for line in source.found[ITEMS].values() if line.is_direct}
+        placed = [x for x in package.found[ITEMS].values() if x.is_direct and x.name not in known]
+        source.keep(placed)
+        source.ties += package.ties
+        waiting += placed
 
 
 def _dynamic(source: Source, tool: Table) -> None:

@@ -9,8 +9,9 @@ from urllib.parse import unquote
 
 from tfrecipes.knowledge import releases
 from tfrecipes.knowledge.requested import specifier
+from tfrecipes.knowledge.ties import is_vendors
 from tfrecipes.model import version_tuple
-from tfrecipes.projects.readers.pip_commands import from_command
+from tfrecipes.projects.readers.pip_commands import from_command, ties_of_command
 from tfrecipes.projects.readers.source import CONSTRAINTS, Source
 from tfrecipes.projects.readers.versions import series
 
@@ -40,6 +41,10 @@ def read(source: Source) -> None:
     for number, line in enumerate(source.text.split("\n"), 1):
         line, origin = line[:_MAX_LINE], source.at(number)
         for command in line.split("`"):
+            # A README's advice on pip's settings is for some readers only, so none is kept.
+            ties = ties_of_command(command, origin, {})
+            # It also offers a vendor's builds for several GPUs, of which none need be this one.
+            source.ties += [tie for tie in ties if not is_vendors(tie.index)]
             for item in from_command(command, origin):
                 if not item.is_direct and specifier(item):
                     name = "tensorflow" if item.name in releases.DISTRIBUTIONS else item.name

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import configparser
 import re
+from collections.abc import Iterable
 
-from tfrecipes.knowledge.requirement_lines import logical_lines
+from tfrecipes.knowledge.requirement_lines import logical_lines, project_name
 from tfrecipes.projects.readers.source import ITEMS, OPTIONAL, Source
 
 
@@ -32,6 +33,24 @@ def read(source: Source) -> None:
     _add(source, options.get("install_requires") or metadata.get("requires_dist", ""), ITEMS)
     for value in (options.get("tests_require", ""), *section("options.extras_require").values()):
         _add(source, value, OPTIONAL)
+    add_links(source, options.get("dependency_links", "").split())
+
+
+def add_links(source: Source, links: Iterable[str]) -> None:
+    """Apply `dependency_links`: each is the place of one package, or a page that lists files."""
+    for link in links:
+        origin = source.find("dependency.links")
+        egg = re.search(r"#egg=([A-Za-z0-9][\w.-]*)", link)
+        if not egg:
+            source.add(f"--find-links {link}", origin)
+            continue
+        name = project_name(re.split(r"-\d", egg[1])[0])  # The name may end in a version.
+        for into in (ITEMS, OPTIONAL):
+            lines = [line for line in source.found[into].values() if line.name == name]
+            for line in lines:
+                del source.found[into][line.text]
+            if lines:
+                source.add(f"{name} @ {link[: egg.start()]}", origin, into)
 
 
 def _add(source: Source, value: str, into: str) -> None:

@@ -12,6 +12,7 @@ from typing import Any
 from tfrecipes.knowledge import releases
 from tfrecipes.knowledge.requirement_lines import logical_lines
 from tfrecipes.locking.requirements import WrongLine
+from tfrecipes.projects.readers.setup_cfg import add_links
 from tfrecipes.projects.readers.source import ITEMS, OPTIONAL, Source
 from tfrecipes.projects.readers.static_values import Evaluation, TooComplex
 from tfrecipes.projects.readers.tables import compose
@@ -74,6 +75,7 @@ def _take(
     for line in filter(None, (*_required(other), *_extras(first))):
         if line not in lines:
             add(line, OPTIONAL)
+    add_links(source, filter(None, _lines(first.arguments.get("dependency_links"))))
 
 
 def _origins(source: Source, opened: dict[Path, str]) -> dict[str, str]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import bisect
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -13,25 +13,32 @@ from pathlib import Path
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.utils import canonicalize_name
 
+from tfrecipes.knowledge import releases
 from tfrecipes.knowledge.requirement_lines import logical_lines
+from tfrecipes.knowledge.ties import indexes_in, is_public, is_vendors
+from tfrecipes.locking.local_builds import FILL_SUBMODULES
 from tfrecipes.locking.requirements import (
     MAX_FILES,
+    MAX_KB,
     MAX_REQUIREMENTS,
+    EmptySubmodule,
     LineReader,
     MissingPath,
     WrongLine,
+    guessed_name,
     included,
     options_for_uv,
 )
-from tfrecipes.model import BadInput, Problem, Requirement
+from tfrecipes.model import BadInput, Problem, Requirement, Tie
 from tfrecipes.projects.facts import Declaration, LeftOut
 from tfrecipes.system import native
-from tfrecipes.system.credentials import redact
+from tfrecipes.system.credentials import encode_logins, expand, redact, with_stand_ins
 from tfrecipes.system.text import read_text
 
 #: The lists that a line can go to.
 ITEMS, CONSTRAINTS, OPTIONAL = "items", "constraints", "optional"
 ITSELF = "the project itself"
+EMPTY_SUBMODULE = f"a git submodule that is empty until you run `{FILL_SUBMODULES}`"
 _MAX_PROBLEMS = 10
 #: Files name the default index out of habit, which must not displace the user's mirror.
 _DEFAULT_INDEX = re.compile(r"https?://pypi\.(python\.)?org(/|$)")
@@ -40,6 +47,48 @@ _DEFAULT_INDEX = re.compile(r"https?://pypi\.(python\.)?org(/|$)")
 def is_inside(path: Path, root: Path) -> bool:
     """Return whether a path is in the folder once links are followed."""
     return Path(os.path.realpath(path)).is_relative_to(os.path.realpath(root))
+
+
+def tie_to(
+    name: str, index: str, origin: str, *, if_listed: bool = False, with_dependencies: bool = False
+) -> list[Tie]:
+    """Return the tie of a name to an index, or none where the default index serves as well."""
+    if is_public(index) or (if_listed and is_vendors(index)):
+        return []
+    if not re.match(r"(https?|file)://", expand(index)):
+        return (
+            []
+            if if_listed
+            else refusal(name, origin, f"the index {redact(index)}, which is no URL")
+        )
+    url = with_stand_ins(expand(index))
+    return [Tie(canonicalize_name(name), url, origin, "", if_listed, with_dependencies)]
+
+
+def refusal(name: str, origin: str, place: str) -> list[Tie]:
+    """Return the tie that keeps a name off every index, as its own place cannot be used."""
+    name = canonicalize_name(name)
+    # The tool always installs a TensorFlow, and says which.
+    if name in releases.DISTRIBUTIONS or not re.fullmatch(r"[a-z\d*]+(-[a-z\d*]+)*", name):
+        return []
+    return [Tie(name, "", origin, refusal=place)]
+
+
+def ties_for(lines: Iterable[Requirement], options: Sequence[str]) -> list[Tie]:
+    """Return ties that stand for index options, where those hold for these lines alone."""
+    pairs = list(zip(options, options[1:]))
+    extras = [url for flag, url in pairs if flag in ("--extra-index-url", "--index")]
+    main = [url for flag, url in pairs if flag == "--index-url"]
+    ties = []
+    for line in lines:
+        if line.is_direct:
+            continue
+        for url in (*extras, *main):
+            # With several indexes, nothing says which of them a name is on.
+            ties += tie_to(
+                line.name, url, line.origin, if_listed=bool(extras), with_dependencies=True
+            )
+    return ties
 
 
 @dataclass
@@ -59,6 +108,7 @@ class Source:
         self.path, self.text, self.root = path, text, root
         self.found: dict[str, dict[str, Requirement]] = {ITEMS: {}, CONSTRAINTS: {}, OPTIONAL: {}}
         self.options: list[tuple[str, ...]] = []
+        self.ties: list[Tie] = []
         self.left_out: list[LeftOut] = []
         self.problems: list[Problem] = []
         self.python = self.name = self.version = ""
@@ -66,6 +116,8 @@ class Source:
         #: The real path of each requirements file that was read, with the list that it went to.
         self.seen: set[tuple[str, str]] = set()
         self._position = self._count = 0
+        #: The index options of the optional file that is being read. They are for its lines alone.
+        self._optional_options: list[tuple[str, ...]] = []
 
     def declaration(self) -> Declaration:
         return Declaration(
@@ -80,6 +132,7 @@ class Source:
             is_hint=self.is_hint,
             name=canonicalize_name(self.name),
             version=self.version,
+            ties=tuple(dict.fromkeys(self.ties)),
         )
 
     def shown(self, path: Path) -> str:
@@ -110,8 +163,16 @@ class Source:
     def add_lines(self, path: Path, text: str, into: str = ITEMS) -> None:
         """Take all lines of a requirements file."""
         self.seen.add((os.path.realpath(path), into))
+        known = set(self.found[into])
+        outer, self._optional_options = self._optional_options, []
+        for name, index in indexes_in(text).items():
+            self.tie(name, index, self.shown(path))
         for number, line in logical_lines(text):
             self._add(line, f"{self.shown(path)}:{number}", into, path.parent)
+        if into == OPTIONAL:
+            lines = [line for text, line in self.found[into].items() if text not in known]
+            self.ties += ties_for(lines, options_for_uv(self._optional_options))
+        self._optional_options = outer
 
     def include(self, path: Path, origin: str, into: str = ITEMS) -> None:
         """Take all lines of a requirements file that this file names."""
@@ -133,13 +194,30 @@ class Source:
         if self.root and not is_inside(path, self.root):
             raise WrongLine("is outside the project, and was not read", "Copy it into the project.")
         try:
-            return read_text(path, "file")
+            return read_text(path, "file", max_kb=MAX_KB)
         except BadInput as error:
             raise WrongLine(f"was not read. {str(error).rstrip('.')}", "Check the path.") from error
 
     def keep(self, lines: Iterable[Requirement], into: str = ITEMS) -> None:
         for line in lines:
             self.found[into].setdefault(line.text, line)
+
+    def tie(self, name: str, index: str, origin: str) -> None:
+        """Note that a package comes from this index alone."""
+        replaces_default = any(option[0] == "--index-url" for option in self.options)
+        if is_public(index) and replaces_default:
+            self.ties.append(Tie(canonicalize_name(name), index, origin))
+        else:
+            self.ties += tie_to(name, index, origin)
+
+    def refuse(self, name: str, origin: str, place: str) -> None:
+        """Note that a package comes from a place that cannot be used, and so from nowhere."""
+        self.ties += refusal(name, origin, place)
+
+    def add_first_index(self, url: str) -> None:
+        """Add an index that hides the namesakes on the default one."""
+        if not is_public(url):
+            self.options.append(("--index", encode_logins(expand(url))))
 
     def leave_out(self, text: str, origin: str, reason: str) -> None:
         self._count_line()
@@ -192,19 +270,32 @@ class Source:
         try:
             self._take(reader, line, folder, origin)
         except WrongLine as error:
-            if isinstance(error, MissingPath) and (self.root or into == OPTIONAL):
-                self.leave_out(line, origin, "a file or folder that is not there")
+            if isinstance(error, EmptySubmodule):
+                place = EMPTY_SUBMODULE
+            elif isinstance(error, MissingPath):
+                place = "a file or folder that is not there"
+            else:
+                place = ""
+            if place and (self.root or into == OPTIONAL):
+                self.leave_out(line, origin, place)
             else:
                 self.wrong(line, origin, error.why, error.fix)
+            if place or re.match(r"-e|--editable|[^-].*://", line):
+                self.refuse(guessed_name(line), origin, place or "a place that could not be read")
             return
         self._count_line()
         for item in reader.items:
             if reason := self._unwanted(item, folder):
                 self.leave_out(line, origin, reason)
+                if reason != ITSELF:
+                    self.refuse(item.name or guessed_name(line), origin, reason)
             else:
                 self.keep([replace(item, note=item.note or note)], into)
-        if into != OPTIONAL:
-            self.options += [x for x in reader.options if not _DEFAULT_INDEX.match(x[-1])]
+        options = [x for x in reader.options if not _DEFAULT_INDEX.match(x[-1])]
+        if into == OPTIONAL:
+            self._optional_options += options
+        else:
+            self.options += options
         for path, constraints in reader.includes:
             if not (constraints and into == OPTIONAL):
                 self.include(path, origin, CONSTRAINTS if constraints else into)

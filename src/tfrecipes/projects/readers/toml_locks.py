@@ -4,12 +4,16 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
+from collections.abc import Mapping
 from urllib.parse import parse_qs
 
 from packaging.utils import canonicalize_name
 
 from tfrecipes.knowledge.requirement_lines import project_name
-from tfrecipes.model import version_tuple
+from tfrecipes.knowledge.ties import address
+from tfrecipes.locking.requirements import WrongLine
+from tfrecipes.model import BadInput, version_tuple
+from tfrecipes.projects.readers import indexes
 from tfrecipes.projects.readers.source import CONSTRAINTS, ITEMS, OPTIONAL, Source
 from tfrecipes.projects.readers.tables import Table, compose, git_url, listed, load_toml, table
 from tfrecipes.projects.readers.versions import from_poetry
@@ -25,26 +29,34 @@ def read(source: Source) -> None:
         )
     packages = [table(each) for each in listed(data.get("package", data.get("packages")))]
     roots = [package for package in packages if _is_root(package)]
-    by_name = defaultdict(list)
+    by_name: dict[str, list[Table]] = defaultdict(list)
     for package in packages:
         if not _is_root(package):
             by_name[canonicalize_name(str(package.get("name", "")))].append(package)
     direct = _direct(roots)
+    needed = _needed(roots, by_name)
+    named_indexes = _indexes_of_project(source)
     conditional = _conditional(packages)
     for name, entries in by_name.items():
         for entry in entries:
             origin = source.find(rf'^name = "{re.escape(str(entry.get("name")))}"')
             place, marker = _place(entry), _marker(entry)
             wanted = f"@ {place}" if place else _pin(entry, [entry] if marker else entries)
+            editable = "-e " if _is_editable(entry) else ""
             if not place:
                 source.add(compose(name, wanted, None, marker), origin, CONSTRAINTS)
+                if index := _index(entry, named_indexes):
+                    source.tie(name, indexes.url_of(source, index), origin)
+            elif roots and name not in direct:  # Otherwise an index would be asked for it.
+                into = ITEMS if name in needed else OPTIONAL
+                source.add(editable + compose(name, wanted, None, marker), origin, into)
             for into, edge in direct.get(name, ()):
                 if edge.get("version") in (None, entry.get("version")):
                     line = compose(name, wanted, edge.get("extra"), edge.get("marker") or marker)
-                    source.add(line, origin, into)
+                    source.add(editable + line, origin, into)
             if not roots and (marker or place or name not in conditional):
                 into = ITEMS if _is_main(entry) else OPTIONAL
-                source.add(compose(name, wanted, None, marker), origin, into)
+                source.add(editable + compose(name, wanted, None, marker), origin, into)
 
 
 def _is_root(package: Table) -> bool:
@@ -63,6 +75,54 @@ def _direct(roots: list[Table]) -> dict[str, list[tuple[str, Table]]]:
             for edge in map(table, listed(edges)):
                 found[project_name(str(edge.get("name")))].append((into, edge))
     return found
+
+
+def _needed(roots: list[Table], by_name: Mapping[str, list[Table]]) -> set[str]:
+    """Return all that the project depends on, directly or not, outside its optional groups."""
+    needed: set[str] = set()
+    waiting = list(roots)
+    while waiting:
+        for edge in map(table, listed(waiting.pop().get("dependencies"))):
+            name = project_name(str(edge.get("name")))
+            if name not in needed:
+                needed.add(name)
+                waiting += by_name.get(name, [])
+    return needed
+
+
+def _indexes_of_project(source: Source) -> list[Table]:
+    """Return the indexes in the pyproject.toml beside a lock, whose names lead to their logins."""
+    path = source.path.with_name("pyproject.toml")
+    try:
+        project = Source(path, source.read(path), source.root)
+        tool = table(load_toml(project), "tool")
+    except (WrongLine, BadInput):
+        return []
+    if source.path.name.lower() == "pdm.lock":  # It does not record where a package is from.
+        indexes.read_pdm(project, table(tool, "pdm"))
+        source.options += project.options
+        source.ties += project.ties
+    named = [*listed(table(tool, "uv").get("index")), *listed(table(tool, "poetry").get("source"))]
+    return [table(index) for index in named]
+
+
+def _index(entry: Table, named: list[Table]) -> Table:
+    """Return the URL and name of the index that an entry is from, or nothing if it gives none."""
+    place = table(entry, "source")
+    url = place.get("registry") or entry.get("index")
+    if place.get("type") == "legacy":  # Poetry's word for another index.
+        url = place.get("url")
+    if not url:
+        return {}
+    for index in named:
+        if address(str(index.get("url"))) == address(str(url)):
+            return index
+    return {"url": url, "name": place.get("reference", "")}
+
+
+def _is_editable(entry: Table) -> bool:
+    flags = (entry.get("develop"), entry.get("editable"), table(entry, "directory").get("editable"))
+    return "editable" in table(entry, "source") or any(flags)
 
 
 def _conditional(packages: list[Table]) -> set[str]:
