@@ -250,11 +250,17 @@ def test_the_walk_stays_in_the_project(read, tmp_path, tmp_path_factory):
     assert (imports(project), project.problems) == ({"tensorflow", "gym"}, ())
 
 
-def test_a_data_set_is_not_listed_to_its_end(read, monkeypatch):
-    monkeypatch.setattr(walk, "_DATA_FILES", 20)
-    images = {f"data/class{number:02}/a.jpg": "" for number in range(20)}
-    code = {"data/class99/x.py": "import wrong", "data/tools/__init__.py": TF}
-    assert imports(read({**images, **code})) == {"tensorflow"}
+def test_code_after_a_large_data_set_is_read(read):
+    images = {f"work/class{x:02}/{y}.jpg": "" for x in range(22) for y in range(260)}
+    assert imports(read({**images, "work/src/train.py": TF})) == {"tensorflow"}
+
+
+@pytest.mark.parametrize(("limit", "folder"), [("MAX_ENTRIES", "a/b/"), ("MAX_DEPTH", "a/b/c/")])
+def test_a_folder_past_a_limit_is_named(read, monkeypatch, limit, folder):
+    monkeypatch.setattr(walk, limit, 2)
+    project = read({"a/near.py": TF, "a/b/c/far.py": "import gym"})
+    assert imports(project) == {"tensorflow"}
+    assert f"The folder {folder} " in project.problems[0].cause
 
 
 def test_a_path_that_is_no_folder(tmp_path):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+from collections import deque
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -11,9 +12,8 @@ from tfrecipes.model import Problem
 
 MAX_FILES = 20_000
 MAX_DEPTH = 40
-#: A folder holds a data set once this many subfolders in a row had no code, and this many files.
-_DATA_FOLDERS = 20
-_DATA_FILES = 5_000
+#: Files of every kind, a data set's too. ImageNet has 1.4 million.
+MAX_ENTRIES = 3_000_000
 
 _CODE = (".py", ".ipynb")
 _COMPILED = (".pyx", ".so", ".pyd", ".proto")
@@ -40,7 +40,25 @@ class Listing:
 
 def list_files(folder: Path) -> Listing:
     listing = Listing()
-    _walk(folder.resolve(), "", listing)
+    root = folder.resolve()
+    # The nearest folders come first, so that a limit cuts off a data set and not the code.
+    waiting = deque([""])
+    entries = 0
+    while waiting and len(listing.code) <= MAX_FILES:
+        prefix = waiting.popleft()
+        if prefix.count("/") > MAX_DEPTH:
+            limit = f"is over {MAX_DEPTH} folders deep"
+        elif entries > MAX_ENTRIES:
+            limit = f"comes after {MAX_ENTRIES:,} other files"
+        else:
+            count, below = _list_folder(root, prefix, listing)
+            entries += count
+            waiting += below
+            continue
+        others = f" Nor were {len(waiting):,} other folders." if waiting else ""
+        cause = f"The folder {prefix} {limit}, and was not read.{others}"
+        listing.problems.append(Problem(cause, "If code is there, name a folder nearer to it."))
+        break
     listing.code.sort(key=lambda path: (path.count("/"), path))
     if len(listing.code) > MAX_FILES:
         del listing.code[MAX_FILES:]
@@ -53,15 +71,15 @@ def list_files(folder: Path) -> Listing:
     return listing
 
 
-def _walk(root: Path, prefix: str, listing: Listing) -> int:
-    """Add a folder and those below it to the listing, and return how many entries they have."""
+def _list_folder(root: Path, prefix: str, listing: Listing) -> tuple[int, list[str]]:
+    """Add a folder's files to the listing. Return how many entries it has, and its own folders."""
     try:
         with os.scandir(root / prefix) as stream:
             entries = sorted(stream, key=lambda entry: entry.name)
     except OSError as error:
         cause = f"Cannot read the folder {prefix or root}: {error.strerror}."
         listing.problems.append(Problem(cause, "Check its permissions."))
-        return 0
+        return 0, []
     folders = []
     for entry in entries:
         name = entry.name
@@ -79,24 +97,7 @@ def _walk(root: Path, prefix: str, listing: Listing) -> int:
             listing.unread.append(prefix + name)
         elif _DEPENDENCIES.fullmatch(name):
             listing.dependencies.append(prefix + name)
-    total = len(entries)
-    if prefix.count("/") >= MAX_DEPTH:
-        return total
-    data_folders = data_files = 0
-    for entry in folders:
-        if len(listing.code) > MAX_FILES:
-            break
-        in_data = bool(prefix) and data_folders >= _DATA_FOLDERS and data_files >= _DATA_FILES
-        if not _is_own(entry, in_data):
-            continue
-        before = len(listing.code)
-        size = _walk(root, f"{prefix}{entry.name}/", listing)
-        total += size
-        if len(listing.code) == before:
-            data_folders, data_files = data_folders + 1, data_files + size
-        else:
-            data_folders = data_files = 0
-    return total
+    return len(entries), [f"{prefix}{entry.name}/" for entry in folders if _is_own(entry)]
 
 
 def _is_file_inside(link: str, root: Path) -> bool:
@@ -104,10 +105,10 @@ def _is_file_inside(link: str, root: Path) -> bool:
     return os.path.isfile(link) and Path(os.path.realpath(link)).is_relative_to(root)
 
 
-def _is_own(folder: os.DirEntry[str], in_data: bool) -> bool:
+def _is_own(folder: os.DirEntry[str]) -> bool:
     """Whether a folder may hold the project's own code."""
     if folder.name in _NEVER_OWN or folder.name.endswith((".egg-info", ".dist-info", ".egg")):
         return False
-    if in_data or folder.name in ("build", "_build", "dist"):
+    if folder.name in ("build", "_build", "dist"):
         return os.path.exists(f"{folder.path}/__init__.py")
     return not any(os.path.exists(f"{folder.path}/{marker}") for marker in _ENVIRONMENT_MARKERS)
