@@ -13,6 +13,7 @@ from tfrecipes.envs.constraints import PINS, protect_pins
 from tfrecipes.envs.lock_entries import Entry, read_entries
 from tfrecipes.envs.prefixes import Prefix
 from tfrecipes.knowledge import releases
+from tfrecipes.knowledge.ties import covers
 from tfrecipes.model import BadInput, Requirements, StepFailed
 from tfrecipes.system.home import cache
 from tfrecipes.system.storage import write_atomically
@@ -32,6 +33,7 @@ def resolve(
     ctx: WorkContext,
 ) -> list[Entry]:
     """Resolve the user's packages on top of the `locked` conda ones, keeping `fixed` pinned."""
+    _refuse_tied([line.name for line in extra.items if not line.is_direct], extra, fixed)
     held = {name: locked[name] for name in fixed}
     others = releases.DISTRIBUTIONS if "tensorflow" in held else ()
     # The resolver sees conda's builds as wheels with no dependencies, in versions no index has.
@@ -58,9 +60,22 @@ def resolve(
             )
         if not done.ok:
             raise StepFailed(f"Could not resolve {extra.path}:\n{done.last_lines()}", log=ctx.log)
-        return [
-            entry for entry in read_entries(Path(scratch, "lock.txt")) if entry.name not in ours
-        ]
+        entries = [x for x in read_entries(Path(scratch, "lock.txt")) if x.name not in ours]
+    _refuse_tied([entry.name for entry in entries if entry.version], extra, fixed)
+    return entries
+
+
+def _refuse_tied(names: Sequence[str], extra: Requirements, fixed: Collection[str]) -> None:
+    """All indexes serve all names here, so a tied one could come from the wrong index."""
+    for name in names:
+        is_condas = name in fixed or name in releases.DISTRIBUTIONS
+        for tie in extra.ties:
+            if covers(tie, name) and not is_condas:
+                raise BadInput(
+                    f"{tie.origin} gives {name} a source of its own, which a conda environment"
+                    " cannot keep to.",
+                    "Name the URL of its wheel, or choose a recipe that makes a virtualenv.",
+                )
 
 
 def install(

@@ -10,7 +10,9 @@ from tfrecipes.envs import environments
 from tfrecipes.envs.prefixes import Prefix
 from tfrecipes.envs.records import KEPT_LOCK, Record
 from tfrecipes.knowledge import cuda, releases
-from tfrecipes.model import BadInput, Requirement, Requirements
+from tfrecipes.knowledge.ties import indexes_in
+from tfrecipes.model import BadInput, Requirement, Requirements, Tie
+from tfrecipes.system.text import read_text
 
 
 def continuing(options: type, given: Mapping[str, Any], env: str) -> dict[str, Any]:
@@ -47,5 +49,10 @@ def continuing(options: type, given: Mapping[str, Any], env: str) -> dict[str, A
             for name, version in locked.items()
             if name not in (*releases.OF_ONE_RELEASE, *named, *local, *unwanted)
         )
-        found["requirements"] = dataclasses.replace(theirs, items=(*theirs.items, *pins))
+        # A package that came from a private index must come from there again.
+        kept = read_text(path / KEPT_LOCK, "lock") if (path / KEPT_LOCK).is_file() else ""
+        ties = tuple(Tie(name, index, KEPT_LOCK) for name, index in indexes_in(kept).items())
+        found["requirements"] = dataclasses.replace(
+            theirs, items=(*theirs.items, *pins), ties=(*theirs.ties, *ties)
+        )
     return {name: value for name, value in found.items() if name in fields}

@@ -19,9 +19,10 @@ from tfrecipes.knowledge.installs import NoWheel
 from tfrecipes.knowledge.releases import Wheel
 from tfrecipes.locking.index import Index, IndexUnreachable
 from tfrecipes.locking.resolver import NoSolution, Resolver
+from tfrecipes.locking.tied_indexes import TiedIndex
 from tfrecipes.machines.pythons import ensure_python
 from tfrecipes.model import Install, Machine, Problem, Requirement, Step, StepFailed, Unsupported
-from tfrecipes.projects import checking, choice, repair
+from tfrecipes.projects import checking, choice, needs, repair
 from tfrecipes.projects.choice import Candidate
 from tfrecipes.projects.facts import Project
 from tfrecipes.projects.report import Report
@@ -88,9 +89,11 @@ class ProjectSetup:
     @cached_property
     def _index(self) -> Index | None:
         """Return the package index. A plan can do without it."""
-        options = next((each.options for each in self.project.declarations if each.options), ())
-        index = Index(options, self._ctx)
+        options, ties = needs.index_settings(self.project)
+        index = TiedIndex(options, ties, self._ctx)
         try:
+            if ties:  # Each of their indexes may be out of reach too.
+                index.prefetch(x.name for each in self.project.declarations for x in each.items)
             if not any(each.day for each in index.versions("six")):
                 self.notes.append(_NO_DATES)
         except IndexUnreachable:
