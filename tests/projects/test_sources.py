@@ -12,6 +12,7 @@ from tfrecipes.knowledge import releases
 from tfrecipes.knowledge.installs import lock_for
 from tfrecipes.knowledge.profiles import PROFILES
 from tfrecipes.knowledge.projects import beside
+from tfrecipes.locking.index import IndexUnreachable
 from tfrecipes.locking.request import LockRequest
 from tfrecipes.locking.resolver import Resolver
 from tfrecipes.locking.tied_indexes import TiedIndex, settled
@@ -144,6 +145,13 @@ def test_an_editable_folder_stays_one(write, case):
         install, _ = beside(lock_for("", WHEEL, "3.9"), WHEEL, requirements)
         lines = [x.text.partition(" ;")[0] for x in install.extra.items if x.name == "openai"]
         assert lines == [f"-e {(folder / 'libs/ai').as_uri()}"]
+
+
+def test_an_index_that_refuses_is_not_replaced(write, servers, monkeypatch):
+    monkeypatch.setattr(servers[1], "password", "unknown")
+    with pytest.raises(IndexUnreachable) as error:
+        repaired(write(ONLY_IN_A_FOLDER["README"]))
+    assert "README.md:1 names that index" in error.value.problems[-1].cause
 
 
 def test_a_dependency_link_is_the_place_of_its_package(write):

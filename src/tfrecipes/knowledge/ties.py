@@ -13,7 +13,7 @@ from tfrecipes.model import Tie
 #: The default index and its well-known copies. They hold the same packages, so naming one of them
 #: ties nothing, and the user's own mirror stands in for it.
 _PUBLIC = re.compile(
-    r"https?://(pypi\.(python\.)?org|(pypi|mirrors)\.[\w.]+\.edu\.cn|pypi\.douban(io)?\.com"
+    r"https?://(pypi\.(python\.)?org|(pypi|mirrors?)\.[\w.]+\.edu\.cn|pypi\.douban(io)?\.com"
     r"|mirrors\.(aliyun|(cloud\.)?tencent|163)\.com|mirror\.(baidu|kakao)\.com"
     r"|(mirrors|repo)\.huaweicloud\.com|(www\.)?piwheels\.org)(/|$)"
 )

@@ -28,7 +28,16 @@ def building_elsewhere() -> Iterator[dict[str, str | None]]:
         yield {"DIST_EXTRA_CONFIG": str(settings), "PYTHONDONTWRITEBYTECODE": "1"}
 
 
-def empty_submodules(repository: Path) -> list[Path]:
+def empty_submodules(folder: Path) -> list[Path]:
+    """Return the git submodules in a folder that are not checked out."""
+    folder = Path(os.path.abspath(folder))
+    found = []
+    for repository in (folder, *folder.parents):
+        found += [path for path in _empty_in(repository) if path.is_relative_to(folder)]
+    return found
+
+
+def _empty_in(repository: Path) -> list[Path]:
     """Return the folders that the repository's `.gitmodules` names, and that git has not filled."""
     listing = repository / ".gitmodules"
     if not (os.path.isfile(listing) and os.access(listing, os.R_OK)):
@@ -48,6 +57,6 @@ def empty_submodules(repository: Path) -> list[Path]:
 def is_in_empty_submodule(path: Path) -> bool:
     path = Path(os.path.abspath(path))
     for repository in path.parents:
-        if any(path.is_relative_to(folder) for folder in empty_submodules(repository)):
+        if any(path.is_relative_to(folder) for folder in _empty_in(repository)):
             return True
     return False

@@ -14,8 +14,8 @@ from packaging.utils import canonicalize_name
 from tfrecipes.knowledge import releases
 from tfrecipes.knowledge.requested import specifier
 from tfrecipes.knowledge.ties import INDEX_COMMENT, address, covers, private_extras, tie_of
-from tfrecipes.locking.index import Index, Published
-from tfrecipes.model import Requirement, Requirements, Tie
+from tfrecipes.locking.index import Index, IndexUnreachable, Published
+from tfrecipes.model import Problem, Requirement, Requirements, Tie
 from tfrecipes.system.credentials import expand, with_stand_ins
 from tfrecipes.system.work_context import QUIET, WorkContext
 
@@ -31,7 +31,7 @@ class TiedIndex(Index):
     ) -> None:
         super().__init__(options, ctx)
         self._ties = ties
-        self._private = {tie.index: _OneIndex(tie.index, ctx) for tie in ties if tie.index}
+        self._private = {x.index: _OneIndex(x.index, x.origin, ctx) for x in ties if x.index}
 
     def versions(self, name: str) -> tuple[Published, ...]:
         name = canonicalize_name(name)
@@ -54,7 +54,9 @@ class PrivateFirst(TiedIndex):
     ) -> None:
         super().__init__(requirements.options, requirements.ties, ctx)
         self._shipped = shipped
-        self._extras = [_OneIndex(url, ctx) for url in private_extras(requirements.options)]
+        self._extras = [
+            _OneIndex(url, requirements.path, ctx) for url in private_extras(requirements.options)
+        ]
 
     def versions(self, name: str) -> tuple[Published, ...]:
         if name not in self._shipped and not tie_of(name, self._ties):
@@ -67,13 +69,20 @@ class PrivateFirst(TiedIndex):
 class _OneIndex:
     """One index alone. `Index` would add those of the user's own settings."""
 
-    def __init__(self, url: str, ctx: WorkContext) -> None:
+    def __init__(self, url: str, origin: str, ctx: WorkContext) -> None:
+        self._origin = origin
         self._address = address(expand(url))
         self._index = Index(("--index", expand(url)), ctx)
 
     def versions(self, name: str) -> tuple[Published, ...]:
+        try:
+            every = self._index.versions(name)
+        except IndexUnreachable as error:
+            why = f"{self._origin} names that index, so no other is asked for {name}."
+            error.problems = (*error.problems, Problem(why, "If it is gone, take it out there."))
+            raise
         found = []
-        for published in self._index.versions(name):
+        for published in every:
             files = tuple(x for x in published.files if address(x.origin[0]) == self._address)
             if files:
                 found.append(replace(published, files=files))
@@ -90,7 +99,7 @@ def settled(requirements: Requirements, shipped: Collection[str], ctx: WorkConte
     possible = [tie for tie in requirements.ties if tie.if_listed]
     for url in private_extras(requirements.options):
         possible.append(Tie("*", with_stand_ins(url), requirements.path, if_listed=True))
-    indexes = {tie.index: _OneIndex(tie.index, ctx) for tie in possible}
+    indexes = {tie.index: _OneIndex(tie.index, tie.origin, ctx) for tie in possible}
     for line in requirements.items:
         is_tensorflows = line.name in shipped or line.name in releases.DISTRIBUTIONS
         if line.is_direct or is_tensorflows or tie_of(line.name, firm):

@@ -91,9 +91,13 @@ def index_settings(project: Project) -> tuple[tuple[str, ...], tuple[Tie, ...]]:
     ties: list[Tie] = []
     for each in project.declarations:
         for tie in each.ties:
-            # That the author once used a copy of their own does not outweigh a declared package.
-            if not (each.is_hint and tie.refusal and tie.name in declared):
-                ties.append(tie)
+            # That the author once used a file of their own does not outweigh a declared package.
+            if each.is_hint and tie.refusal and tie.name in declared:
+                continue
+            # Nor need TensorFlow, which has no namesake, come from the mirror that they once used.
+            if each.is_hint and tie.name in releases.DISTRIBUTIONS:
+                continue
+            ties.append(tie)
         if each.options != options:  # Another file's indexes hold for its own lines.
             ties += ties_for((*each.items, *each.optional), each.options)
     ties += [tie for tie in project.empty_submodules if tie.name not in declared]
