@@ -19,6 +19,7 @@ from tfrecipes.locking.tied_indexes import TiedIndex, settled
 from tfrecipes.model import BadInput
 from tfrecipes.projects import checking, choice, needs
 from tfrecipes.projects.declarations import read_requirements_file
+from tfrecipes.projects.needs import why_refused
 from tfrecipes.projects.proof import Unresolved
 from tfrecipes.projects.reading import read_project
 from tfrecipes.projects.repair import Repair
@@ -169,3 +170,9 @@ def test_a_lock_of_thousands_keeps_its_pins(write):
     project = read_project(write({"poetry.lock": "".join(entry.format(x, files) for x in names)}))
     assert not project.problems
     assert needs.needs_of(project, TARGET).tensorflow[0].text == "tensorflow==2.4.1"
+
+
+@pytest.mark.parametrize("place", ["-e ../openai", "/src/openai/", "dist/openai-1.0.tar.gz"])
+def test_an_import_that_a_command_installs_from_a_path_is_not_added(write, place):
+    files = {"train.py": "import tensorflow, openai", "Dockerfile": f"RUN pip install {place}"}
+    assert "a path on the author's machine" in why_refused(read_project(write(files)), "openai")

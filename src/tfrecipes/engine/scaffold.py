@@ -19,7 +19,7 @@ from tfrecipes.system.work_context import WorkContext
 #: Reserved names: `nox` itself, and the Nox sessions that belong to no recipe.
 TAKEN = (
     "tests lint typecheck releases repairs faults benchmark tables pythons projects nox "
-    "smoke-cpu smoke-metal smoke-mlcompute smoke-xla "
+    "smoke-cpu smoke-metal smoke-mlcompute smoke-xla same-training "
     "verify-cuda verify-metal verify-mlcompute verify-toolchain windows"
 )
 _MAX_NAME = 40

@@ -63,8 +63,9 @@ def ties_of_command(line: str, origin: str, settings: dict[str, str]) -> list[Ti
             for url in options[1::2]:
                 ties += tie_to("*", url, origin, if_listed=True, with_dependencies=True)
         for word in command.operands[1:]:
-            if "file:" in word or ("://" not in word and word.endswith(".whl")):
-                ties += refusal(guessed_name(word), origin, "a file on the author's machine")
+            is_path = "://" not in word and ("/" in word or word.endswith(".whl"))
+            if is_path or "file:" in word:
+                ties += refusal(guessed_name(word), origin, "a path on the author's machine")
     return ties
 
 
