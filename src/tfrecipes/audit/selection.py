@@ -23,7 +23,7 @@ def run_audit(
     if wheel:
         tree = WheelTree(wheel)
     else:
-        prefix = environments.find(env)
+        prefix = environments.find(env, ctx.reporter)
         tree = InstalledTree(prefix)
         if not plugin and not cpu and metal.has_plugin(prefix):
             plugin_tree = tree

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Mapping
+from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -13,7 +14,7 @@ from tfrecipes.engine.catalogue import catalogue
 from tfrecipes.engine.choosing import choose_recipe, run_or_use_cpu
 from tfrecipes.engine.preview import Preview
 from tfrecipes.engine.running import Additions, Finished, RunFlags, with_python_of_env
-from tfrecipes.envs import project_link
+from tfrecipes.envs import project_names
 from tfrecipes.knowledge import releases
 from tfrecipes.knowledge.installs import NoWheel
 from tfrecipes.knowledge.releases import Wheel
@@ -48,9 +49,7 @@ class ProjectSetup:
     _failures: list[tuple[Candidate, StepFailed]] = field(default_factory=list)
 
     def __post_init__(self) -> None:
-        env = self.flags.env or project_link.name_for(self.project.folder)
-        self.flags = replace(self.flags, env=env)
-        self.options = with_python_of_env("install-cpu", self.options, env)
+        self.options = with_python_of_env("install-cpu", self.options, self.flags.env)
         self.tf, self.python = self.options.get("tf", ""), self.options.get("python", "")
         theirs = self.options.get("requirements")
         self.fixed: tuple[Requirement, ...] = (*theirs.items, *theirs.constraints) if theirs else ()
@@ -61,6 +60,18 @@ class ProjectSetup:
     def run(self) -> tuple[Preview | Finished, Report]:
         named = bool(self.tf or self.options.get("lock"))
         checking.require_usable(self.project, named_release=named, force=self.force)
+        folder, env = self.project.folder, self.flags.env
+        with ExitStack() as held:
+            if self.only_plans:
+                env = env or project_names.name_for(folder)
+            else:
+                env = held.enter_context(project_names.reserved(folder, env, self.reporter.note))
+            if not self.flags.fresh:
+                project_names.refuse_if_anothers(folder, env)
+            self.flags = replace(self.flags, env=env)
+            return self._choose_and_install()
+
+    def _choose_and_install(self) -> tuple[Preview | Finished, Report]:
         if self.options.get("lock"):
             recipe = choose_recipe(self.machine, self.options, env=self.flags.env, gpu=self.gpu)
             return self._install(recipe, self.options, Report.of_lock(self.project, self.notes))

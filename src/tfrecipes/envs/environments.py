@@ -11,15 +11,18 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
+from tfrecipes.envs import project_link
 from tfrecipes.envs.prefixes import Prefix
 from tfrecipes.envs.records import KEPT_LOCK, Record, kept_lock
 from tfrecipes.knowledge.releases import DISTRIBUTIONS
 from tfrecipes.model import BadInput
 from tfrecipes.system import native
 from tfrecipes.system.home import home
+from tfrecipes.system.reporter import Reporter
 from tfrecipes.system.shells import shell
 
 _MAX_NAME = 60
+_SILENT = Reporter()
 
 
 def is_path(text: str) -> bool:
@@ -119,8 +122,44 @@ def rebuild_command(prefix: Prefix) -> str:
     return shell.join(["tfrecipes", *words])
 
 
-def find(name_or_path: str) -> Prefix:
-    """Find an environment, ours or the user's. The default is our most recently proven one."""
+def of_project(folder: Path | None = None) -> str:
+    """Return the name of the environment of the nearest project at or above a folder.
+
+    The folder is by default the current one. The name is empty outside any project.
+    """
+    ours = published()
+    for project in _folders_upward(folder):
+        candidates = list(ours)
+        in_place = project_link.filled_in_place(project)
+        if in_place and Record.read(in_place).proven:
+            candidates.append(Prefix(in_place, str(in_place)))
+        own = [each for each in candidates if project_link.belongs_to(each.path, project)]
+        if own:
+            return _newest_first(own)[0].name
+    return ""
+
+
+def _folders_upward(folder: Path | None) -> list[Path]:
+    """Return a folder and those above it, by its real path and then by the path as typed."""
+    typed = folder or Path(os.environ.get("PWD", ""))
+    try:
+        real = Path(os.path.realpath(folder or os.getcwd()))
+    except OSError:  # The current folder has been deleted.
+        return []
+    folders = [real, *real.parents]
+    # A project's `data` may be a link to another disk. PWD may be stale, so it is checked.
+    if typed.is_absolute() and Path(os.path.realpath(typed)) == real:
+        folders += [typed, *typed.parents]
+    return list(dict.fromkeys(folders))
+
+
+def find(name_or_path: str, reporter: Reporter = _SILENT) -> Prefix:
+    """Find an environment, ours or the user's.
+
+    The default is that of the project that the current folder is in. Elsewhere it is our most
+    recently proven one, which is a guess, and so is reported.
+    """
+    name_or_path = name_or_path or of_project()
     if name_or_path:
         link = location(name_or_path)
         path = stored_at(link) or by_folder_name(name_or_path) or link
@@ -135,7 +174,13 @@ def find(name_or_path: str) -> Prefix:
             )
     ours = published()
     if ours and not name_or_path:
-        return find(ours[0].name)
+        newest = ours[0]
+        project = project_link.project_of(newest.path)
+        whose = f" of the project {project}" if project else ""
+        reporter.note(
+            f"Using the environment {newest.name}{whose}, the one proven last. --env names another."
+        )
+        return find(newest.name)
     choices = f"Choose from: {', '.join(prefix.name for prefix in ours)}; or give" if ours else ""
     fix = f"{choices or 'Make one with `setup`, or give'} the path of a virtualenv or conda prefix."
     if not name_or_path:

@@ -21,7 +21,8 @@ from tfrecipes.system.snapshots import snapshot
 _OURS = re.compile(
     r"\.*tfrecipes(\.json|-(conda\.json|(lock|pins|copied-constraints)\.txt))(\..*\.partial)?"
     r"|pyvenv\.cfg|\.lock|lib64|conda-meta/.*|bin/(python|pip)[\d.-]*|.*/__pycache__/[^/]+\.pyc.*"
-    r"|Scripts/pip[\d.-]*\.exe|tfrecipes-project/(\.?project\.txt[^/]*|[^/]+\.dist-info/\.?METADATA[^/]*)"
+    r"|Scripts/pip[\d.-]*\.exe"
+    r"|tfrecipes-project/(\.?project\.(txt|json)[^/]*|[^/]+\.dist-info/\.?METADATA[^/]*)"
     r"|(lib/[^/]+|Lib)/site-packages"
     r"/(_virtualenv\.\w+|[^/]+\.virtualenv|\.?tfrecipes-[^/]+\.pth[^/]*"
     r"|tfrecipes-cuda/.*|tensorflow/libcupti\.so[\d.]+|nvidia/cudnn/lib/libnvrtc\.so"
@@ -138,8 +139,11 @@ def _their_files(prefix: Prefix, packages: Sequence[Distribution]) -> Iterator[s
         links = [name for name in folders if os.path.islink(os.path.join(folder, name))]
         for inside in (os.path.join(folder, name)[len(top) + 1 :] for name in (*names, *links)):
             name = inside.replace(os.sep, "/")
-            if is_theirs(os.path.join(prefix.path, inside), name):
-                yield name
+            try:
+                if is_theirs(os.path.join(prefix.path, inside), name):
+                    yield name
+            except FileNotFoundError:
+                continue  # Another run has just deleted it.
 
 
 def _modified(path: str) -> int:

@@ -26,25 +26,30 @@ class Options:
 @command("doctor", Options, uses_home=True)
 def doctor(options: Options, reporter: Reporter) -> Result:
     """Describe the machine, or check and repair an environment."""
-    if options.fix and not options.env:
+    env = options.env
+    if not env and (options.fix or options.project):
+        from tfrecipes.envs import environments
+
+        env = environments.of_project(options.project)
+    if options.fix and not env:
         raise BadInput("--fix needs an environment to repair.", "Add --env PATH.")
     if options.fix and options.machine:
         raise BadInput(
             "A repair can be proven only on this machine.", "Leave out --fix or --machine."
         )
-    if options.project and (options.machine or not options.env):
+    if options.project and (options.machine or not env):
         raise BadInput(
             "--project is checked in an environment on this machine.",
             "Add --env NAME, and leave out --machine.",
         )
-    if options.env:
+    if env:
         from tfrecipes.cli.environment_report import environment_report
 
-        result = environment_report(options.env, options.machine, options.fix, reporter)
+        result = environment_report(env, options.machine, options.fix, reporter)
         if options.project:
             from tfrecipes.cli.project_output import with_project
 
-            return with_project(result, options.env, options.project, reporter)
+            return with_project(result, env, options.project, reporter)
         return result
     from tfrecipes.cli.machine_report import machine_report
 

@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass
 
 from tfrecipes.cli.command import Result, command, table
 from tfrecipes.engine.catalogue import catalogue
-from tfrecipes.envs import environments
+from tfrecipes.envs import environments, project_link
 from tfrecipes.envs.prefixes import Prefix
 from tfrecipes.envs.records import Record
 from tfrecipes.machines.lookup import machine_for
@@ -56,7 +56,7 @@ def list_recipes(options: ListOptions, reporter: Reporter) -> Result:
 
 @command("envs", NoOptions)
 def list_environments(options: NoOptions, reporter: Reporter) -> Result:
-    """List the environments. Tasks use the first one by default."""
+    """List the environments. Outside a project, tasks use the first."""
     entries, rows, repairs = [], [], []
     replaced = environments.replaced()
     for prefix in (*environments.published(), *replaced):
@@ -76,7 +76,8 @@ def list_environments(options: NoOptions, reporter: Reporter) -> Result:
             "proven": proven if record.proven else None,
             "python": str(Prefix(native.reached_by(place)).python),
         }
-        entries.append({**entry, "prefix": str(prefix.path)})
+        project = project_link.project_of(prefix.path)
+        entries.append({**entry, "prefix": str(prefix.path), "project": project})
         rows.append([value or "?" for value in entry.values()])
     headings = ["Name", "State", "TensorFlow", "Python", "Recipe", "Proven", "Interpreter"]
     lines = table(headings, rows) if rows else ["There are none yet. `tfrecipes setup` makes one."]
