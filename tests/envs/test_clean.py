@@ -1,13 +1,16 @@
 """Publishing and `clean`, on real virtualenvs that need no TensorFlow."""
 
 import sys
+import tempfile
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 
 from support.engine import make_wheel
 from support.program import start_cli
-from tfrecipes.envs import environments, installer, staging
+from tfrecipes.envs import cleanup, environments, installer, staging
 from tfrecipes.system.home import cache, folder, new_log
 from tfrecipes.system.storage import using_home
 from tfrecipes.system.work_context import QUIET
@@ -99,3 +102,60 @@ def test_clean_and_a_task_that_uses_the_home_wait_for_each_other():
         checking = start_cli("lock", "tool", "--check", "--offline")
         assert "Waiting for another run" in checking.stdout.readline()
     assert checking.wait() == 0
+
+
+def test_clean_deletes_only_what_the_tool_put_in_the_cache(cli, home, recipe):
+    recipe("caches", "Step('a', 'x', (Run(('mkdir', CACHE / 'of-a-recipe')),))")
+    assert cli("caches").returncode == 0
+    ours = [cache("downloads", "0" * 64), home / "cache" / "of-a-recipe"]
+    # `wheels` is also a name that the tool uses.
+    theirs = [home / "cache" / name for name in ("mine/data", "notes.txt", "wheels/own.whl")]
+    for path in (*theirs, cache("downloads") / "data.zip"):
+        path.parent.mkdir(exist_ok=True)
+        path.write_text("mine")
+    cache("wheels")
+
+    done = cli("clean", "--json").json
+    assert not any(path.exists() for path in ours)
+    assert all(path.exists() for path in theirs)
+    assert {Path(each["path"]).name for each in done["kept"]} == {"mine", "notes.txt", "wheels"}
+    assert Path(done["moved_to"], "downloads", "data.zip").read_text() == "mine"
+
+    (home / "cache" / "downloads").mkdir()  # This time it is the user's.
+    cli("clean")
+    assert (home / "cache" / "downloads").exists()
+
+
+@pytest.mark.parametrize("used_since", [False, True])
+def test_the_cache_of_the_last_release_is_still_cleaned(cli, used_since):
+    ours, theirs = folder("cache", "uv"), folder("cache", "mine")
+    if used_since:
+        cache("tmp")
+    assert cli("clean").returncode == 0
+    assert (ours.exists(), theirs.exists()) == (False, True)
+
+
+@pytest.mark.slow
+def test_a_plan_works_while_another_run_makes_and_deletes_files(cli):
+    busy = [cache("tmp"), build("main", "1", publish=False), folder("work", "a-build")]
+    (busy[-1] / ".left").touch()
+    done = threading.Event()
+
+    def churn():
+        while not done.is_set():
+            for place in busy:
+                with tempfile.TemporaryDirectory(dir=place) as scratch:
+                    for number in range(50):
+                        Path(scratch, str(number)).touch()
+
+    with using_home(print), ThreadPoolExecutor() as pool:
+        churning = pool.submit(churn)
+        try:
+            plan = cli("clean", "--plan")
+            for _ in range(30):
+                cleanup.bytes_freed(item.path for item in cleanup.spare_items(builds=True))
+        finally:
+            done.set()
+        churning.result()
+    assert (plan.returncode, "Another run is at work" in plan.stderr) == (0, True)
+    assert "Another run" not in cli("clean", "--plan").stderr

@@ -9,6 +9,9 @@ from pathlib import Path
 
 import pytest
 
+from tfrecipes.envs import in_use, staging
+from tfrecipes.envs.prefixes import Prefix
+from tfrecipes.model import BadInput
 from tfrecipes.system import native, process
 from tfrecipes.system.storage import delete
 
@@ -41,6 +44,20 @@ def test_both_systems_define_the_same_names():
         return {name for name in names if name[0] != "_"}
 
     assert public("posix.py") == public("windows.py") >= {"lock", "SCRIPTS", "ISOLATED"}
+
+
+def test_an_environment_is_deleted_only_once_no_command_runs_in_it(tmp_path):
+    prefix = Prefix(tmp_path / "env")
+    for name in ("lib/python3.9/site-packages", "Lib/site-packages", native.SCRIPTS):
+        (prefix.path / name).mkdir(parents=True, exist_ok=True)
+    prefix.python.touch()
+    (prefix.path / "pyvenv.cfg").write_text("home = here")
+    with in_use.running_in(prefix), in_use.running_in(prefix):
+        assert (prefix.path / "pyvenv.cfg").read_text() == "home = here"
+        with pytest.raises(BadInput, match=in_use.RUNNING):
+            staging.discard(prefix.path)
+    staging.discard(prefix.path)
+    assert not prefix.path.exists()
 
 
 def test_what_a_command_leaves_running_ends_with_it(tmp_path):

@@ -14,6 +14,9 @@ from tfrecipes.system.shells import shell
 
 _Options = TypeVar("_Options")
 
+#: The help of `--env`, for a task that uses an environment.
+ENV_HELP = "An environment's name or path. Default: this project's, or else the newest."
+
 
 class Verbatim(str):
     """A line of a result that quotes the user or another program, and so holds no advice."""

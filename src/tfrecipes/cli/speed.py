@@ -13,11 +13,12 @@ from tfrecipes.cli.command import Result, table
 from tfrecipes.envs import environments
 from tfrecipes.envs.prefixes import Prefix
 from tfrecipes.model import BadInput, Machine, RecipesError
+from tfrecipes.system.reporter import Reporter
 from tfrecipes.system.work_context import WorkContext
 
 
-def find_all(names: Sequence[str]) -> list[Prefix]:
-    return [environments.find(name) for name in names or [""]]
+def find_all(names: Sequence[str], reporter: Reporter) -> list[Prefix]:
+    return [environments.find(name, reporter) for name in names or [""]]
 
 
 def ask_to_run(script: str, runs: int) -> None:

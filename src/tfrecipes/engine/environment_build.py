@@ -13,16 +13,18 @@ from tfrecipes.engine.actions import packages
 from tfrecipes.engine.actions.carrying import CarryOver
 from tfrecipes.engine.execution import Execution
 from tfrecipes.engine.identity import Identity
-from tfrecipes.envs import environments, staging
+from tfrecipes.envs import environments, in_use, project_link, staging
 from tfrecipes.envs.distributions import Distribution
 from tfrecipes.envs.integrity import damaged_packages
 from tfrecipes.envs.lock_entries import read_entries
 from tfrecipes.envs.prefixes import Prefix
-from tfrecipes.envs.records import Record
+from tfrecipes.envs.records import KEPT_LOCK, Record, kept_lock
 from tfrecipes.envs.user_changes import UserChanges, listed, user_changes
 from tfrecipes.envs.variables import persisted
+from tfrecipes.locking.requirements import unlocked
 from tfrecipes.model import (
     ENV,
+    BadInput,
     CondaEnvironment,
     Environment,
     Install,
@@ -76,11 +78,16 @@ class EnvironmentBuild:
         return found
 
     def execute(self) -> None:
+        if self.old and project_link.has_project(self.old.path):
+            self._refuse_namesakes(self.old)
         path = self._prove_as_it_stands() or self._build()
         receipt = self.run.receipt
         receipt.published = self.publishes
         if not self.publishes:
             return
+        # A run for a project has made its own link.
+        if self.old and self.old.path != path and not receipt.project:
+            project_link.carry(self.old, Prefix(path))
         staging.publish(self.place, path, self.recipe, receipt.tensorflow or "")
         if self.old and self.old.path != path:
             receipt.notes += self._what_became_of(self.old, Prefix(path))
@@ -88,11 +95,33 @@ class EnvironmentBuild:
         self.run.point_at(native.reached_by(self.place.path), self.place.name)
         self.run_steps(self.later)
 
+    def _refuse_namesakes(self, old: Prefix) -> None:
+        """Refuse a lock in which a pin that was kept from `old` has turned into other files.
+
+        A lock names no index, so a project's private package may be looked up on a public one.
+        """
+        before = {(entry.name, entry.version): entry for entry in kept_lock(old.path)}
+        for action, lock in self.run.lock_files.items():
+            lines = action.extra.items if action.extra else ()
+            kept = {line.name for line in lines if line.origin == KEPT_LOCK}
+            for entry in read_entries(lock):
+                earlier = before.get((entry.name, entry.version))
+                if entry.name not in kept or not earlier or not earlier.hashes:
+                    continue
+                if set(earlier.hashes).isdisjoint(entry.hashes):
+                    raise BadInput(
+                        f"The index has other files for {entry.name}=={entry.version} than those "
+                        f"that {self.place.name} was made from.",
+                        "Put the index that the project uses in pip's settings.",
+                    )
+
     def _prove_as_it_stands(self) -> Path | None:
         """Return the path of the environment in use, if it matches the plan and passes its test."""
         old, run, changes = self.old, self.run, self.changes
         usable = old and old.exists and not environments.was_moved(self.place.path)
         if not (old and usable and self.same_lock) or run.settings.fresh:
+            return None
+        if self._reinstalls_folders() and in_use.is_running(old.path):
             return None
         run.point_at(old.path, self.place.name)
         run.as_it_stands = True
@@ -124,14 +153,26 @@ class EnvironmentBuild:
             )
         return old.path
 
+    def _reinstalls_folders(self) -> bool:
+        """Return whether the plan installs code that no lock pins, which every run does again."""
+        for action in self.plan.actions():
+            if isinstance(action, Install) and action.extra and unlocked(action.extra):
+                return True
+        return False
+
     def _build(self) -> Path:
-        """Build the environment with all the user's changes, then with fewer, until it passes."""
-        if self.place.in_place:
-            prefix = Prefix(self.place.path)
+        if not self.place.in_place:
+            return self._build_with_changes()
+        prefix = Prefix(self.place.path)
+        with in_use.changing(prefix):
             staging.require_untouched(prefix)
             if self.old or Record.read(prefix.path).identity != self.identity.key:
                 packages.uninstall_ours(prefix, self.run)
                 Record(self.recipe, identity=self.identity.key).write(prefix.path)
+            return self._build_with_changes()
+
+    def _build_with_changes(self) -> Path:
+        """Build the environment with all the user's changes, then with fewer, until it passes."""
         for carry in self._ways_to_carry():
             try:
                 return self._attempt(_before_smoke(self.steps, carry))
@@ -213,6 +254,8 @@ class EnvironmentBuild:
         notes = [f"Carried over: {', '.join(carried)}."] if carried else []
         notes += [f"Not carried over: {', '.join(left)}."] if left else []
         kept = f"The environment that this one replaces is kept at {old.path}"
+        if in_use.is_running(old.path):
+            return [*notes, f"{kept}. It is in use and was left alone: {in_use.RUNNING}."]
         return [*notes, f"{kept}. To remove it: tfrecipes clean --env {old.name}"]
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -23,7 +24,7 @@ from tfrecipes.model import (
 )
 from tfrecipes.model.refs import refs_in
 from tfrecipes.system import process
-from tfrecipes.system.home import home
+from tfrecipes.system.home import home, mark_in_cache
 from tfrecipes.system.work_context import WorkContext
 
 
@@ -78,7 +79,12 @@ class Execution:
             raise StepFailed(
                 f"No earlier step gives <{missing[0]}>.", "Correct the recipe's `saves` or `needs`."
             )
-        return Values(self.known).text(text)
+        value = Values(self.known).text(text)
+        if CACHE in refs_in(text):
+            # What a recipe names in the cache is the tool's, so `clean` may delete it.
+            for name in re.findall(rf"{re.escape(self.known[CACHE])}/(\w[\w.+-]*)", value):
+                mark_in_cache(name)
+        return value
 
     def path(self, text: Text) -> Path:
         return Path(self.text(text))

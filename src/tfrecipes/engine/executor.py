@@ -14,7 +14,7 @@ from tfrecipes.engine.actions import packages
 from tfrecipes.engine.environment_build import EnvironmentBuild
 from tfrecipes.engine.execution import Execution, starting_values
 from tfrecipes.engine.receipts import StepTime
-from tfrecipes.envs import environments, staging
+from tfrecipes.envs import environments, in_use, staging
 from tfrecipes.envs.prefixes import Prefix
 from tfrecipes.envs.user_changes import listed
 from tfrecipes.model import (
@@ -49,7 +49,7 @@ class Request:
     plan: Plan
     #: The options that the plan was made with, for the receipt.
     options: object = None
-    #: `--env`; empty for the plan's own name, or else the newest environment.
+    #: `--env`; empty for the plan's own name, or else the default environment.
     env: str = ""
     #: Stop after this step, and leave out those that it does not need.
     step: str = ""
@@ -105,7 +105,8 @@ def choose_environment(progress: _Progress) -> None:
         progress.place = staging.destination(request.env or request.plan.env or request.recipe)
         _check_python(progress.place, request.plan)
     else:
-        progress.existing = environments.find(request.env)
+        progress.existing = environments.find(request.env, progress.run.ctx.reporter)
+        progress.held.enter_context(in_use.running_in(progress.existing))
 
 
 def check_requirements(progress: _Progress) -> None:

@@ -5,20 +5,26 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from tfrecipes.envs import environments, staging
+from tfrecipes.envs import environments, in_use, staging
 from tfrecipes.envs.prefixes import Prefix
 from tfrecipes.envs.records import Record
 from tfrecipes.envs.user_changes import user_changes
 from tfrecipes.model import BadInput
 from tfrecipes.system import keeping, native, work_folders
-from tfrecipes.system.home import TAG, home
+from tfrecipes.system.home import CACHE_MARKS, TAG, home, made_in_cache
 from tfrecipes.system.storage import delete, write_atomically
 from tfrecipes.system.work_root import work_root
 
 _LOG = re.compile(r"\d{8}-\d{6}-.*-[0-9a-f]{6}\.log")
+#: The names that the tool gives, in the cache's folders to which people may add files of their own.
+_CACHE_ENTRIES = {
+    "downloads": re.compile(r"[0-9a-f]{64}|partial"),
+    "wheels": re.compile(r".+-[0-9a-f]{16}"),
+}
 #: Lists the packages and settings that the user had in an environment that they removed.
 _ADDED = "tfrecipes-added.txt"
 
@@ -42,12 +48,27 @@ def spare_items(*, builds: bool) -> list[Item]:
     for folder, what in folders.items():
         if not (folder / TAG).is_file():
             continue
-        for path in sorted(set(folder.iterdir()) - {folder / TAG}):
-            if what == "build" and not builds:
-                items.append(Item(path, what, "--builds deletes it"))
-            else:
-                items.append(Item(path, what, theirs=_their_files(path, what)))
+        for path in sorted(set(folder.iterdir()) - {folder / TAG, folder / CACHE_MARKS}):
+            # A plan takes no lock, so another run may delete an entry while it is being read.
+            with suppress(FileNotFoundError):
+                if what == "cache":
+                    items.append(_cache_item(path))
+                elif what == "build" and not builds:
+                    items.append(Item(path, what, "--builds deletes it"))
+                else:
+                    items.append(Item(path, what, theirs=_their_files(path, what)))
     return items
+
+
+def _cache_item(path: Path) -> Item:
+    if path.name not in made_in_cache() or path.is_symlink():
+        return Item(path, "cache", "tfrecipes did not make it")
+    theirs = []
+    if ours := _CACHE_ENTRIES.get(path.name):
+        for name in sorted(os.listdir(path)):
+            if not ours.fullmatch(name):
+                theirs.append(f"{path.name}/{name}")
+    return Item(path, "cache", theirs=tuple(theirs))
 
 
 def _their_files(path: Path, what: str) -> tuple[str, ...]:
@@ -56,7 +77,7 @@ def _their_files(path: Path, what: str) -> tuple[str, ...]:
     if what == "log":
         ours = bool(_LOG.fullmatch(path.name))
     else:
-        ours = path.is_dir() and (what == "cache" or not any(path.iterdir()))
+        ours = path.is_dir() and not any(path.iterdir())
     return () if ours else (path.name,)
 
 
@@ -64,23 +85,26 @@ def environment_items(name_or_path: str) -> list[Item]:
     """List an environment's link, its folder, and the unused folders that were built for it."""
     link = environments.location(name_or_path)
     if path := environments.by_folder_name(name_or_path):
-        in_use = {prefix.path: prefix.name for prefix in environments.published()}
-        if path in in_use:
-            raise BadInput(f"{name_or_path} is in use as {in_use[path]}.", "Give that name.")
+        names = {prefix.path: prefix.name for prefix in environments.published()}
+        if path in names:
+            raise BadInput(f"{name_or_path} is in use as {names[path]}.", "Give that name.")
         if environments.link_of(path):
-            return [_environment(path)]
+            return [_environment(Prefix(path, name_or_path))]
     items = [i for i in _spare_environments() if environments.link_of(i.path) == link]
     if path := environments.stored_at(link):
         items.append(Item(link, "link"))
-        return [*items, _environment(path)] if path.exists() else items
+        return [*items, _environment(Prefix(path, name_or_path))] if path.exists() else items
     if not items:
         environments.find(name_or_path)  # This refuses an unknown name, and lists the choices.
         raise BadInput(f"tfrecipes did not make {link}.", "Delete it yourself if you mean to.")
     return items
 
 
-def _environment(path: Path) -> Item:
-    changes = user_changes(Prefix(path))
+def _environment(prefix: Prefix) -> Item:
+    path = prefix.path
+    if in_use.is_running(path):
+        raise in_use.refusal(prefix)
+    changes = user_changes(prefix)
     lines = [f"{name}=={version}\n" for name, version in changes.packages.items()]
     lines += [f"# {assignment}\n" for assignment in changes.assignments]
     files = tuple(f"{path.name}/{name}" for name in changes.files)
@@ -88,30 +112,54 @@ def _environment(path: Path) -> Item:
 
 
 def _spare_environments() -> Iterator[Item]:
-    in_use = {prefix.path for prefix in environments.published()}
+    published = {prefix.path for prefix in environments.published()}
     for path in environments.stored():
         link = environments.link_of(path)
-        if path in in_use or not link:  # Without its record, it is not known to be ours.
+        if path in published or not link:  # Without its record, it is not known to be ours.
             continue
-        proven, kept = Record.read(path).proven, ""
-        if staging.is_precious(Prefix(path)):
-            kept = "you added packages, files or settings to it"
-        elif proven and not environments.links_to_store(link) and link.parent != home() / "envs":
-            kept = f"its link {link} may have been moved"
-        what = "replaced environment" if proven else "unfinished environment"
-        yield Item(path, what, kept and f"{kept}. `tfrecipes clean --env {path.name}` removes it")
+        # A plan takes no lock, so another run may delete it while it is being read.
+        with suppress(FileNotFoundError):
+            yield _spare_environment(path, link)
+
+
+def _spare_environment(path: Path, link: Path) -> Item:
+    proven = Record.read(path).proven
+    what = "replaced environment" if proven else "unfinished environment"
+    if in_use.is_running(path):
+        return Item(path, what, in_use.RUNNING)
+    by_name = f"`tfrecipes clean --env {path.name}` removes it"
+    if staging.is_precious(Prefix(path)):
+        return Item(path, what, f"you added packages, files or settings to it. {by_name}")
+    if proven and not environments.links_to_store(link) and link.parent != home() / "envs":
+        return Item(path, what, f"its link {link} may have been moved. {by_name}")
+    return Item(path, what)
 
 
 def remove(items: Iterable[Item], kept: Path) -> None:
     """Delete the items, after saving the user's files, packages and settings under `kept`."""
     for item in items:
-        keeping.set_aside(item.path.parent, item.theirs, kept, move=True)
-        if item.added:
-            write_atomically(kept / item.path.name / _ADDED, item.added)
         if item.what.endswith("environment"):
+            # A command may have started in it since it was listed.
+            with in_use.changing(Prefix(item.path)):
+                _save_theirs(item, kept)
+                staging.mark_discarded(item.path)
             staging.discard(item.path)
-        else:
-            delete(item.path)
+            continue
+        if item.what == "link" and (target := environments.stored_at(item.path)):
+            with in_use.changing(Prefix(target)):
+                delete(item.path)
+            continue
+        _save_theirs(item, kept)
+        delete(item.path)
+        if item.what == "cache":
+            # The next folder of that name may be the user's.
+            delete(item.path.parent / CACHE_MARKS / item.path.name)
+
+
+def _save_theirs(item: Item, kept: Path) -> None:
+    keeping.set_aside(item.path.parent, item.theirs, kept, move=True)
+    if item.added:
+        write_atomically(kept / item.path.name / _ADDED, item.added)
 
 
 def bytes_freed(paths: Iterable[Path]) -> int:
@@ -121,7 +169,10 @@ def bytes_freed(paths: Iterable[Path]) -> int:
     for top in paths:
         below = () if top.is_symlink() else os.walk(native.of_any_length(top))
         for path in (top, *(Path(folder, name) for folder, _, names in below for name in names)):
-            info = path.lstat()
+            try:
+                info = path.lstat()
+            except FileNotFoundError:
+                continue  # Another run has just deleted it.
             key = (info.st_dev, info.st_ino)
             remaining[key] = remaining.get(key, info.st_nlink) - 1
             total += info.st_size if remaining[key] == 0 else 0

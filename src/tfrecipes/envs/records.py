@@ -48,6 +48,11 @@ class Record:
         except Invalid:
             return cls()
 
+    @property
+    def is_discarded(self) -> bool:
+        """Return whether its deletion has begun. A copy that is being built has a recipe."""
+        return self.disposable and not self.recipe
+
     def write(self, prefix: Path) -> None:
         write_json(prefix / FILE, asdict(self))
 

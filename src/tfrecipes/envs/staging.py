@@ -8,7 +8,7 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from tfrecipes.envs import environments
+from tfrecipes.envs import environments, in_use
 from tfrecipes.envs.prefixes import Prefix
 from tfrecipes.envs.records import FILE, Record
 from tfrecipes.envs.user_changes import listed, user_changes
@@ -95,6 +95,8 @@ def stage(place: Destination, recipe: str, identity: str) -> Path:
         record, prefix = Record.read(path), Prefix(path)
         if environments.link_of(path) != place.path or record.proven:
             continue
+        if in_use.is_running(path):
+            continue
         if record.identity == identity and (prefix.exists or not record.created):
             return path
         if not is_precious(prefix):
@@ -110,9 +112,16 @@ def is_precious(prefix: Prefix) -> bool:
     return not Record.read(prefix.path).disposable and user_changes(prefix).holds_work
 
 
+def mark_discarded(path: Path) -> None:
+    """Record that a stored environment is to be deleted. From then on, no command starts in it."""
+    Record(link=Record.read(path).link, disposable=True).write(path)
+
+
 def discard(path: Path) -> None:
     """Delete a stored environment, its record last, so that leftovers are known to be ours."""
-    Record(link=Record.read(path).link, disposable=True).write(path)
+    # Windows cannot delete a file that is locked, so the mark takes over from the lock.
+    with in_use.changing(Prefix(path)):
+        mark_discarded(path)
     for entry in path.iterdir():
         if entry.name != FILE:
             delete(entry)

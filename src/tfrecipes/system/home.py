@@ -36,11 +36,44 @@ def folder(*parts: str) -> Path:
 
 
 TAG = ".made-by-tfrecipes"
+#: This folder in the cache has an empty file for each entry there that the tool made.
+CACHE_MARKS = f"{TAG}.d"
+#: What the tool put in a cache before it kept those marks.
+_UNMARKED = (
+    *("bazel", "conda-index", "cuda", "downloads", "installed", "locks", "old-sources"),
+    *("pip-tools", "stamps", "tmp", "unpacked", "uv", "virtualenv", "wheel-metadata"),
+    *("wheels", "written"),
+)
 
 
 def cache(*parts: str) -> Path:
     """Return a folder for what can be fetched or built again."""
+    if parts:
+        mark_in_cache(parts[0])
     return folder("cache", *parts)
+
+
+def mark_in_cache(name: str) -> None:
+    """Record that the tool is about to make this entry of the cache, unless it is there already."""
+    root = folder("cache")
+    marks = root / CACHE_MARKS
+    if not (root / TAG).is_file():
+        return  # The whole folder is the user's.
+    if not marks.is_dir():
+        earlier = made_in_cache()
+        marks.mkdir(exist_ok=True)
+        for each in earlier:
+            (marks / each).touch()
+    if not os.path.lexists(root / name):
+        (marks / name).touch()
+
+
+def made_in_cache() -> set[str]:
+    """Return the names of the cache's entries that the tool made."""
+    root = home() / "cache"
+    if (root / CACHE_MARKS).is_dir():
+        return set(os.listdir(root / CACHE_MARKS))
+    return {name for name in _UNMARKED if (root / name).is_dir()}
 
 
 def run_name(name: str) -> str:

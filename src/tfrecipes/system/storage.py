@@ -14,7 +14,7 @@ from typing import Any
 
 from tfrecipes.model import BadInput
 from tfrecipes.system import native
-from tfrecipes.system.home import folder
+from tfrecipes.system.home import folder, home
 
 #: The version of every stored JSON file.
 FORMAT = 1
@@ -106,3 +106,13 @@ def using_home(waiting: Callable[[str], None], *, alone: bool = False) -> Iterat
             waiting("Waiting for another run to end")
             native.lock(lock.fileno(), shared=not alone)
         yield
+
+
+def is_home_busy() -> bool:
+    """Return whether another run is using the home. This writes nothing."""
+    try:
+        with (home() / "locks" / "home").open("rb") as lock:
+            native.lock(lock.fileno(), wait=False)
+    except OSError as error:
+        return isinstance(error, BlockingIOError)
+    return False

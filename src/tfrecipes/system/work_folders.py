@@ -46,9 +46,16 @@ def changed_by_hand(work: Path) -> list[str]:
     left, found = (work / _LEFT).stat().st_mtime_ns, []
     for folder, folders, names in os.walk(work):
         folders[:] = [name for name in folders if name != "__pycache__"]
-        has_new_entries = os.stat(folder).st_mtime_ns > left
+        # `clean --plan` reads this folder while a build may be deleting files in it.
+        try:
+            has_new_entries = os.stat(folder).st_mtime_ns > left
+        except FileNotFoundError:
+            continue
         for path in (Path(folder, name) for name in names):
-            status = path.lstat()
+            try:
+                status = path.lstat()
+            except FileNotFoundError:
+                continue
             # A file that was moved in keeps its time. Bazel dates its own files years ahead.
             if status.st_ctime_ns > left and (status.st_mtime_ns > left or has_new_entries):
                 found.append(str(path.relative_to(work)))

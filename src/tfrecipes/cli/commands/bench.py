@@ -39,20 +39,22 @@ def bench(options: Options, reporter: Reporter) -> Result:
     """Time a model or a script on each device of one or more environments."""
     from tfrecipes.bench import compare, saving, workloads
     from tfrecipes.cli import speed
+    from tfrecipes.envs import in_use
     from tfrecipes.machines.lookup import machine_for
 
     workload = workloads.choose(options.model, options.script, options.args)
     saving.check_report_path(options.report)
     compare.check_repeats(options.repeats)
-    prefixes, machine = speed.find_all(options.env), machine_for("")
+    prefixes, machine = speed.find_all(options.env, reporter), machine_for("")
     if workload.is_script and not options.yes:
         speed.ask_to_run(workload.name, runs=(options.repeats + 1) * len(prefixes))
     ctx = WorkContext.for_task("bench", reporter)
-    report = compare.bench(
-        prefixes,
-        workload,
-        device=options.device,
-        repeats=options.repeats,
-        ctx=ctx,
-    )
+    with in_use.running_in(*prefixes):
+        report = compare.bench(
+            prefixes,
+            workload,
+            device=options.device,
+            repeats=options.repeats,
+            ctx=ctx,
+        )
     return speed.present(report, machine, options.report, ctx)

@@ -23,12 +23,15 @@ def clean(options: CleanOptions, reporter: Reporter) -> Result:
     """Reclaim disk space, or delete one environment.
 
     It deletes caches, logs, and environments that were replaced or never finished.
+    An environment in which a command is running stays.
     """
     from tfrecipes.envs import cleanup, environments
     from tfrecipes.envs.user_changes import listed
     from tfrecipes.system import keeping
-    from tfrecipes.system.storage import exclusive, using_home
+    from tfrecipes.system.storage import exclusive, is_home_busy, using_home
 
+    if options.plan and not options.env and is_home_busy():
+        reporter.note("Another run is at work. `clean` would wait for it, so this list may change.")
     with ExitStack() as locks:
         if not options.plan:  # One environment need not wait for hours of another's build.
             locks.enter_context(using_home(reporter.note, alone=not options.env))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from tfrecipes.cli.command import Result, command
+from tfrecipes.cli.command import ENV_HELP, Result, command
 from tfrecipes.model import BadInput, option
 from tfrecipes.system import native
 from tfrecipes.system.reporter import Reporter
@@ -13,7 +13,7 @@ from tfrecipes.system.shells import shell
 
 @dataclass(frozen=True)
 class Options:
-    env: str = option("", "An environment's name or path. Default: the newest.")
+    env: str = option("", ENV_HELP)
     command: str = option("", "What to run, quoted as in a shell. Or put its words after `--`.")
     fast: bool = option(False, "Speed up Keras's fit, evaluate and predict, with the same results.")
     threads: int = option(0, "Threads for each operation. It may change rounding. Default: all.")
@@ -23,7 +23,7 @@ class Options:
 def execute(options: Options, reporter: Reporter) -> Result:
     """Run a script or any command in an environment. With --fast, Keras trains faster."""
     from tfrecipes.bench.launching import launch
-    from tfrecipes.envs import environments
+    from tfrecipes.envs import environments, in_use
 
     try:
         words = shell.split(options.command)
@@ -33,8 +33,9 @@ def execute(options: Options, reporter: Reporter) -> Result:
         raise BadInput("There is nothing to run.", "Name it: tfrecipes exec -- train.py")
     if options.threads < 0:
         raise BadInput(f"--threads cannot be {options.threads}.", "Give 1 or more.")
-    prefix = environments.find(options.env)
-    launched = launch(prefix, words, reporter, fast=options.fast, threads=options.threads)
+    prefix = environments.find(options.env, reporter)
+    with in_use.running_in(prefix):
+        launched = launch(prefix, words, reporter, fast=options.fast, threads=options.threads)
     done = launched.done
     findings = []
     if not done.ok and done.status not in native.ASKED_TO_END:

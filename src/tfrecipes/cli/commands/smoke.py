@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from tfrecipes.cli.command import Result, command, table
+from tfrecipes.cli.command import ENV_HELP, Result, command, table
 from tfrecipes.model import Smoke, StepFailed, option
 from tfrecipes.system.reporter import Reporter
 from tfrecipes.system.work_context import WorkContext
@@ -12,7 +12,7 @@ from tfrecipes.system.work_context import WorkContext
 
 @dataclass(frozen=True)
 class Options:
-    env: str = option("", "An environment's name or path. Default: the newest one made here.")
+    env: str = option("", ENV_HELP)
     model: str = option("mlp", "What to train.", choices=(*Smoke.MODELS, "all"))
     device: str = option(
         "any",
@@ -32,14 +32,17 @@ def smoke(options: Options, reporter: Reporter) -> Result:
 
     It checks the numbers, the device, saving and loading, and an LSTM.
     """
-    from tfrecipes.envs import environments
+    from tfrecipes.envs import environments, in_use
     from tfrecipes.smoke.proof import examine, label, problems, summary
     from tfrecipes.system import home
 
-    prefix = environments.find(options.env)
+    prefix = environments.find(options.env, reporter)
     check = Smoke(options.model, options.device, options.data, options.emulate)
     log = home.new_log("smoke")
-    with reporter.step("smoke", f"Train in {prefix.name or prefix.path}"):
+    with (
+        in_use.running_in(prefix),
+        reporter.step("smoke", f"Train in {prefix.name or prefix.path}"),
+    ):
         result = examine(
             prefix.python, check, ctx=WorkContext(log=log, reporter=reporter, mirror=options.mirror)
         )

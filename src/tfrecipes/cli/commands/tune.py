@@ -32,6 +32,7 @@ def tune(options: Options, reporter: Reporter) -> Result:
     from tfrecipes.bench import saving, stored, workloads
     from tfrecipes.bench.tune import task
     from tfrecipes.cli import speed
+    from tfrecipes.envs import in_use
     from tfrecipes.machines.lookup import machine_for
 
     if options.force and not options.apply:
@@ -40,7 +41,7 @@ def tune(options: Options, reporter: Reporter) -> Result:
         if options.apply:
             raise BadInput("--apply and --undo cannot be used together.", "Give one of them.")
         removed, lines = {}, []
-        for prefix in speed.find_all(options.env):
+        for prefix in speed.find_all(options.env, reporter):
             removed[prefix.name] = task.undo(prefix)
             scripts = stored.remove(options.script, prefix, machine_for(""))
             had = [*removed[prefix.name], *(f"the settings for {name}" for name in scripts)]
@@ -52,16 +53,17 @@ def tune(options: Options, reporter: Reporter) -> Result:
     workload = workloads.choose(options.model)
     saving.check_report_path(options.report)
     task.check_budget(options.budget)
-    prefixes, machine = speed.find_all(options.env), machine_for("")
+    prefixes, machine = speed.find_all(options.env, reporter), machine_for("")
     ctx = WorkContext.for_task("tune", reporter)
-    report = task.tune(
-        prefixes,
-        workload,
-        machine,
-        budget=options.budget,
-        mixed_precision=options.mixed_precision,
-        apply=options.apply,
-        force=options.force,
-        ctx=ctx,
-    )
+    with in_use.running_in(*prefixes):
+        report = task.tune(
+            prefixes,
+            workload,
+            machine,
+            budget=options.budget,
+            mixed_precision=options.mixed_precision,
+            apply=options.apply,
+            force=options.force,
+            ctx=ctx,
+        )
     return speed.present(report, machine, options.report, ctx)
