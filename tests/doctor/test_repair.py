@@ -8,6 +8,7 @@ from support.diagnose import contents, install
 from support.engine import eventually
 from support.program import start_cli
 from tfrecipes.doctor.swap import FOLDER
+from tfrecipes.envs import in_use
 from tfrecipes.envs.prefixes import Prefix
 
 pytestmark = [pytest.mark.tensorflow, pytest.mark.registry]
@@ -36,6 +37,14 @@ def test_it_changes_nothing_and_the_command_that_it_prints_repairs(cli, broken):
     done = cli("doctor", "--env", broken, "--fix")
     assert (done.returncode, "needs repair" in done.stdout) == (0, True)
     assert contents(broken) == repaired
+
+
+def test_nothing_is_changed_under_a_running_command(cli, broken):
+    before = contents(broken)
+    with in_use.running_in(Prefix(broken)):
+        done = cli("doctor", "--env", broken, "--fix")
+    assert (done.returncode, in_use.RUNNING in done.stderr) == (2, True)
+    assert contents(broken) == before
 
 
 def test_a_killed_repair_is_undone_and_then_made_by_the_next_run(cli, broken):

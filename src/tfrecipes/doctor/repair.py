@@ -13,7 +13,7 @@ from tfrecipes.doctor.checks import Need
 from tfrecipes.doctor.examination import Examination, examine, known_errors
 from tfrecipes.doctor.inventory import Inventory
 from tfrecipes.doctor.swap import Swap
-from tfrecipes.envs import cuda
+from tfrecipes.envs import cuda, in_use
 from tfrecipes.envs.prefixes import Prefix
 from tfrecipes.envs.required_variables import required, set_required
 from tfrecipes.knowledge.cuda_table import build_of
@@ -83,7 +83,8 @@ def check_and_repair(
             if not fix or change.obstacle:
                 return repair if repair.after else replace(repair, change=change)
             if change != repair.change:
-                repair = _try(swap, before, change, machine, ctx)
+                with in_use.changing(prefix):
+                    repair = _try(swap, before, change, machine, ctx)
             if repair.fixed:
                 break
         return repair
