@@ -15,6 +15,7 @@ from tfrecipes.engine.preview import Preview, preview
 from tfrecipes.engine.receipts import Receipt
 from tfrecipes.envs import environments
 from tfrecipes.envs.prefixes import Prefix
+from tfrecipes.envs.user_changes import user_changes
 from tfrecipes.machines.lookup import machine_for
 from tfrecipes.model import (
     ENV,
@@ -55,6 +56,8 @@ class Additions:
 
 
 NOTHING_MORE = Additions()
+#: An exported lock ends with this and a list, if the user has changed the environment's packages.
+_DIFFERENCES = "\n# The environment that this lock was exported from differs from it:\n"
 
 
 @dataclass(frozen=True)
@@ -104,6 +107,9 @@ def run_recipe(
 ) -> Preview | Finished:
     """Run a recipe or one step of it, or with `--plan` or `--machine` print what would run."""
     machine = machine or machine_for(flags.machine)
+    if env := _project_env_to_extend(name, options, flags, machine):
+        reporter.note(f"Adding to {env}, this project's environment. --env names another.")
+        flags = replace(flags, env=env)
     options = with_python_of_env(name, options, flags.env)
     if flags.env and not flags.machine and catalogue().extends(name, machine):
         options = continuing(catalogue().recipe(name).options, options, flags.env)
@@ -117,9 +123,54 @@ def run_recipe(
     run = Execution(machine, ctx, RunSettings(flags.yes, bundle_lock, flags.fresh))
     execute(request, run)
     if flags.export and exported:
-        run.receipt.notes += write_output(flags.export, run.lock_files[exported].read_bytes())
-        run.receipt.notes.append(f"The lock is in {flags.export}.")
+        prefix = Prefix(Path(run.receipt.prefix).resolve())
+        run.receipt.notes += _export(run.lock_files[exported], prefix, flags.export)
     return Finished(request, run.receipt)
+
+
+def _project_env_to_extend(
+    name: str, options: Mapping[str, Any], flags: RunFlags, machine: Machine
+) -> str:
+    """Return the current project's environment, if the recipe is to add to it by default."""
+    if flags.env or flags.machine or flags.fresh:
+        return ""
+    # Without the option `tf`, a recipe could not be told to keep the project's release.
+    if "tf" not in catalogue().option_names(name) or not catalogue().extends(name, machine):
+        return ""
+    # These ask for another TensorFlow or other packages than the project was proven with.
+    if options.keys() & {"tf", "python", "lock", "requirements", "base"}:
+        return ""
+    return environments.of_project()
+
+
+def _export(lock: Path, prefix: Prefix, file: Path) -> list[str]:
+    """Write the lock to `file`. It and the notes that are returned say how `prefix` differs."""
+    # A lock that was exported before may describe the environment that it came from.
+    text = lock.read_text("utf-8").partition(_DIFFERENCES)[0]
+    differences = _package_differences(prefix)
+    if not differences:
+        return [*write_output(file, text.encode()), f"The lock is in {file}."]
+
+    text += _DIFFERENCES + "".join(f"#   {each}\n" for each in differences)
+    note = (
+        f"The lock is in {file}, but it differs from what is installed: {'; '.join(differences)}. "
+        "To lock your own packages too, list them in a file for --requirements."
+    )
+    return [*write_output(file, text.encode()), note]
+
+
+def _package_differences(prefix: Prefix) -> list[str]:
+    if not prefix.has_packages:  # The run stopped before the step that makes the environment.
+        return []
+    changes = user_changes(prefix)
+    differences = []
+    for name, version in changes.added.items():
+        differences.append(f"{name}=={version} is installed, and is not in the lock")
+    for name, (locked, version) in changes.changed.items():
+        differences.append(f"{name}=={version} is installed, and the lock has {locked}")
+    for name in changes.removed:
+        differences.append(f"{name} is in the lock, and is not installed")
+    return differences
 
 
 def _exported(file: Path, plan: Plan, options: Mapping[str, Any]) -> Install:
