@@ -93,12 +93,16 @@ class Lab:
             raise RuntimeError("the environment that doctor is to repair is not broken")
 
     def start(
-        self, words: Sequence[str], env: Mapping[str, str | None] | None = None
+        self,
+        words: Sequence[str],
+        env: Mapping[str, str | None] | None = None,
+        cwd: Path | None = None,
     ) -> subprocess.Popen[str]:
         changed = {**os.environ, **(env or {})}
         return subprocess.Popen(
             [sys.executable, "-m", "tfrecipes", *words],
             env={name: value for name, value in changed.items() if value is not None},
+            cwd=cwd,
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,

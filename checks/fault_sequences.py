@@ -1,4 +1,8 @@
-"""Seeded random sequences of commands, after which all that the user planted must be found."""
+"""Seeded random sequences of commands, after which all that the user planted must be found.
+
+Meanwhile two projects of one name must keep their own environments, and scripts that `exec`
+started must keep theirs.
+"""
 
 from __future__ import annotations
 
@@ -15,12 +19,13 @@ from functools import partial
 from pathlib import Path
 
 from fault_lab import ENV, PYTHON, RELEASES, Lab, Violation
+from fault_projects import Project, Script
 
 from support.engine import make_wheel
 from tfrecipes.envs import environments, installer, variables
 from tfrecipes.envs.prefixes import Prefix
 
-COMMANDS = 200
+LENGTH = 200
 #: Both releases lock a later version, and work with this one.
 _CHANGED = ("idna", "3.3")
 #: Each kind of command, and how often it is drawn.
@@ -38,7 +43,15 @@ _WEIGHTS = {
     "envs": 2,
     "lose Python": 1,
     "move": 1,
+    "exec": 3,
+    "end exec": 1,
+    "project": 1,
+    "projects at once": 1,
+    "rebuild project": 2,
+    "remove project": 1,
 }
+#: Every sequence begins with these, unhurt, so that even a short one has projects and a script.
+_OPENING = ("projects at once", "exec", "remove", "other", "clean")
 
 
 @dataclass(frozen=True)
@@ -65,6 +78,9 @@ class Sequence:
         self.plants: list[Plant] = []
         self.release = RELEASES[0]
         self.kills = 0
+        self.projects = [Project.write(lab, owner) for owner in ("ann", "bob")]
+        self.scripts: list[Script] = []
+        self.scripts_ended = 0
         self.export = lab.folder / "requirements.txt"
         self.export.write_text("the user's")
         os.environ["UV_CACHE_DIR"] = str(lab.folder / "uv")  # So that `clean` costs no download.
@@ -95,11 +111,17 @@ class Sequence:
         if kind == "lose Python" and current:
             (current.path / "bin" / "python").unlink(missing_ok=True)
         if kind == "move":
+            self.end_scripts()  # No program could survive this.
             self.lab.home = self.lab.home.rename(self.lab.home.with_name(f"{self.lab.home.name}+"))
             os.environ["TFRECIPES_HOME"] = str(self.lab.home)
             listing = json.loads(self.lab.finish(self.lab.start(["envs", "--json"]), [0]))
             if listing["repair"]:
-                return shlex.split(listing["repair"])[1:]
+                *others, last = (shlex.split(line)[1:] for line in listing["repair"].split(" && "))
+                for words in others:
+                    self.lab.finish(self.lab.start(words), [0])
+                return last
+        if kind in ("project", "rebuild project", "remove project"):
+            return self.rng.choice(self.projects).words(kind)
         setup = ["setup", "--env", ENV, "--python", PYTHON, "--tf", self.release]
         replaced = [prefix.name for prefix in environments.replaced()] or [ENV]
         return {
@@ -117,6 +139,51 @@ class Sequence:
     def run(self, kind: str, number: int | None, delay: float, plants: bool) -> str:
         if plants or not self.plants:
             self.plant()
+        if kind == "exec":
+            outcome = self.start_script()
+        elif kind == "end exec":
+            outcome = self.end_scripts()
+        elif kind == "projects at once":
+            outcome = self.set_up_projects()
+        else:
+            outcome = self.run_command(kind, number, delay)
+        self.find_all()
+        for script in self.scripts:
+            script.check()
+        for project in self.projects:
+            project.check()
+        return outcome
+
+    def start_script(self) -> str:
+        """Start a script in the main environment, and one in a project's."""
+        places = [(["--env", ENV], self.lab.folder)]
+        project = self.rng.choice(self.projects)
+        if project.name:
+            places.append(([], project.folder))
+        for flags, folder in places:
+            if script := Script.start(self.lab, flags, folder):
+                self.scripts.append(script)
+        return f"{len(self.scripts)} running"
+
+    def end_scripts(self) -> str:
+        count = len(self.scripts)
+        while self.scripts:
+            self.scripts.pop().finish()
+            self.scripts_ended += 1
+        return f"{count} ended well"
+
+    def set_up_projects(self) -> str:
+        children = [self.lab.start(project.words("project")) for project in self.projects]
+        for child in children:
+            self.lab.finish(child, [0])
+        for project in self.projects:
+            project.check()
+        names = {project.name for project in self.projects}
+        if "" in names or len(names) < len(self.projects):
+            raise Violation(f"the projects do not have an environment each: {names}")
+        return " and ".join(sorted(names))
+
+    def run_command(self, kind: str, number: int | None, delay: float) -> str:
         words, before = self.words(kind), self.current
         active = [plant for plant in self.plants if before and plant.is_active_in(before)]
         child = self.lab.start(words)
@@ -132,7 +199,6 @@ class Sequence:
         after = self.current
         if after and kind != "fresh" and not all(plant.is_active_in(after) for plant in active):
             raise Violation(f"{words} left packages or settings behind:\n{output}")
-        self.find_all()
         return "killed" if killed else f"status {child.returncode}"
 
     def find_all(self) -> None:
@@ -163,11 +229,22 @@ def _text(path: Path) -> str:
     return path.read_text() if path.is_file() else ""
 
 
-def sequences(lab: Lab, rng: random.Random) -> Iterator[tuple[str, Callable[[], str]]]:
+def sequences(
+    lab: Lab, rng: random.Random, length: int = LENGTH
+) -> Iterator[tuple[str, Callable[[], str]]]:
     sequence = Sequence(lab, rng)
-    for kind in rng.choices(list(_WEIGHTS), list(_WEIGHTS.values()), k=COMMANDS):
-        number = rng.choice((None, None, None, signal.SIGTERM, signal.SIGKILL, signal.SIGKILL))
-        yield kind, partial(sequence.run, kind, number, rng.random(), rng.random() < 0.2)
+    try:
+        for kind in _OPENING:
+            yield kind, partial(sequence.run, kind, None, 0, False)
+        for kind in rng.choices(list(_WEIGHTS), list(_WEIGHTS.values()), k=length):
+            number = rng.choice((None, None, None, signal.SIGTERM, signal.SIGKILL, signal.SIGKILL))
+            yield kind, partial(sequence.run, kind, number, rng.random(), rng.random() < 0.2)
+        yield "end exec", sequence.end_scripts
+    finally:
+        for script in sequence.scripts:
+            script.child.terminate()
     print(
-        f"sequences: {sequence.kills} kills, {4 * len(sequence.plants)} things planted", flush=True
+        f"sequences: {sequence.kills} kills, {4 * len(sequence.plants)} things planted, "
+        f"{sequence.scripts_ended} scripts ran to their end",
+        flush=True,
     )

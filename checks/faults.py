@@ -23,7 +23,7 @@ from functools import partial
 from pathlib import Path
 
 from fault_lab import COMMANDS, ENV, PYTHON, RELEASES, Lab, Violation
-from fault_sequences import sequences
+from fault_sequences import LENGTH, sequences
 
 from support.engine import serving
 from tfrecipes.envs.integrity import damaged_packages
@@ -225,10 +225,12 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help=f"of {', '.join(PARTS)}; default: all")
     parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--length", type=int, default=LENGTH, help="of `sequences`, in commands")
     parser.add_argument("--small-disk", type=Path, help=argparse.SUPPRESS)
     args = parser.parse_args()
     if unknown := set(args.parts) - PARTS.keys():
         parser.error(f"there is no part {min(unknown)}")
+    PARTS["sequences"] = partial(sequences, length=args.length)
     # Under a shell's `&`, children would inherit a SIGINT that is ignored.
     signal.signal(signal.SIGINT, signal.default_int_handler)
     if args.small_disk:
