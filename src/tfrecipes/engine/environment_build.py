@@ -98,7 +98,7 @@ class EnvironmentBuild:
     def _refuse_namesakes(self, old: Prefix) -> None:
         """Refuse a lock in which a pin that was kept from `old` has turned into other files.
 
-        A lock names no index, so a project's private package may be looked up on a public one.
+        Unless the lock names its index, a private package may be looked up on a public one.
         """
         before = {(entry.name, entry.version): entry for entry in kept_lock(old.path)}
         for action, lock in self.run.lock_files.items():
