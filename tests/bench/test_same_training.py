@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from support.diagnose import install
-from support.speed import NEW, OLD, write
+from support.speed import NEW, OLD, SMALL, write
 
 pytestmark = pytest.mark.tensorflow
 TRAININGS = Path(__file__).parent / "data" / "trainings.py"
@@ -81,7 +81,7 @@ def pytest_generate_tests(metafunc):
         releases += [*((version, "3.9", "") for version in later), ("2.13.1", "3.8", "")]
         releases += [("2.19.1", "3.12", "tf-keras==2.19.0")]
         releases += [("2.19.1", "3.12", f"keras==3.{minor}.*") for minor in range(7, 12)]
-        releases += [("2.22.0", "3.12", f"keras==3.{minor}.*") for minor in range(12, 17)]
+        releases += [("2.22.0", "3.12", f"keras==3.{minor}.*") for minor in range(12, 16)]
     metafunc.parametrize("release", releases, ids=lambda release: release[2] or release[0])
 
 
@@ -120,14 +120,6 @@ def test_fast_training_is_the_same_training(cli, tensorflow_copy, tmp_path, rele
         assert all(reason in line for reason, line in zip(reasons, result["said"])), case
         grouped += result["grouped"] > 0
     assert grouped > len(cases) * 2 / 3
-
-
-SMALL = """
-import numpy as np, tensorflow as tf
-model = tf.keras.Sequential([tf.keras.Input((2,)), tf.keras.layers.Dense(1)])
-model.compile("sgd", "mse")
-model.fit(np.ones((40, 2)), np.ones(40), batch_size=1, verbose=0)
-"""
 
 
 @pytest.mark.everyday

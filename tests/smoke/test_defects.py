@@ -2,6 +2,7 @@
 
 import pytest
 
+from support.speed import SMALL, write
 from tfrecipes.envs.prefixes import Prefix
 from tfrecipes.envs.records import Record
 
@@ -20,6 +21,11 @@ def test_a_pin_is_kept_with_a_warning_and_any_other_copy_is_replaced(cli, shared
     assert "passed every check but shuffle" in done.stderr
     [shuffle] = [check for check in done.json["smoke"][0]["checks"] if not check["ok"]]
     assert shuffle["detail"] == "two epochs have the same order; two seeds give the same order"
+
+    # This Keras also renamed what `--fast` hooks into, as any later one may.
+    script = write(tmp_path / "train.py", SMALL)
+    fast = cli("exec", "--env", done.json["prefix"], "--fast", "--", script)
+    assert fast.returncode == 0 and "not tested with this Keras (3.16.0)" in fast.stderr
 
     # The last release installed this Keras unasked, and so recorded no pin.
     prefix = Prefix(tmp_path / done.json["prefix"])

@@ -5,6 +5,13 @@ import textwrap
 from tfrecipes.bench.runner import Survey
 
 OLD, NEW = ("2.4.1", "3.7"), ("2.20.0", "3.9")
+#: A script that trains 40 steps.
+SMALL = """
+import numpy as np, tensorflow as tf
+model = tf.keras.Sequential([tf.keras.Input((2,)), tf.keras.layers.Dense(1)])
+model.compile("sgd", "mse")
+model.fit(np.ones((40, 2)), np.ones(40), batch_size=1, verbose=0)
+"""
 
 
 def survey(**changes):

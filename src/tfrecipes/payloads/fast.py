@@ -23,7 +23,7 @@ TESTED = {
     "keras.engine.training": ((2, 6), (2, 12)),
     "keras.src.engine.training": ((2, 13), (2, 15)),
     "tf_keras.src.engine.training": ((2, 19), (2, 19)),
-    KERAS_3: ((3, 7), (3, 16)),
+    KERAS_3: ((3, 7), (3, 15)),
 }
 
 
@@ -46,27 +46,27 @@ def start(folder: str, python_path: str | None) -> None:
 
 def _hook_keras(module: ModuleType) -> None:
     if module.__name__ == KERAS_3:
-        model_class = module.TensorFlowTrainer
         version = importlib.import_module("keras.src.version").__version__
     else:
-        model_class = module.Model
         version = _tensorflow_version()
     first, last = TESTED[module.__name__]
     minor = tuple(int(part) for part in version.split(".")[:2])
-    if not (first <= minor <= last and hasattr(model_class, "make_train_function")):
-        _explain_each_fit(model_class, f"it is not tested with this Keras ({version})")
+    if not first <= minor <= last:
+        _explain_each_fit(module, f"it is not tested with this Keras ({version})")
         return
 
     from . import fast_keras
 
     if module.__name__ == KERAS_3:
         fast_keras.hook_keras_3(module)
-    else:
+    elif hasattr(module, "data_adapter"):
         fast_keras.hook_keras_2(module)
+    else:  # A separate Keras from before 2.4, beside a later TensorFlow.
+        _explain_each_fit(module, "it is not tested with this Keras")
 
 
 def _hook_graph_mode(module: ModuleType) -> None:
-    _explain_each_fit(module.Model, "eager execution is off")
+    _explain_each_fit(module, "eager execution is off")
 
 
 def _tensorflow_version() -> str:
@@ -74,7 +74,16 @@ def _tensorflow_version() -> str:
     return str(importlib.import_module("tensorflow.python.framework.versions").__version__)
 
 
-def _explain_each_fit(model_class: Any, reason: str) -> None:
+def _explain_each_fit(module: ModuleType, reason: str) -> None:
+    """Have the module's `fit` say why it is not faster. Its class has had several names."""
+    for name in ("Model", "TensorFlowTrainer", "Trainer"):
+        model_class = vars(module).get(name)
+        if hasattr(model_class, "fit"):
+            _explain_fit(model_class, reason)
+            return
+
+
+def _explain_fit(model_class: Any, reason: str) -> None:
     keras_fit = model_class.fit
 
     @functools.wraps(keras_fit)
