@@ -28,7 +28,8 @@ class Tally:
         self.frozen.trainable = False
         rows = tf.keras.Input((ROWS,))
         self.model = tf.keras.Model(rows, self.frozen(self.counter(rows)))
-        self.model.compile(backend.optimizers().SGD(0.1), "mae", **backend.safe_compile_arguments())
+        optimizer = backend.optimizers().SGD(0.1)
+        self.model.compile(optimizer, loss="mae", **backend.safe_compile_arguments())
 
     def fit(self, epochs: int, **weighting: Any) -> Any:
         """Train, and return how far each row's weight rose, by epoch, step and row."""
