@@ -21,6 +21,7 @@ def test_the_index_decides_whether_a_newer_release_exists(cli, home, shared_pyth
     (tmp_path / "index").mkdir()
     with serving(tmp_path / "index") as index:
         make_wheel(index.folder, "tensorflow", "2.99.0")
+        make_wheel(index.folder, "keras", "3.15.1")
         missing, found = (
             cli(
                 "install-cpu.install", "--tf", tf, "--python", python, "--json", env=index.variables
