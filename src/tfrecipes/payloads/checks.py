@@ -184,7 +184,7 @@ class Trial:
         tally = fit_checks.Tally()
         frozen_before = tally.frozen.get_weights()
         weights = np.arange(1, fit_checks.ROWS + 1, dtype=np.float32)
-        # Epochs are compared without a seed, since with one every Keras 3 repeats its first order.
+        # Epochs are compared without a seed, since with one Keras 3.15.1 repeats its first order.
         by_sample = tally.fit(epochs=2, sample_weight=weights)
         backend.seed(1)
         one_seed = tally.fit(epochs=1, sample_weight=weights)
