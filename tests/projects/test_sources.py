@@ -110,6 +110,12 @@ def test_a_project_keeps_its_index(write, servers, case):
     assert has_the_private_file(locked(repaired(write(files)).requirements), servers[1])
 
 
+@pytest.mark.slow
+def test_a_project_keeps_its_folder_of_wheels(write, servers):
+    folder = write({"requirements.txt": f"--find-links {servers[1].folder}\nopenai\n"})
+    assert has_the_private_file(locked(repaired(folder).requirements), servers[1])
+
+
 def test_a_pin_that_only_the_namesake_meets_is_refused(write):
     file = write(ONLY_IN_A_FOLDER["moved pin"]) / "pyproject.toml"
     with pytest.raises(BadInput) as error:

@@ -13,7 +13,9 @@ from tfrecipes.envs.constraints import PINS, protect_pins
 from tfrecipes.envs.lock_entries import Entry, read_entries
 from tfrecipes.envs.prefixes import Prefix
 from tfrecipes.knowledge import releases
+from tfrecipes.knowledge.targets import Target
 from tfrecipes.knowledge.ties import covers
+from tfrecipes.locking.tied_indexes import as_project, is_folder, settled
 from tfrecipes.model import BadInput, Requirements, StepFailed
 from tfrecipes.system.home import cache
 from tfrecipes.system.storage import write_atomically
@@ -31,6 +33,7 @@ def resolve(
     fixed: Collection[str],
     index_flags: Sequence[str],
     ctx: WorkContext,
+    target: Target | None = None,
 ) -> list[Entry]:
     """Resolve the user's packages on top of the `locked` conda ones, keeping `fixed` pinned."""
     _refuse_tied([line.name for line in extra.items if not line.is_direct], extra, fixed)
@@ -46,6 +49,11 @@ def resolve(
     arguments = ["pip", "compile", "wanted.in", "-c", "fixed.in", "-o", "lock.txt", "--quiet"]
     arguments += ["--python", sys.executable, "--python-version", locked["python"]]
     arguments += ["--generate-hashes", *extra.options, *index_flags]
+    # uv would take a higher namesake from the index, where a folder has the package.
+    ties = settled(extra, ours, ctx, target).ties if "--find-links" in extra.options else ()
+    if tied := {tie.name: tie for tie in ties if tie not in extra.ties and is_folder(tie.index)}:
+        files["pyproject.toml"], _ = as_project(tied)
+        arguments.append("pyproject.toml")
     with tempfile.TemporaryDirectory(dir=cache("tmp")) as scratch:
         for name, lines in files.items():
             Path(scratch, name).write_text("".join(f"{line}\n" for line in lines), "utf-8")

@@ -51,7 +51,7 @@ def resolve(install: Install, machine: Machine, ctx: WorkContext) -> tuple[Path,
     ctx.reporter.status(f"Resolving {lock.label} for Python {lock.python}")
     python = ensure_python(lock.python, ctx)
     resolver = Resolver(lock.python, target, python, ctx=ctx)
-    request = replace(request, user=settled(extra, {x.name for x in shipped}, ctx))
+    request = replace(request, user=settled(extra, {x.name for x in shipped}, ctx, target))
     apart = [line for line in extra.items if is_unhashable(line)]
     pins = _without(apart, with_stand_ins(request.resolve(resolver)))
     write_atomically(path, Header(lock.python, target.platform, key_of(pins)).text() + pins)

@@ -13,8 +13,10 @@ from packaging.utils import canonicalize_name
 
 from tfrecipes.knowledge import releases
 from tfrecipes.knowledge.requested import specifier
+from tfrecipes.knowledge.targets import Target
 from tfrecipes.knowledge.ties import INDEX_COMMENT, address, covers, private_extras, tie_of
 from tfrecipes.locking.index import Index, IndexUnreachable, Published
+from tfrecipes.locking.index_access import local_path
 from tfrecipes.model import Problem, Requirement, Requirements, Tie
 from tfrecipes.system.credentials import expand, with_stand_ins
 from tfrecipes.system.work_context import QUIET, WorkContext
@@ -72,7 +74,9 @@ class _OneIndex:
     def __init__(self, url: str, origin: str, ctx: WorkContext) -> None:
         self._origin = origin
         self._address = address(expand(url))
-        self._index = Index(("--index", expand(url)), ctx)
+        self.is_folder = is_folder(url)
+        flags = ("--no-index", "--find-links") if self.is_folder else ("--index",)
+        self._index = Index((*flags, expand(url)), ctx)
 
     def versions(self, name: str) -> tuple[Published, ...]:
         try:
@@ -89,15 +93,38 @@ class _OneIndex:
         return tuple(found)
 
 
-def settled(requirements: Requirements, shipped: Collection[str], ctx: WorkContext) -> Requirements:
-    """Return the requirements with only firm ties, having asked each extra index what it lists.
+def is_folder(place: str) -> bool:
+    """Return whether a place is a folder of packages. An index has a subfolder for each name."""
+    folder = local_path(place)
+    if folder is None or not folder.is_dir():
+        return False
+    return any(file.name.endswith((".whl", ".tar.gz", ".zip")) for file in folder.iterdir())
+
+
+def _folders(options: Sequence[str], ctx: WorkContext) -> list[str]:
+    """Return the URL of each folder of packages that these options name."""
+    links = [place for flag, place in zip(options, options[1:]) if flag == "--find-links"]
+    paths = [local_path(place) for place in links if is_folder(place)]
+    # With no index there is no namesake, and uv would ignore a tie's folder too.
+    if paths and not Index(options, ctx).access.indexes:
+        return []
+    return [path.absolute().as_uri() for path in paths if path]
+
+
+def settled(
+    requirements: Requirements,
+    shipped: Collection[str],
+    ctx: WorkContext,
+    target: Target | None = None,
+) -> Requirements:
+    """Return the requirements with only firm ties, having asked each folder and extra index.
 
     pip would take the highest version on any index, which a stranger's namesake can always have.
     `shipped` are TensorFlow's own dependencies, of which an extra index often has stale copies.
     """
     firm = [tie for tie in requirements.ties if not tie.if_listed]
     possible = [tie for tie in requirements.ties if tie.if_listed]
-    for url in private_extras(requirements.options):
+    for url in (*_folders(requirements.options, ctx), *private_extras(requirements.options)):
         possible.append(Tie("*", with_stand_ins(url), requirements.path, if_listed=True))
     indexes = {tie.index: _OneIndex(tie.index, tie.origin, ctx) for tie in possible}
     for line in requirements.items:
@@ -105,7 +132,7 @@ def settled(requirements: Requirements, shipped: Collection[str], ctx: WorkConte
         if line.is_direct or is_tensorflows or tie_of(line.name, firm):
             continue
         for tie in possible:
-            if covers(tie, line.name) and _lists(indexes[tie.index], line, requirements):
+            if covers(tie, line.name) and _lists(indexes[tie.index], line, requirements, target):
                 firm.append(replace(tie, name=line.name, if_listed=False))
                 break
     # TensorFlow cannot do without its own dependencies, whatever the project did to its copy.
@@ -113,13 +140,18 @@ def settled(requirements: Requirements, shipped: Collection[str], ctx: WorkConte
     return replace(requirements, ties=tuple(kept))
 
 
-def _lists(index: _OneIndex, line: Requirement, requirements: Requirements) -> bool:
+def _lists(
+    index: _OneIndex, line: Requirement, requirements: Requirements, target: Target | None
+) -> bool:
     """Return whether the index has a version that the line and its constraints allow."""
     allowed = SpecifierSet(specifier(line))
     for constraint in requirements.constraints:
         if constraint.name == line.name:
             allowed &= SpecifierSet(specifier(constraint))
-    return any(allowed.contains(x.version, prereleases=True) for x in index.versions(line.name))
+    versions = list(index.versions(line.name))
+    if target and index.is_folder:  # Such a folder is often filled for one platform alone.
+        versions = [x for x in versions if x.has_wheel(target) or x.has_source(target.python)]
+    return any(allowed.contains(x.version, prereleases=True) for x in versions)
 
 
 def as_project(tied: Mapping[str, Tie]) -> tuple[list[str], dict[str, str]]:
@@ -142,6 +174,8 @@ def as_project(tied: Mapping[str, Tie]) -> tuple[list[str], dict[str, str]]:
         without_login = re.sub(r"(?<=://)[^/]*@", "", expand(url))
         lines += ["[[tool.uv.index]]", f'name = "tied{number}"', "explicit = true"]
         lines.append(f"url = {json.dumps(without_login, ensure_ascii=False)}")
+        if is_folder(url):
+            lines.append('format = "flat"')
     return lines, variables
 
 
@@ -165,6 +199,11 @@ def without_holder(explanation: str) -> str:
 
 def with_index(flags: Sequence[str], index: str) -> list[str]:
     """Return uv's flags with this index ahead of all others, and hiding their namesakes."""
+    if path := local_path(index):
+        if not path.exists():  # The lock is from another machine. Its hashes keep namesakes out.
+            return list(flags)
+        if is_folder(index):  # There a file masks those of its version on any index.
+            return ["--find-links", index, *flags]
     # uv refuses a second strategy.
     others = [flag for flag in flags if not flag.startswith("--index-strategy")]
     return ["--index", expand(index), "--index-strategy=first-index", *others]

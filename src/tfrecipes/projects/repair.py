@@ -89,8 +89,8 @@ class Repair:
         self.candidate, self.wheel, self.resolver, self.fixed = candidate, wheel, resolver, fixed
         self.lock = lock_for("", wheel, candidate.python)
         self.shipped = _shipped(self.lock)
-        # This adds a tie for each name that an extra index lists.
-        asked = settled(candidate.needs.requirements, self.shipped, resolver.ctx)
+        # This adds a tie for each name that a folder or an extra index lists.
+        asked = settled(candidate.needs.requirements, self.shipped, resolver.ctx, resolver.target)
         self.ties = asked.ties
         preferred = index
         if asked.ties or private_extras(asked.options):

@@ -12,8 +12,15 @@ from tfrecipes.envs.prefixes import Prefix
 from tfrecipes.envs.records import Record
 from tfrecipes.knowledge.cuda_table import build_of
 from tfrecipes.knowledge.portability import reading_notes
+from tfrecipes.knowledge.targets import OLDEST_GLIBC, Target
 from tfrecipes.model import ENV, CondaEnvironment, ConnectCuda
 from tfrecipes.system.storage import file_sha256
+
+
+def _target(versions: dict[str, str], run: Execution) -> Target:
+    python = ".".join(versions["python"].split(".")[:2])
+    machine = run.machine
+    return Target(python, machine.os, machine.arch, machine.wheel_system or OLDEST_GLIBC)
 
 
 @perform.register
@@ -28,7 +35,7 @@ def _environment(action: CondaEnvironment, run: Execution) -> None:
     if action.extra:
         run.receipt.notes += reading_notes(action.extra.items)
     extras = action.extra and conda_extras.resolve(
-        action.extra, versions, action.fixed, run.index_flags, run.ctx
+        action.extra, versions, action.fixed, run.index_flags, run.ctx, _target(versions, run)
     )
     # What a killed pip install left cannot be told from a whole package, so start again.
     conda.install(
