@@ -23,6 +23,7 @@ from tfrecipes.fetch.downloads import fetch
 from tfrecipes.knowledge import releases
 from tfrecipes.knowledge.profiles import PROFILES
 from tfrecipes.knowledge.targets import Target
+from tfrecipes.knowledge.ties import indexes_in
 from tfrecipes.locking.collect import collect, collect_wheels
 from tfrecipes.locking.requirements import unlocked
 from tfrecipes.model import (
@@ -202,7 +203,9 @@ def _collect_plan(plan: Plan, folder: Path, run: Execution) -> dict[str, str]:
             lock = action.lock
             replaced = lock.from_source if action.wheels and isinstance(lock, Lock) else ()
             wanted = [entry for entry in entries if entry.name not in replaced]
-            collect(wanted, _target(machine, options["python"]), files, run.ctx)
+            indexes = indexes_in((folder / bundles.LOCK).read_text("utf-8"))
+            target = _target(machine, options["python"])
+            collect(wanted, indexes, run.index_flags, target, files, run.ctx)
     return options
 
 

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 from packaging.markers import Marker
@@ -15,25 +16,74 @@ from tfrecipes.envs import installer, pipconfig
 from tfrecipes.envs.lock_entries import Entry
 from tfrecipes.envs.payload import scratch_folder
 from tfrecipes.knowledge.targets import Target
+from tfrecipes.locking.index_access import local_path
+from tfrecipes.locking.tied_indexes import is_folder
 from tfrecipes.machines.pythons import ensure_python
 from tfrecipes.system import native, process
+from tfrecipes.system.credentials import expand
 from tfrecipes.system.work_context import WorkContext
 
 #: pip and uv fetch these to build a source archive that names no build tools of its own.
 _BUILD_TOOLS = ("setuptools", "wheel")
+#: pip's variable for each of uv's options that can be repeated.
+_LISTS = {
+    "--extra-index-url": "PIP_EXTRA_INDEX_URL",
+    "--find-links": "PIP_FIND_LINKS",
+    "--allow-insecure-host": "PIP_TRUSTED_HOST",
+}
 
 
-def collect(entries: Iterable[Entry], target: Target, folder: Path, ctx: WorkContext) -> None:
-    """Put the file of each entry that applies to the target into `folder`, checked by hash."""
+def collect(
+    entries: Iterable[Entry],
+    indexes: Mapping[str, str],
+    options: Sequence[str],
+    target: Target,
+    folder: Path,
+    ctx: WorkContext,
+) -> None:
+    """Put the file of each entry that applies to the target into `folder`, checked by hash.
+
+    `indexes` has the place of each tied name, and `options` are those of the user's requirements.
+    """
+    groups: dict[str, list[Entry]] = {}
+    for entry in entries:
+        if _applies(entry, target):
+            groups.setdefault(indexes.get(entry.name, ""), []).append(entry)
     with _pip_of(ensure_python(target.python, ctx), ctx) as python:
         pip = _download(python, target, folder)
-        wanted = (entry for entry in entries if _applies(entry, target))
-        env = pipconfig.pip_variables("download")
-        process.run(
-            [*pip, *_hashed(wanted, python)], env=env, log=ctx.log, on_line=ctx.reporter.status
-        )
+        env = _with_places(pipconfig.pip_variables("download"), options)
+        run = partial(process.run, log=ctx.log, on_line=ctx.reporter.status)
+        for index, group in groups.items():
+            command = [*pip, *_hashed(group, python)]
+            if not index:
+                run(command, env=env)
+            elif not run(command, env={**env, **_only(index)}, check=False).ok:
+                # A source archive needs build tools from elsewhere. Its hash keeps namesakes out.
+                flag = "--find-links" if is_folder(index) else "--extra-index-url"
+                run(command, env=_with_places(env, (flag, index)))
         if any(path.suffix in (".gz", ".zip") for path in folder.iterdir()):
             process.run([*pip, "--only-binary=:all:", *_BUILD_TOOLS], env=env, log=ctx.log)
+
+
+def _with_places(env: Mapping[str, str | None], options: Sequence[str]) -> dict[str, str | None]:
+    """Add the places in uv's options to pip's variables, which keep a login out of the log."""
+    env = dict(env)
+    for flag, value in zip(options, map(expand, options[1:])):
+        if flag == "--find-links" and (path := local_path(value)):
+            value = path.absolute().as_uri()  # pip splits the variable at spaces.
+        if flag == "--index-url":
+            env["PIP_INDEX_URL"] = value
+        elif name := _LISTS.get(flag):
+            env[name] = f"{env.get(name) or ''} {value}".strip()
+    return env
+
+
+def _only(index: str) -> dict[str, str | None]:
+    """Return the variables with which pip looks in this place alone."""
+    if is_folder(index):
+        return {"PIP_NO_INDEX": "1", "PIP_FIND_LINKS": index}
+    others = dict.fromkeys(("PIP_NO_INDEX", "PIP_EXTRA_INDEX_URL", "PIP_FIND_LINKS"))
+    return {**others, "PIP_INDEX_URL": expand(index)}
 
 
 def collect_wheels(
