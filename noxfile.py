@@ -246,7 +246,11 @@ def tests(session: nox.Session) -> None:
 @nox.session(name="same-training", reuse_venv=True)
 def same_training(session: nox.Session) -> None:
     """Show that `exec --fast` changes no result, on every Keras that it takes as tested."""
-    session.posargs[:0] = ["tests/bench/test_same_training.py", "--every-keras", "--dist=load"]
+    session.posargs[:0] = [
+        "tests/tools/bench/test_same_training.py",
+        "--every-keras",
+        "--dist=load",
+    ]
     tests(session)
 
 

@@ -16,7 +16,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tfrecipes.envs import installer
-from tfrecipes.knowledge.targets import Target
+from tfrecipes.model.targets import Target
 from tfrecipes.system import process
 from tfrecipes.system.home import cache
 from tfrecipes.system.work_context import QUIET

@@ -15,7 +15,7 @@ from pathlib import Path
 
 #: A log four times as long may take this many times as long, and this much more memory.
 MAX_RATIO, MAX_GROWTH_MB = 5, 20
-SAMPLES = Path(__file__).resolve().parent.parent / "tests" / "diagnose" / "data"
+SAMPLES = Path(__file__).resolve().parent.parent / "tests" / "tools" / "diagnose" / "data"
 #: Ends every log, so that a run which stops early or reads wrongly is seen to fail.
 ENDING = "external/grpc/log_linux.cc:43:13: error: ambiguating new declaration of 'long gettid()'\n"
 EXPECTED = "glibc230-gettid"

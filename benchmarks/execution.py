@@ -13,7 +13,7 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
-from tfrecipes.bench.results import interleaved
+from tfrecipes.tools.bench.results import interleaved
 
 SCRIPTS = Path(__file__).resolve().with_name("training_scripts")
 TOOL = (sys.executable, "-m", "tfrecipes")

@@ -11,19 +11,19 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from tfrecipes.bench import compare
-from tfrecipes.bench.results import Row, figure
-from tfrecipes.bench.runner import Runner
-from tfrecipes.bench.settings import DEFAULTS, Settings
-from tfrecipes.bench.tune import task
-from tfrecipes.bench.tune.knobs import has_bfloat16
-from tfrecipes.bench.workloads import Workload
 from tfrecipes.cli.commands.bench import Options
 from tfrecipes.envs import environments
 from tfrecipes.machines.lookup import machine_for
 from tfrecipes.model import Machine
 from tfrecipes.system.home import new_log
 from tfrecipes.system.work_context import QUIET, WorkContext
+from tfrecipes.tools.bench import compare
+from tfrecipes.tools.bench.results import Row, figure
+from tfrecipes.tools.bench.runner import Runner
+from tfrecipes.tools.bench.settings import DEFAULTS, Settings
+from tfrecipes.tools.bench.tune import task
+from tfrecipes.tools.bench.tune.knobs import has_bfloat16
+from tfrecipes.tools.bench.workloads import Workload
 
 #: 2.13 gains more from bfloat16 than 2.20 does.
 PYTHONS = {"2.4.1": "3.7", "2.13.1": "3.8", "2.20.0": "3.9"}

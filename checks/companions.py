@@ -29,8 +29,9 @@ from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
-from tfrecipes.knowledge import companions, releases
 from tfrecipes.model import minor, version_tuple
+from tfrecipes.model.requirements import project_name
+from tfrecipes.tables import companions, releases
 
 TABLE = Path(companions.__file__).with_name("companions.toml")
 HEADER = """\
@@ -102,7 +103,7 @@ def read_wheel(files: Sequence[WheelFile]) -> tuple[list[Requirement], str]:
         lines = message_from_bytes(wheel.read(metadata)).get_all("Requires-Dist", [])
         checks = [wheel.read(name).decode() for name in names if _CHECKING.fullmatch(name)]
     relevant = (*releases.DISTRIBUTIONS, *DEPENDENCIES)
-    wanted = [Requirement(line) for line in lines if releases.project_name(line) in relevant]
+    wanted = [Requirement(line) for line in lines if project_name(line) in relevant]
     return wanted, "\n".join(checks)
 
 
@@ -113,8 +114,7 @@ def required(lines: Iterable[Requirement], names: Sequence[str], extra: str = ""
     return [
         str(line.specifier)
         for line in lines
-        if releases.project_name(line.name) in names
-        and (line.marker is None or line.marker.evaluate(here))
+        if project_name(line.name) in names and (line.marker is None or line.marker.evaluate(here))
     ]
 
 

@@ -26,7 +26,7 @@ from fault_lab import COMMANDS, ENV, PYTHON, RELEASES, Lab, Violation
 from fault_sequences import LENGTH, sequences
 
 from support.engine import serving
-from tfrecipes.envs.integrity import damaged_packages
+from tfrecipes.envs.prefixes import damaged_packages
 from tfrecipes.system.storage import delete
 
 #: Its name, and a function that hurts, recovers, and returns what became of the hurt command.

@@ -14,8 +14,8 @@ import package_index
 import tomli
 from package_index import WheelFile
 
-from tfrecipes.knowledge import releases
 from tfrecipes.model import minor, version_tuple
+from tfrecipes.tables import releases
 
 TABLE = Path(releases.__file__).with_name("cuda.toml")
 #: A fat binary begins with these bytes: its magic number, its version and its header's size.

@@ -16,7 +16,7 @@ from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
-from tfrecipes.knowledge import import_names
+from tfrecipes.tables import import_names
 
 
 def file_lists(folder: Path, wanted: set[str]) -> Iterator[tuple[str, list[str]]]:

@@ -19,9 +19,10 @@ import names_imports
 import names_modules
 from names_wheels import Contents, Downloader
 
-from tfrecipes.knowledge import name_table, releases
-from tfrecipes.knowledge.name_table import Table
 from tfrecipes.model import minor, version_tuple
+from tfrecipes.model.requirements import project_name
+from tfrecipes.tables import name_table, releases
+from tfrecipes.tables.name_table import Table
 
 #: The entries of each module of one release.
 Column = Mapping[str, set[str]]
@@ -111,7 +112,7 @@ def _requirement(project: str, wheel: Contents, version: str) -> str:
     limits = (
         re.sub(r"^[\w-]+", "", bound.requirement)
         for bound in releases.bounds(version)
-        if releases.project_name(bound.requirement) == project
+        if project_name(bound.requirement) == project
     )
     return project + ",".join(filter(None, [wheel.requires[project], *limits]))
 

@@ -9,7 +9,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from tfrecipes.knowledge import name_table, names
+from tfrecipes.knowledge import names
+from tfrecipes.tables import name_table
 
 #: Runs in the installation. It lists what the loaded modules hold, and tries the given names.
 PROBE = """

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
 from typing import NamedTuple
 
-from tfrecipes.knowledge.name_table import API_ROOT, LISTS_HIDDEN_NAMES, PACKAGES, UNLISTED
+from tfrecipes.tables.name_table import API_ROOT, LISTS_HIDDEN_NAMES, PACKAGES, UNLISTED
 
 #: Source that adds names to its own module in a way that cannot be followed.
 _DYNAMIC = re.compile(r"(globals|locals|vars)\(\)(\[|\.update)|^\s*exec\b|def __getattr__", re.M)

@@ -16,10 +16,10 @@ import cattrs
 import tomli
 
 from tfrecipes.envs.prefixes import Prefix
-from tfrecipes.knowledge import releases
 from tfrecipes.system import process
 from tfrecipes.system.home import cache
 from tfrecipes.system.storage import file_sha256
+from tfrecipes.tables import releases
 
 T = TypeVar("T")
 DATA = Path(__file__).resolve().parent / "project_data"

@@ -15,12 +15,12 @@ from pathlib import Path
 
 from wine import PYTHON, wine_in
 
-from tfrecipes.audit import macho
-from tfrecipes.audit.binaries import Plain
 from tfrecipes.conda import install as conda
-from tfrecipes.locking.conda import find
 from tfrecipes.model import version_tuple
+from tfrecipes.resolve.conda import find
 from tfrecipes.system.home import cache, shipped_content
+from tfrecipes.tools.audit import macho
+from tfrecipes.tools.audit.binaries import Plain
 
 IMPORTS = ("-I", "-c", "import bz2, ctypes, lzma, sqlite3, ssl, zlib")
 

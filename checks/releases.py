@@ -19,15 +19,15 @@ from typing import Any
 
 from tfrecipes.engine.catalogue import catalogue
 from tfrecipes.engine.execution import Execution
-from tfrecipes.envs.lock_entries import read_entries
 from tfrecipes.envs.prefixes import Prefix
-from tfrecipes.knowledge import releases
-from tfrecipes.knowledge.profiles import PROFILES
-from tfrecipes.locking.on_demand import resolve
+from tfrecipes.envs.records import read_entries
 from tfrecipes.machines.pythons import find_pythons
 from tfrecipes.model import ENV, Install, RecipesError, minor
+from tfrecipes.resolve.on_demand import resolve
 from tfrecipes.system.home import cache, new_log
 from tfrecipes.system.work_context import WorkContext
+from tfrecipes.tables import releases
+from tfrecipes.tables.profiles import PROFILES
 
 Row = tuple[str, ...]
 FAILED = "FAILED"

@@ -17,11 +17,11 @@ from pathlib import Path
 
 from tfrecipes.envs import installer
 from tfrecipes.envs.prefixes import Prefix
-from tfrecipes.knowledge import releases
 from tfrecipes.machines.pythons import ensure_python
 from tfrecipes.model import RecipesError, minor
 from tfrecipes.system import process
 from tfrecipes.system.work_context import WorkContext
+from tfrecipes.tables import releases
 
 BROKEN = ("1.15", "2.0", "2.1", "2.2", "2.3", "2.6", "2.7", "2.8", "2.9", "2.10", "2.11", "2.14")
 

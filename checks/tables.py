@@ -18,8 +18,8 @@ import tomli
 from package_index import WheelFile
 from packaging.version import Version
 
-from tfrecipes.knowledge import releases
 from tfrecipes.model import version_tuple
+from tfrecipes.tables import releases
 
 TABLE = Path(releases.__file__).with_name("releases.toml")
 #: The wheels of each version of each project.

@@ -21,8 +21,8 @@ from typing import Any
 from tfrecipes.envs.payload import run_payload
 from tfrecipes.envs.prefixes import Prefix
 from tfrecipes.envs.user_changes import user_changes
-from tfrecipes.knowledge import releases
-from tfrecipes.knowledge.cuda_table import GpuBuild, build_of
+from tfrecipes.tables import releases
+from tfrecipes.tables.gpus import GpuBuild, build_of
 
 ROOT = Path(__file__).resolve().parent.parent
 #: Each release, with the Python of its shipped lock.

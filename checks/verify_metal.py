@@ -19,8 +19,6 @@ from typing import Any
 
 from metal_fusion import fusion_is_on
 
-from tfrecipes.audit import metal
-from tfrecipes.audit.trees import InstalledTree
 from tfrecipes.engine.actions import (
     packages,  # noqa: F401
     perform,
@@ -28,15 +26,10 @@ from tfrecipes.engine.actions import (
 from tfrecipes.engine.catalogue import catalogue
 from tfrecipes.engine.execution import Execution
 from tfrecipes.envs import installer, variables
-from tfrecipes.envs.integrity import damaged_packages
-from tfrecipes.envs.lock_entries import Entry, read_entries
 from tfrecipes.envs.payload import scratch_folder
-from tfrecipes.envs.prefixes import Prefix
-from tfrecipes.knowledge import macs, releases
-from tfrecipes.knowledge.profiles import PROFILES
-from tfrecipes.knowledge.targets import Target
-from tfrecipes.locking.check import prove
-from tfrecipes.locking.sources import source_of
+from tfrecipes.envs.prefixes import Prefix, damaged_packages
+from tfrecipes.envs.records import Entry, read_entries
+from tfrecipes.knowledge import macs
 from tfrecipes.machines.pythons import ensure_python
 from tfrecipes.model import (
     ENV,
@@ -48,10 +41,17 @@ from tfrecipes.model import (
     Smoke,
     StepFailed,
 )
+from tfrecipes.model.targets import Target
+from tfrecipes.resolve.check import prove
+from tfrecipes.resolve.sources import source_of
 from tfrecipes.smoke.proof import smoke
 from tfrecipes.system import process
 from tfrecipes.system.home import new_log
 from tfrecipes.system.work_context import WorkContext
+from tfrecipes.tables import releases
+from tfrecipes.tables.profiles import PROFILES
+from tfrecipes.tools.audit import metal
+from tfrecipes.tools.audit.trees import InstalledTree
 
 RECIPES = ("install-metal", "install-cpu")
 

@@ -20,15 +20,15 @@ from tfrecipes.engine.catalogue import catalogue
 from tfrecipes.engine.execution import Execution
 from tfrecipes.engine.executor import Request, execute
 from tfrecipes.envs import installer, pipconfig
-from tfrecipes.envs.lock_entries import read_entries
 from tfrecipes.envs.payload import scratch_folder
-from tfrecipes.knowledge.profiles import PROFILES
+from tfrecipes.envs.records import read_entries
 from tfrecipes.machines.pythons import ensure_python
 from tfrecipes.model import Action, Download, Install, Lock, Plan, RecipesError, StepFailed
 from tfrecipes.system import process
 from tfrecipes.system.home import constraint_file, new_log
 from tfrecipes.system.storage import file_sha256
 from tfrecipes.system.work_context import WorkContext
+from tfrecipes.tables.profiles import PROFILES
 
 NAME = "install-mlcompute"
 MAC = replace(PROFILES["intel-mac"], os_version="11.7.10")

@@ -31,7 +31,8 @@ from verify_toolchain_headers import include_flags, sort_headers, write_unit
 
 from tfrecipes.conda import install as conda
 from tfrecipes.conda.locks import CondaPackage
-from tfrecipes.engine import actions, bazel
+from tfrecipes.engine import actions
+from tfrecipes.engine.bazel import commands
 from tfrecipes.engine.catalogue import catalogue
 from tfrecipes.engine.execution import Execution
 from tfrecipes.envs import installer, pipconfig
@@ -39,15 +40,14 @@ from tfrecipes.envs.payload import scratch_folder
 from tfrecipes.envs.prefixes import Prefix
 from tfrecipes.fetch.archives import unpack
 from tfrecipes.knowledge.bazel import xcode
-from tfrecipes.knowledge.profiles import PROFILES
 from tfrecipes.machines.pythons import ensure_python
 from tfrecipes.model import WORK, Plan, RecipesError, StepFailed, Text, Unsupported, Values
-from tfrecipes.model.bazel import CheckBuild, Compile
-from tfrecipes.model.compilers import ChooseFlag, UseOldCxx
+from tfrecipes.model.bazel import CheckBuild, ChooseFlag, Compile, UseOldCxx
 from tfrecipes.system import process
 from tfrecipes.system.home import cache, new_log
 from tfrecipes.system.storage import file_sha256
 from tfrecipes.system.work_context import WorkContext
+from tfrecipes.tables.profiles import PROFILES
 
 OLD_CODE = Path(__file__).with_name("old_code")
 LOCKED_CLANG = int(xcode.CHECKED_CLANG)
@@ -249,7 +249,7 @@ def find_zig(clang: int, scratch: Path, log: Path) -> Path:
 def values_of(option: str, flags: Sequence[Text], values: Values) -> list[str]:
     """What Bazel is given for one option, such as `--copt`."""
     found = []
-    for word in bazel.one_flag_each(values.text(flag) for flag in flags):
+    for word in commands.one_flag_each(values.text(flag) for flag in flags):
         name, _, value = word.partition("=")
         if name == option:
             found.append(value)

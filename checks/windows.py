@@ -20,8 +20,8 @@ from typing import Any
 from windows_cuda import PROBE, write_stand_ins
 from wine import Wine, wine_in
 
-from tfrecipes.knowledge import releases
-from tfrecipes.knowledge.cuda_table import build_of
+from tfrecipes.tables import releases
+from tfrecipes.tables.gpus import build_of
 
 ROOT = Path(__file__).resolve().parent.parent
 TOP = r"C:\my 工具"

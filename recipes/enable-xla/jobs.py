@@ -6,18 +6,18 @@ import os
 from pathlib import Path
 from typing import Any
 
-from tfrecipes.bench import compare, workloads
-from tfrecipes.bench.results import Row, SpeedReport, figure
-from tfrecipes.bench.runner import Runner
-from tfrecipes.bench.settings import AUTO_JIT, Settings
 from tfrecipes.engine.execution import Execution
 from tfrecipes.envs import variables
 from tfrecipes.envs.payload import Reply, run_payload
 from tfrecipes.envs.prefixes import Prefix
 from tfrecipes.envs.variables import IGNORE, XLA_FLAGS, flag_name, merge_flags
 from tfrecipes.knowledge.cuda import main_card
-from tfrecipes.knowledge.releases import DISTRIBUTIONS
 from tfrecipes.model import BadInput, StepFailed, Unsupported, version_tuple
+from tfrecipes.tables.releases import DISTRIBUTIONS
+from tfrecipes.tools.bench import compare, workloads
+from tfrecipes.tools.bench.results import Row, SpeedReport, figure
+from tfrecipes.tools.bench.runner import Runner
+from tfrecipes.tools.bench.settings import AUTO_JIT, Settings
 
 OWNER = "enable-xla"
 DEVICES_FLAG = "--tf_xla_enable_xla_devices"

@@ -5,7 +5,6 @@ from __future__ import annotations
 from dataclasses import replace
 
 from tfrecipes.knowledge import cuda, releases
-from tfrecipes.knowledge.cuda_table import build_of
 from tfrecipes.knowledge.installs import (
     Choice,
     InstallOptions,
@@ -28,6 +27,7 @@ from tfrecipes.model import (
     SetVariables,
     Unsupported,
 )
+from tfrecipes.tables.gpus import build_of
 
 NAME = "install-cuda"
 LOCKS = tuple(

@@ -14,7 +14,7 @@ from tfrecipes.cli.advice import as_typed
 from tfrecipes.cli.command import Result, table
 from tfrecipes.cli.findings import finding_lines
 from tfrecipes.cli.output import Display, conclude
-from tfrecipes.diagnose import diagnose_text
+from tfrecipes.tools.diagnose import diagnose_text
 
 RUN = {"TFRECIPES_PROGRAM": "./run"}
 

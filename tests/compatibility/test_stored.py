@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from compatibility.surface import stored_environment
-from tfrecipes.bundle import manifest as bundles
+from tfrecipes.engine import bundle_manifest as bundles
 from tfrecipes.envs import variables
 from tfrecipes.envs.prefixes import Prefix
 from tfrecipes.envs.records import Record

@@ -22,10 +22,10 @@ from tfrecipes.engine.actions import perform
 from tfrecipes.engine.execution import Execution
 from tfrecipes.envs import installer
 from tfrecipes.envs.records import Record
-from tfrecipes.knowledge.profiles import PROFILES
-from tfrecipes.locking import conda as locking
 from tfrecipes.model import ENV, BadInput, CondaEnvironment, CondaLock, StepFailed, Unsupported
+from tfrecipes.resolve import conda as locking
 from tfrecipes.system.work_context import QUIET, WorkContext
+from tfrecipes.tables.profiles import PROFILES
 
 LOCK = CondaLock("mine", "row-linux-x86_64")
 SPECS = [("app", "1.0", ["base >=2", "__glibc >=2.17"]), ("base", "2.0", []), ("base", "1.0", [])]

@@ -6,9 +6,9 @@ from support.fetch import conda_channel, cuda_10_channel
 from tfrecipes.conda.cuda import provide
 from tfrecipes.envs import cuda
 from tfrecipes.envs.prefixes import Prefix
-from tfrecipes.knowledge.cuda_table import build_of
 from tfrecipes.model import StepFailed
 from tfrecipes.system.work_context import QUIET
+from tfrecipes.tables.gpus import build_of
 
 
 @pytest.fixture

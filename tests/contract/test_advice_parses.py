@@ -12,8 +12,8 @@ from support.contract import free_variations, variations
 from tfrecipes.cli.read_ahead import pack_command, spell_out
 from tfrecipes.cli.tasks import build_namespace
 from tfrecipes.engine.catalogue import catalogue
-from tfrecipes.knowledge.profiles import PROFILES
 from tfrecipes.model import BadInput, Notice, Probe, Require, Unsupported, Values
+from tfrecipes.tables.profiles import PROFILES
 
 #: A whole command, in backticks or at the end of a line.
 COMMAND = re.compile(r"`tfrecipes ([^`]+)`|(?:^ *|: +)tfrecipes (.+)$", re.MULTILINE)

@@ -7,9 +7,9 @@ import pytest
 
 from tfrecipes.conda.locks import find_lock
 from tfrecipes.engine.catalogue import catalogue
-from tfrecipes.knowledge import cuda_table, releases
-from tfrecipes.knowledge.profiles import PROFILES
 from tfrecipes.model import ConnectCuda, Install, minor
+from tfrecipes.tables import gpus, releases
+from tfrecipes.tables.profiles import PROFILES
 
 #: The first and last release for each card, written out apart from the table's rules.
 SERVED = {
@@ -53,4 +53,4 @@ def test_a_fitting_lock_or_a_remedy(capability):
 
 
 def test_the_table_has_every_release():
-    assert tuple(build.release for build in cuda_table.builds()) == releases.minors()
+    assert tuple(build.release for build in gpus.builds()) == releases.minors()

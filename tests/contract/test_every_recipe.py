@@ -15,8 +15,8 @@ from support.contract import (
 )
 from tfrecipes.engine.catalogue import catalogue
 from tfrecipes.knowledge.pins import load_pins
-from tfrecipes.knowledge.profiles import PROFILES
 from tfrecipes.model import BadInput, CondaEnvironment, Evidence, Install, Lock, Unsupported
+from tfrecipes.tables.profiles import PROFILES
 
 CATALOGUE = catalogue()
 every_recipe = pytest.mark.parametrize("name", CATALOGUE.recipes)

@@ -7,8 +7,8 @@ import pytest
 from tfrecipes.cli.machine_report import machine_report
 from tfrecipes.engine.catalogue import catalogue
 from tfrecipes.engine.choosing import choose_recipe
-from tfrecipes.knowledge.profiles import PROFILES
 from tfrecipes.model import Gpu, Unsupported
+from tfrecipes.tables.profiles import PROFILES
 
 CHOICES = {
     "m1": "install-metal",

@@ -9,12 +9,12 @@ from hypothesis import strategies as st
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from tfrecipes.engine import bazel, canary, compile_errors
-from tfrecipes.engine.actions.preflight import bazel_range, required_packages
+from tfrecipes.engine.bazel import canary, commands, compile_errors
+from tfrecipes.engine.bazel.preflight import bazel_range, required_packages
 from tfrecipes.engine.catalogue import catalogue
 from tfrecipes.model import BadInput
 from tfrecipes.system.text import redact
-from tfrecipes.system.work_root import work_root
+from tfrecipes.system.work_folders import work_root
 
 QUICK = settings(max_examples=100, derandomize=True, deadline=None, database=None)
 ANSWERS = {"PYTHON_BIN_PATH": "/env/python", "CC_OPT_FLAGS": "-march=westmere -Wno-sign-compare"}
@@ -33,17 +33,19 @@ test:v1 --test_tag_filters=-benchmark-test,-no_oss
 @given(st.integers(0, 10**6), st.integers(0, 10**6))
 def test_progress_is_read_with_its_commas(done, total):
     line = f"[{done:,} / {total:,}] Compiling a.cc; 3s local"
-    assert bazel.progress(line) == (done, total)
+    assert commands.progress(line) == (done, total)
 
 
 @QUICK
 @given(st.text())
 def test_any_text_can_be_read(text):
-    assert bazel.progress(f"x{text}") is None
-    assert all(count >= 0 for count in bazel.process_counts(f"INFO: 1 process: {text}.").values())
+    assert commands.progress(f"x{text}") is None
+    assert all(
+        count >= 0 for count in commands.process_counts(f"INFO: 1 process: {text}.").values()
+    )
     assert all(part.replace(".", "0").isdigit() for part in bazel_range(text) if part)
     assert required_packages(f"REQUIRED_PACKAGES = [{text!r}, other()]")[1:] == []
-    assert list(bazel.mismatches(f"build {text}", ANSWERS))
+    assert list(commands.mismatches(f"build {text}", ANSWERS))
 
 
 @pytest.mark.parametrize(
@@ -56,7 +58,7 @@ def test_any_text_can_be_read(text):
     ],
 )
 def test_process_counts(line, counts):
-    assert bazel.process_counts(f"INFO: Elapsed time: 1s\n{line}\n") == counts
+    assert commands.process_counts(f"INFO: Elapsed time: 1s\n{line}\n") == counts
 
 
 @pytest.mark.parametrize(
@@ -105,7 +107,7 @@ LINKERS = {
 
 @pytest.mark.parametrize("linker", LINKERS)
 def test_a_failed_link_gives_the_linkers_lines_and_not_the_command(linker):
-    first, *rest = bazel.errors(failed_link(LINKERS[linker])).splitlines()
+    first, *rest = commands.errors(failed_link(LINKERS[linker])).splitlines()
     assert first.startswith("ERROR: /tree/BUILD")
     assert rest == LINKERS[linker].splitlines()
 
@@ -113,7 +115,7 @@ def test_a_failed_link_gives_the_linkers_lines_and_not_the_command(linker):
 def test_a_long_list_of_symbols_keeps_its_start_and_the_verdict():
     start, *_, verdict = LINKERS["Apple's ld"].splitlines()
     symbols = [f'  "_symbol{n}", referenced from:\n      _f{n} in a.o' for n in range(100)]
-    lines = bazel.errors(failed_link("\n".join([start, *symbols, verdict]))).splitlines()
+    lines = commands.errors(failed_link("\n".join([start, *symbols, verdict]))).splitlines()
     assert (len(lines), lines[1], lines[-1]) == (14, start, verdict)
     assert "... and 190 more lines, in the log" in lines
 
@@ -140,7 +142,13 @@ def test_a_canary_that_keeps_going_names_a_missing_package_of_the_trees_own():
 
 def test_saved_flags_become_one_option_each_or_none():
     argv = ["build", "--copt=-a\n-b=c", "--host_linkopt=", "--define=", "--copt"]
-    assert bazel.one_flag_each(argv) == ["build", "--copt=-a", "--copt=-b=c", "--define=", "--copt"]
+    assert commands.one_flag_each(argv) == [
+        "build",
+        "--copt=-a",
+        "--copt=-b=c",
+        "--define=",
+        "--copt",
+    ]
 
 
 def failed_compile(file, output, status="Exit 1"):
@@ -174,12 +182,12 @@ def test_each_failed_file_is_listed_once_with_its_first_error_and_a_link_is_not_
 
 
 def test_only_cpu_flags_leave_the_builds_own_tools():
-    kept = bazel.without_host_cpu_flags(WRITTEN)
+    kept = commands.without_host_cpu_flags(WRITTEN)
     assert [line for line in kept.splitlines() if "-march" in line or "host" in line] == [
         "build:opt --copt=-march=westmere",
         "build:opt --host_copt=-Wno-sign-compare",
     ]
-    assert list(bazel.mismatches(kept, ANSWERS)) == []
+    assert list(commands.mismatches(kept, ANSWERS)) == []
 
 
 @pytest.mark.parametrize(
@@ -197,22 +205,22 @@ def test_only_cpu_flags_leave_the_builds_own_tools():
     ],
 )
 def test_a_default_taken_in_silence_is_found(written, answers, mismatch):
-    assert list(bazel.mismatches(written, {**ANSWERS, **answers})) == [mismatch]
+    assert list(commands.mismatches(written, {**ANSWERS, **answers})) == [mismatch]
 
 
 def test_a_grpc_password_becomes_a_header_that_logs_hide():
     argv = ["--remote_cache=grpcs://me:p%40ss@cache:443", "--host_action_env=A=1"]
     token = base64.b64encode(b"me:p@ss").decode()
-    words = bazel.adapted(argv, "4.1.0")
+    words = commands.adapted(argv, "4.1.0")
     assert words == [
         "--remote_cache=grpcs://cache:443",
         "--host_action_env=A=1",
         f"--remote_header=authorization=Basic {token}",
     ]
     assert token not in redact(" ".join(words))
-    assert bazel.adapted(argv[1:], "3.1.0") == []
+    assert commands.adapted(argv[1:], "3.1.0") == []
     with pytest.raises(BadInput, match="cannot send a password"):
-        bazel.adapted(argv, "0.29.1")
+        commands.adapted(argv, "0.29.1")
 
 
 def test_builds_leave_a_home_whose_path_is_not_plain(tmp_path, monkeypatch, home):

@@ -8,8 +8,7 @@ import pytest
 
 from support.engine import make_wheel, pin
 from tfrecipes.envs import installer
-from tfrecipes.envs.integrity import damaged_packages
-from tfrecipes.envs.prefixes import Prefix
+from tfrecipes.envs.prefixes import Prefix, damaged_packages
 
 pytestmark = [pytest.mark.tensorflow, pytest.mark.registry]
 OLD = ("--tf", "2.4.1", "--python", "3.7")

@@ -10,12 +10,12 @@ import pytest
 from support.engine import make_wheel, pin, serving
 from tfrecipes.envs import installer
 from tfrecipes.envs.constraints import protect_pins
-from tfrecipes.envs.lock_entries import read_entries
 from tfrecipes.envs.payload import run_payload
 from tfrecipes.envs.prefixes import Prefix
-from tfrecipes.knowledge.targets import Target
-from tfrecipes.locking.collect import collect_wheels
+from tfrecipes.envs.records import read_entries
 from tfrecipes.model import BadInput
+from tfrecipes.model.targets import Target
+from tfrecipes.resolve.collect import collect_wheels
 from tfrecipes.system.work_context import QUIET
 
 UNRELATED = """\

@@ -11,8 +11,16 @@ import pytest
 
 from tfrecipes.envs import variables
 from tfrecipes.envs.prefixes import Prefix
-from tfrecipes.envs.required_variables import FILES, required, set_required
-from tfrecipes.envs.variables import FILE, IGNORE, XLA_FLAGS, persist, persisted
+from tfrecipes.envs.variables import (
+    FILE,
+    FILES,
+    IGNORE,
+    XLA_FLAGS,
+    persist,
+    persisted,
+    required,
+    set_required,
+)
 from tfrecipes.model import BadInput
 
 #: Dies before its Nth call that touches a file.

@@ -18,9 +18,9 @@ from tfrecipes.engine.actions import (
 )
 from tfrecipes.engine.execution import Execution
 from tfrecipes.fetch.archives import unpack
-from tfrecipes.knowledge.profiles import PROFILES
 from tfrecipes.model import Download, Ref, StepFailed, Unpack
 from tfrecipes.system.work_context import WorkContext
+from tfrecipes.tables.profiles import PROFILES
 
 NOISE = random.Random(0).randbytes(3000)
 quick = settings(

@@ -19,9 +19,8 @@ from support.offline import set_variables
 from tfrecipes.envs.uvconfig import for_uv
 from tfrecipes.fetch.client import Client
 from tfrecipes.fetch.network import Failed, Patience, Route
-from tfrecipes.locking.index import Index, IndexUnreachable
-from tfrecipes.system.reporter import Reporter
-from tfrecipes.system.work_context import QUIET, WorkContext
+from tfrecipes.resolve.index import Index, IndexUnreachable
+from tfrecipes.system.work_context import QUIET, Reporter, WorkContext
 
 PAGE = b'<a href="a-1.tar.gz">a-1.tar.gz</a>'
 HTML = {"type": "text/html"}

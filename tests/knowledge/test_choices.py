@@ -6,11 +6,11 @@ import pytest
 
 from tfrecipes.engine.catalogue import catalogue
 from tfrecipes.engine.choosing import choose_recipe
-from tfrecipes.knowledge import releases
-from tfrecipes.knowledge.profiles import PROFILES
 from tfrecipes.knowledge.requested import clashes
-from tfrecipes.locking.requirements import read_requirements
 from tfrecipes.model import BadInput, Bound, Install, Python, Requirement, minor
+from tfrecipes.resolve.requirements import read_requirements
+from tfrecipes.tables import releases
+from tfrecipes.tables.profiles import PROFILES
 
 LINUX = PROFILES["linux-cpu"]
 

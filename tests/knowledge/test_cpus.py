@@ -4,9 +4,9 @@ import sys
 
 import pytest
 
-from tfrecipes.knowledge import cpus
-from tfrecipes.knowledge.profiles import PROFILES
 from tfrecipes.model import BadInput
+from tfrecipes.tables import cpus
+from tfrecipes.tables.profiles import PROFILES
 
 X86 = [name for name in cpus.names() if cpus.find_cpu(name).arch == "x86_64"]
 

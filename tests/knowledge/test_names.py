@@ -7,9 +7,10 @@ from pathlib import Path
 
 import pytest
 
-from tfrecipes.knowledge import name_table, names, releases
-from tfrecipes.knowledge.name_table import Table
+from tfrecipes.knowledge import names
 from tfrecipes.model import minor
+from tfrecipes.tables import name_table, releases
+from tfrecipes.tables.name_table import Table
 
 TINY = {
     "tensorflow/__init__.py": '''"""A text with a line that looks like code:

@@ -5,9 +5,9 @@ from datetime import date
 import pytest
 from packaging.specifiers import SpecifierSet
 
-from tfrecipes.knowledge import companions, releases
 from tfrecipes.model import minor
 from tfrecipes.system.home import shipped_content
+from tfrecipes.tables import companions, releases
 
 LAST = releases.versions()[-1]
 

@@ -4,11 +4,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tfrecipes.doctor.machine import check_machine, describe
-from tfrecipes.knowledge.profiles import PROFILES
-from tfrecipes.machines.lookup import machine_for, machine_json
-from tfrecipes.machines.machine_files import parse_machine
+from tfrecipes.machines.lookup import machine_for, machine_json, parse_machine
 from tfrecipes.model import BadInput
+from tfrecipes.tables.profiles import PROFILES
+from tfrecipes.tools.doctor.machine import check_machine, describe
 
 NVIDIA = machine_json(PROFILES["linux-nvidia"])
 REPORT = json.dumps({"format": 1, "machine": NVIDIA, "recommended": "install-cuda"}, indent=2)

@@ -5,11 +5,11 @@ from datetime import date
 
 import pytest
 
-from tfrecipes.knowledge.profiles import PROFILES
 from tfrecipes.model import BadInput
 from tfrecipes.projects import checking, choice, reasons
 from tfrecipes.projects.needs import needs_of, unknown_imports
 from tfrecipes.projects.reading import read_project
+from tfrecipes.tables.profiles import PROFILES
 
 LINUX = PROFILES["linux-cpu"]
 KERAS = "import tensorflow as tf\ntf.keras.layers.Dense(1)\n"

@@ -7,11 +7,11 @@ from textwrap import dedent
 
 import pytest
 
-from tfrecipes.knowledge import import_names
 from tfrecipes.model import BadInput
-from tfrecipes.projects import code as code_module
-from tfrecipes.projects import notebooks, syntax, walk
+from tfrecipes.projects.code import notebooks, syntax, walk
+from tfrecipes.projects.code import reader as code_module
 from tfrecipes.projects.reading import read_project
+from tfrecipes.tables import import_names
 
 TF = "import tensorflow as tf\n"
 

@@ -12,7 +12,7 @@ from packaging.requirements import Requirement as Parsed
 from packaging.specifiers import SpecifierSet
 
 from tfrecipes.model import BadInput
-from tfrecipes.projects.declarations import read_declarations, read_requirements_file
+from tfrecipes.projects.readers.declarations import read_declarations, read_requirements_file
 from tfrecipes.projects.readers.pip_commands import from_command
 from tfrecipes.projects.readers.versions import from_conda, from_poetry
 

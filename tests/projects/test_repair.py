@@ -6,13 +6,13 @@ import pytest
 
 from support import offline
 from support.engine import make_wheel
-from tfrecipes.knowledge import releases
-from tfrecipes.knowledge.profiles import PROFILES
-from tfrecipes.locking.index import Index
-from tfrecipes.locking.resolver import Resolver
 from tfrecipes.projects import checking, choice
 from tfrecipes.projects.reading import read_project
 from tfrecipes.projects.repair import Repair, foreseen
+from tfrecipes.resolve.index import Index
+from tfrecipes.resolve.resolver import Resolver
+from tfrecipes.tables import releases
+from tfrecipes.tables.profiles import PROFILES
 
 LINUX = PROFILES["linux-cpu"]
 WHEEL = next(x for x in releases.cpu_wheels("linux", "x86_64") if x.version == "2.20.0")

@@ -8,23 +8,23 @@ import tomli
 
 from support import offline
 from support.engine import make_wheel, pin, serving
-from tfrecipes.knowledge import releases
 from tfrecipes.knowledge.installs import lock_for
-from tfrecipes.knowledge.profiles import PROFILES
-from tfrecipes.knowledge.projects import beside
-from tfrecipes.locking.index import IndexUnreachable
-from tfrecipes.locking.request import LockRequest
-from tfrecipes.locking.resolver import Resolver
-from tfrecipes.locking.tied_indexes import TiedIndex, settled
+from tfrecipes.knowledge.user_requirements import beside
 from tfrecipes.model import BadInput
 from tfrecipes.projects import checking, choice, needs
-from tfrecipes.projects.declarations import read_requirements_file
 from tfrecipes.projects.needs import why_refused
 from tfrecipes.projects.proof import Unresolved
+from tfrecipes.projects.readers.declarations import read_requirements_file
 from tfrecipes.projects.reading import read_project
 from tfrecipes.projects.repair import Repair
 from tfrecipes.projects.verdict import Verdict
+from tfrecipes.resolve.index import IndexUnreachable
+from tfrecipes.resolve.request import LockRequest
+from tfrecipes.resolve.resolver import Resolver
+from tfrecipes.resolve.tied_indexes import TiedIndex, settled
 from tfrecipes.system.work_context import QUIET
+from tfrecipes.tables import releases
+from tfrecipes.tables.profiles import PROFILES
 
 pytestmark = pytest.mark.needs("linux")
 LINUX = PROFILES["linux-cpu"]

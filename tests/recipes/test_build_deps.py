@@ -11,8 +11,8 @@ import pytest
 from support.fetch import tar_bytes
 from tfrecipes.conda import install as conda
 from tfrecipes.engine.catalogue import catalogue
-from tfrecipes.knowledge.profiles import PROFILES
 from tfrecipes.model import BadInput, BuildWheel, Download, Install, Probe, Run, Unsupported
+from tfrecipes.tables.profiles import PROFILES
 
 M1, LINUX = PROFILES["m1"], PROFILES["linux-cpu"]
 

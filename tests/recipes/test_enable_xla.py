@@ -3,9 +3,9 @@
 import pytest
 
 from support.speed import OLD
-from tfrecipes.bench.settings import AUTO_JIT
 from tfrecipes.envs import variables
 from tfrecipes.envs.prefixes import Prefix
+from tfrecipes.tools.bench.settings import AUTO_JIT
 
 DEVICES_FLAG = "--tf_xla_enable_xla_devices"
 

@@ -8,9 +8,9 @@ from support.program import ROOT
 from support.releases import pins
 from tfrecipes.engine.catalogue import catalogue
 from tfrecipes.engine.choosing import choose_recipe
-from tfrecipes.knowledge.profiles import PROFILES
-from tfrecipes.locking.requirements import read_requirements
 from tfrecipes.model import Install, SetVariables, Smoke
+from tfrecipes.resolve.requirements import read_requirements
+from tfrecipes.tables.profiles import PROFILES
 
 NVIDIA = PROFILES["linux-nvidia"]
 

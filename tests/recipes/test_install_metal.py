@@ -3,11 +3,11 @@ from dataclasses import replace
 import pytest
 
 from support.contract import plan_faults
-from tfrecipes.bundle.making import _check_plan
+from tfrecipes.engine.bundles import _check_plan
 from tfrecipes.engine.catalogue import catalogue
-from tfrecipes.knowledge.profiles import PROFILES
 from tfrecipes.model import BadInput, Gpu, Install, Job, Python, SetVariables, Smoke
-from tfrecipes.model.wheels import BuildWheel
+from tfrecipes.model.actions import BuildWheel
+from tfrecipes.tables.profiles import PROFILES
 
 
 def mac(profile, *pythons, **changes):

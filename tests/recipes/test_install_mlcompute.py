@@ -9,9 +9,9 @@ import pytest
 from support.mlcompute import INTEL_BIG_SUR, rehearse, serving, write_archive, write_wheel
 from tfrecipes.engine.catalogue import catalogue
 from tfrecipes.envs.prefixes import Prefix
-from tfrecipes.knowledge.profiles import PROFILES
 from tfrecipes.model import BadInput, Smoke, StepFailed
 from tfrecipes.system.storage import file_sha256
+from tfrecipes.tables.profiles import PROFILES
 
 BIG_SUR = PROFILES["m1-big-sur"]
 #: What Apple's archive holds for Intel.

@@ -8,8 +8,8 @@ import pytest
 from support.engine import make_wheel
 from tfrecipes.conda.locks import find_lock, read_lock
 from tfrecipes.engine.catalogue import catalogue
-from tfrecipes.knowledge.profiles import PROFILES
 from tfrecipes.model import BadInput, CondaEnvironment
+from tfrecipes.tables.profiles import PROFILES
 
 XEON = PROFILES["xeon-x5670"]
 

@@ -9,9 +9,9 @@ from support.bazel import script
 from tfrecipes.engine import actions
 from tfrecipes.engine.catalogue import catalogue
 from tfrecipes.engine.execution import Execution, RunSettings
-from tfrecipes.knowledge.profiles import PROFILES
 from tfrecipes.model import BuildWheel, Probe
 from tfrecipes.system.work_context import QUIET
+from tfrecipes.tables.profiles import PROFILES
 
 
 @pytest.mark.parametrize(

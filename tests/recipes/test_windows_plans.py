@@ -4,16 +4,16 @@ from dataclasses import replace
 
 import pytest
 
-from tfrecipes.doctor.inventory import InstalledPackage, Inventory
-from tfrecipes.doctor.machine import check_machine
-from tfrecipes.doctor.windows import companions
 from tfrecipes.engine.catalogue import catalogue
 from tfrecipes.engine.choosing import choose_recipe
 from tfrecipes.envs.prefixes import Prefix
-from tfrecipes.knowledge import releases
-from tfrecipes.knowledge.profiles import PROFILES
 from tfrecipes.knowledge.windows import LONG_PATHS, RUNTIME
 from tfrecipes.model import Gpu, Install, Python
+from tfrecipes.tables import releases
+from tfrecipes.tables.profiles import PROFILES
+from tfrecipes.tools.doctor.inventory import InstalledPackage, Inventory
+from tfrecipes.tools.doctor.machine import check_machine
+from tfrecipes.tools.doctor.windows import companions
 
 CPU, NVIDIA = PROFILES["windows-cpu"], PROFILES["windows-nvidia"]
 

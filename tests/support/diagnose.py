@@ -11,12 +11,12 @@ from pathlib import Path
 import tomli
 
 from support.program import ROOT
-from tfrecipes.diagnose.catalogue import load_catalogue
-from tfrecipes.diagnose.verdict import RULES
 from tfrecipes.envs import installer
 from tfrecipes.envs.prefixes import Prefix
+from tfrecipes.tools.diagnose.catalogue import load_catalogue
+from tfrecipes.tools.diagnose.verdict import RULES
 
-DATA = ROOT / "tests" / "diagnose" / "data"
+DATA = ROOT / "tests" / "tools" / "diagnose" / "data"
 
 
 def samples():

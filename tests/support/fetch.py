@@ -13,7 +13,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import unquote, urlsplit
 
 from tfrecipes.conda.locks import CondaPackage
-from tfrecipes.system.reporter import Reporter
+from tfrecipes.system.work_context import Reporter
 
 
 def sha256(data):

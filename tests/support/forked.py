@@ -11,8 +11,8 @@ import tempfile
 
 import tfrecipes.cli.program  # noqa: F401
 from tfrecipes.engine.catalogue import Catalogue
-from tfrecipes.knowledge.profiles import PROFILES
 from tfrecipes.system.home import shipped_content
+from tfrecipes.tables.profiles import PROFILES
 
 
 def read_tables():

@@ -16,11 +16,10 @@ from typing import Any
 from tfrecipes.engine.catalogue import catalogue
 from tfrecipes.engine.execution import Execution
 from tfrecipes.engine.executor import Request, execute
-from tfrecipes.knowledge.profiles import PROFILES
 from tfrecipes.model import Action, Download, Install, Machine
 from tfrecipes.system.home import new_log
-from tfrecipes.system.reporter import Reporter
-from tfrecipes.system.work_context import WorkContext
+from tfrecipes.system.work_context import Reporter, WorkContext
+from tfrecipes.tables.profiles import PROFILES
 
 NAME = "install-mlcompute"
 #: An Intel one, so that the executor finds a Python of the right architecture.

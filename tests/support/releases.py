@@ -1,8 +1,8 @@
 """A loopback index whose tiny wheels have the names and the dependencies of real ones."""
 
 from support.engine import make_wheel
-from tfrecipes.envs.lock_entries import read_entries
-from tfrecipes.knowledge.releases import DISTRIBUTIONS
+from tfrecipes.envs.records import read_entries
+from tfrecipes.tables.releases import DISTRIBUTIONS
 
 _TENSORFLOW = ("numpy>=1.16", "protobuf>=3.9", "h5py", "six~=1.15.0")
 PACKAGES = (

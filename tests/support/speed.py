@@ -2,7 +2,7 @@
 
 import textwrap
 
-from tfrecipes.bench.runner import Survey
+from tfrecipes.tools.bench.runner import Survey
 
 OLD, NEW = ("2.4.1", "3.7"), ("2.20.0", "3.9")
 #: A script that trains 40 steps.

@@ -9,8 +9,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
 
-from tfrecipes.system.reporter import Reporter
 from tfrecipes.system.shells import shell
+from tfrecipes.system.work_context import Reporter
 
 _Options = TypeVar("_Options")
 

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 from tfrecipes.cli.command import Result
 from tfrecipes.cli.findings import finding_lines
-from tfrecipes.doctor.repair import Repair, check_and_repair
 from tfrecipes.engine.catalogue import catalogue
 from tfrecipes.envs import environments
 from tfrecipes.machines.lookup import machine_for, machine_json
 from tfrecipes.smoke import proof as smoke
-from tfrecipes.system.reporter import Reporter
 from tfrecipes.system.shells import shell
-from tfrecipes.system.work_context import WorkContext
+from tfrecipes.system.work_context import Reporter, WorkContext
+from tfrecipes.tools.doctor.repair import Repair, check_and_repair
 
 
 def environment_report(env: str, machine_name: str, fix: bool, reporter: Reporter) -> Result:

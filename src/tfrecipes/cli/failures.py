@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 
 from tfrecipes.model import Problem, RecipesError, StepFailed
-from tfrecipes.model.errors import FREE_SPACE
+from tfrecipes.model.problems import FREE_SPACE
 from tfrecipes.system.text import log_tail
 
 _FULL = re.compile("No space left on device|Disk quota exceeded")
@@ -16,7 +16,7 @@ def explain(error: RecipesError) -> list[Problem]:
     problems = list(error.problems)
     if not isinstance(error, StepFailed):
         return problems
-    from tfrecipes.diagnose import diagnose_text
+    from tfrecipes.tools.diagnose import diagnose_text
 
     output = f"{_last_step(error)}\n{error}"
     findings = diagnose_text(output, error.machine)

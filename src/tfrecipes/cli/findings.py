@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tfrecipes.cli.command import Verbatim
-from tfrecipes.model.findings import Finding
+from tfrecipes.model.problems import Finding
 
 
 def finding_lines(findings: Sequence[Finding]) -> list[str]:

@@ -15,7 +15,7 @@ from tfrecipes.cli.command import Result
 from tfrecipes.cli.flags import Flag, flags_of, given
 from tfrecipes.cli.output import Display, conclude
 from tfrecipes.model import BadInput
-from tfrecipes.system.reporter import Reporter
+from tfrecipes.system.work_context import Reporter
 
 
 class FlagTask(Task[Callable[..., None]]):

@@ -85,7 +85,7 @@ def _path(text: str) -> Path:
 
 
 def _requirements(text: str) -> Requirements:
-    from tfrecipes.projects.declarations import read_requirements_file
+    from tfrecipes.projects.readers.declarations import read_requirements_file
 
     return read_requirements_file(_path(text))
 

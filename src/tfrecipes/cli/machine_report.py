@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from tfrecipes.cli.command import Result, table
 from tfrecipes.cli.findings import finding_lines
-from tfrecipes.doctor.machine import describe
 from tfrecipes.engine.catalogue import catalogue
 from tfrecipes.engine.recommending import recommend
+from tfrecipes.tools.doctor.machine import describe
 
 
 def machine_report(name_or_file: str) -> Result:

@@ -13,8 +13,7 @@ from tfrecipes.projects import checking, proof
 from tfrecipes.projects.reading import read_project
 from tfrecipes.projects.report import Report
 from tfrecipes.projects.verdict import Verdict
-from tfrecipes.system.reporter import Reporter
-from tfrecipes.system.work_context import WorkContext
+from tfrecipes.system.work_context import Reporter, WorkContext
 
 
 def present_project(outcome: Preview | Finished, report: Report) -> Result:

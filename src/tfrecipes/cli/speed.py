@@ -7,14 +7,13 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from tfrecipes.bench.results import SpeedReport, Table
-from tfrecipes.bench.saving import save
 from tfrecipes.cli.command import Result, table
 from tfrecipes.envs import environments
 from tfrecipes.envs.prefixes import Prefix
 from tfrecipes.model import BadInput, Machine, RecipesError
-from tfrecipes.system.reporter import Reporter
-from tfrecipes.system.work_context import WorkContext
+from tfrecipes.system.work_context import Reporter, WorkContext
+from tfrecipes.tools.bench.results import SpeedReport, Table
+from tfrecipes.tools.bench.saving import save
 
 
 def find_all(names: Sequence[str], reporter: Reporter) -> list[Prefix]:

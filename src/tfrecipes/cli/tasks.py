@@ -14,11 +14,11 @@ from tfrecipes.cli.flags import given
 from tfrecipes.cli.recipe_output import present
 from tfrecipes.engine.catalogue import BrokenRecipe, catalogue
 from tfrecipes.engine.running import RunFlags, run_recipe
-from tfrecipes.knowledge.profiles import PROFILES
 from tfrecipes.model import Problem, RecipesError
 from tfrecipes.system.home import home
-from tfrecipes.system.reporter import Reporter
 from tfrecipes.system.storage import using_home
+from tfrecipes.system.work_context import Reporter
+from tfrecipes.tables.profiles import PROFILES
 
 
 def build_namespace() -> Collection:

@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING
 
 from tfrecipes.cli.advice import as_typed
 from tfrecipes.cli.command import Verbatim
-from tfrecipes.system.reporter import Reporter
 from tfrecipes.system.text import redact
+from tfrecipes.system.work_context import Reporter
 
 if TYPE_CHECKING:
     from rich.progress import Progress

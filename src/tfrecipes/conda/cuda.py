@@ -8,9 +8,9 @@ from tfrecipes.conda import install as conda
 from tfrecipes.conda.locks import lock_path, read_lock
 from tfrecipes.envs import cuda
 from tfrecipes.envs.prefixes import Prefix
-from tfrecipes.knowledge.cuda_table import GpuBuild
 from tfrecipes.system.home import cache
 from tfrecipes.system.work_context import WorkContext
+from tfrecipes.tables.gpus import GpuBuild
 
 #: The one platform whose libraries have no shipped lock.
 _SOLVED_FOR = "windows-x86_64"

@@ -21,10 +21,9 @@ from tfrecipes.model import BadInput, CondaLock, StepFailed, Unsupported
 from tfrecipes.model.machine import arch_name
 from tfrecipes.system import process
 from tfrecipes.system.home import PACKAGE, cache
-from tfrecipes.system.reporter import Reporter
-from tfrecipes.system.snapshots import snapshot, unchanged
+from tfrecipes.system.stamps import snapshot, unchanged
 from tfrecipes.system.storage import exclusive, key_of, read_json, write_json
-from tfrecipes.system.work_context import QUIET, WorkContext
+from tfrecipes.system.work_context import QUIET, Reporter, WorkContext
 
 #: conda's name for each platform.
 SUBDIRS = {

@@ -19,7 +19,7 @@ from tfrecipes.engine.running import (
     with_python_of_env,
 )
 from tfrecipes.model import Machine, Plan, Problem, RecipesError, Smoke, StepFailed, Unsupported
-from tfrecipes.system.reporter import Reporter
+from tfrecipes.system.work_context import Reporter
 
 
 def needs_gpu(plan: Plan) -> bool:

@@ -14,14 +14,10 @@ from tfrecipes.engine.actions.carrying import CarryOver
 from tfrecipes.engine.execution import Execution
 from tfrecipes.engine.identity import Identity
 from tfrecipes.envs import environments, in_use, project_link, staging
-from tfrecipes.envs.distributions import Distribution
-from tfrecipes.envs.integrity import damaged_packages
-from tfrecipes.envs.lock_entries import read_entries
-from tfrecipes.envs.prefixes import Prefix
-from tfrecipes.envs.records import KEPT_LOCK, Record, kept_lock
+from tfrecipes.envs.prefixes import Distribution, Prefix, damaged_packages
+from tfrecipes.envs.records import KEPT_LOCK, Record, kept_lock, read_entries
 from tfrecipes.envs.user_changes import UserChanges, listed, user_changes
 from tfrecipes.envs.variables import persisted
-from tfrecipes.locking.requirements import unlocked
 from tfrecipes.model import (
     ENV,
     BadInput,
@@ -34,6 +30,7 @@ from tfrecipes.model import (
     Step,
     StepFailed,
 )
+from tfrecipes.resolve.requirements import unlocked
 from tfrecipes.system import native
 from tfrecipes.system.home import cache
 

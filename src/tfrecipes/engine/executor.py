@@ -37,7 +37,7 @@ from tfrecipes.model.refs import refs_in
 from tfrecipes.system import keeping, work_folders
 from tfrecipes.system.home import cache
 from tfrecipes.system.storage import exclusive, using_home
-from tfrecipes.system.work_root import work_root
+from tfrecipes.system.work_folders import work_root
 
 
 @dataclass(frozen=True)

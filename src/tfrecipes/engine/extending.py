@@ -9,10 +9,11 @@ from typing import Any
 from tfrecipes.envs import environments
 from tfrecipes.envs.prefixes import Prefix
 from tfrecipes.envs.records import KEPT_LOCK, Record
-from tfrecipes.knowledge import cuda, releases
-from tfrecipes.knowledge.ties import indexes_in
+from tfrecipes.knowledge import cuda
 from tfrecipes.model import BadInput, Requirement, Requirements, Tie
+from tfrecipes.resolve.ties import indexes_in
 from tfrecipes.system.text import read_text
+from tfrecipes.tables import releases
 
 
 def continuing(options: type, given: Mapping[str, Any], env: str) -> dict[str, Any]:

@@ -13,13 +13,12 @@ from packaging.utils import canonicalize_version
 
 from tfrecipes.conda import install as conda
 from tfrecipes.conda.locks import CondaPackage
-from tfrecipes.envs.lock_entries import Entry
 from tfrecipes.envs.prefixes import Prefix
-from tfrecipes.envs.records import Record, kept_lock
-from tfrecipes.knowledge import releases
+from tfrecipes.envs.records import Entry, Record, kept_lock
 from tfrecipes.knowledge.requested import specifier
 from tfrecipes.model import Requirement
 from tfrecipes.system.storage import key_of
+from tfrecipes.tables import releases
 
 
 @dataclass(frozen=True)

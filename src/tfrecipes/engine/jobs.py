@@ -7,13 +7,13 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from tfrecipes.audit.cpu import audit_environment as audit_cpu_environment
-from tfrecipes.audit.cpu import audit_wheel
-from tfrecipes.audit.metal import audit_environment as audit_metal_environment
-from tfrecipes.audit.report import AuditReport
 from tfrecipes.engine.execution import Execution
 from tfrecipes.envs.prefixes import Prefix
 from tfrecipes.model import BadInput, Problem, StepFailed
+from tfrecipes.tools.audit.cpu import audit_environment as audit_cpu_environment
+from tfrecipes.tools.audit.cpu import audit_wheel
+from tfrecipes.tools.audit.metal import audit_environment as audit_metal_environment
+from tfrecipes.tools.audit.report import AuditReport
 
 
 def cpu(run: Execution, cpu: str, wheel: str = "", env: str = "") -> dict[str, Any]:

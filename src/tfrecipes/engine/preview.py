@@ -8,7 +8,7 @@ from tfrecipes.envs import environments
 from tfrecipes.machines.pythons import find_pythons
 from tfrecipes.model import CACHE, ENV, PYTHON, WORK, Install, Lock, Plan, Ref, Values
 from tfrecipes.system.home import constraint_file, home
-from tfrecipes.system.work_root import work_root
+from tfrecipes.system.work_folders import work_root
 
 
 @dataclass(frozen=True)

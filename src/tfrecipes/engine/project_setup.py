@@ -14,21 +14,20 @@ from tfrecipes.engine.catalogue import catalogue
 from tfrecipes.engine.choosing import choose_recipe, run_or_use_cpu
 from tfrecipes.engine.preview import Preview
 from tfrecipes.engine.running import Additions, Finished, RunFlags, with_python_of_env
-from tfrecipes.envs import project_names
-from tfrecipes.knowledge import releases
+from tfrecipes.envs import environments
 from tfrecipes.knowledge.installs import NoWheel
-from tfrecipes.knowledge.releases import Wheel
-from tfrecipes.locking.index import Index, IndexUnreachable
-from tfrecipes.locking.resolver import NoSolution, Resolver
-from tfrecipes.locking.tied_indexes import TiedIndex
 from tfrecipes.machines.pythons import ensure_python
 from tfrecipes.model import Install, Machine, Problem, Requirement, Step, StepFailed, Unsupported
 from tfrecipes.projects import checking, choice, needs, repair
 from tfrecipes.projects.choice import Candidate
 from tfrecipes.projects.facts import Project
 from tfrecipes.projects.report import Report
-from tfrecipes.system.reporter import Reporter
-from tfrecipes.system.work_context import WorkContext
+from tfrecipes.resolve.index import Index, IndexUnreachable
+from tfrecipes.resolve.resolver import NoSolution, Resolver
+from tfrecipes.resolve.tied_indexes import TiedIndex
+from tfrecipes.system.work_context import Reporter, WorkContext
+from tfrecipes.tables import releases
+from tfrecipes.tables.releases import Wheel
 
 ATTEMPTS = 3
 _NO_DATES = "The package index gives no upload dates, so unpinned packages are not of its date."
@@ -63,11 +62,11 @@ class ProjectSetup:
         folder, env = self.project.folder, self.flags.env
         with ExitStack() as held:
             if self.only_plans:
-                env = env or project_names.name_for(folder)
+                env = env or environments.name_for(folder)
             else:
-                env = held.enter_context(project_names.reserved(folder, env, self.reporter.note))
+                env = held.enter_context(environments.reserved(folder, env, self.reporter.note))
             if not self.flags.fresh:
-                project_names.refuse_if_anothers(folder, env)
+                environments.refuse_if_anothers(folder, env)
             self.flags = replace(self.flags, env=env)
             return self._choose_and_install()
 

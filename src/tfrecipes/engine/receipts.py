@@ -11,7 +11,7 @@ from tfrecipes.envs.user_changes import UserChanges
 from tfrecipes.machines.lookup import machine_json
 from tfrecipes.model import Machine
 from tfrecipes.system.home import folder
-from tfrecipes.system.plain import plain
+from tfrecipes.system.schemas import plain
 from tfrecipes.system.storage import write_json
 
 #: The JSON has these even when they are empty.

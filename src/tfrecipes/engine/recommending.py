@@ -6,13 +6,13 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from tfrecipes.doctor.machine import check_machine
 from tfrecipes.engine.catalogue import catalogue
 from tfrecipes.machines.detect_tools import detect_tools
 from tfrecipes.machines.lookup import machine_for, machine_json
 from tfrecipes.model import Machine, Problem
-from tfrecipes.model.findings import Finding
-from tfrecipes.smoke.plugins import stray_plugin
+from tfrecipes.model.problems import Finding
+from tfrecipes.smoke.proof import stray_plugin
+from tfrecipes.tools.doctor.machine import check_machine
 
 
 @dataclass(frozen=True)

@@ -29,8 +29,7 @@ from tfrecipes.model import (
     option,
 )
 from tfrecipes.system.keeping import check_output, write_output
-from tfrecipes.system.reporter import Reporter
-from tfrecipes.system.work_context import WorkContext
+from tfrecipes.system.work_context import Reporter, WorkContext
 
 
 @dataclass(frozen=True)

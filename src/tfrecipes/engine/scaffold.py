@@ -8,13 +8,12 @@ from pathlib import Path
 from string import Template
 
 from tfrecipes.engine.catalogue import NAME, catalogue
-from tfrecipes.locking.compiler import compile_lock
-from tfrecipes.locking.sources import Source
 from tfrecipes.model import BadInput, StepFailed
+from tfrecipes.resolve.compiler import compile_lock
+from tfrecipes.resolve.sources import Source
 from tfrecipes.system.home import content_roots, home, new_log, shipped_content
-from tfrecipes.system.reporter import Reporter
 from tfrecipes.system.storage import write_atomically
-from tfrecipes.system.work_context import WorkContext
+from tfrecipes.system.work_context import Reporter, WorkContext
 
 #: Reserved names: `nox` itself, and the Nox sessions that belong to no recipe.
 TAKEN = (

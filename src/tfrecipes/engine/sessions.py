@@ -9,12 +9,12 @@ from pathlib import Path
 from tfrecipes.engine.catalogue import catalogue
 from tfrecipes.envs import installer
 from tfrecipes.envs.prefixes import Prefix
-from tfrecipes.knowledge.profiles import PROFILES
 from tfrecipes.machines.pythons import ensure_python
 from tfrecipes.model import ENV, PYTHON, Environment, RecipesError, Smoke
 from tfrecipes.model.refs import refs_in
 from tfrecipes.system.storage import using_home
 from tfrecipes.system.work_context import WorkContext
+from tfrecipes.tables.profiles import PROFILES
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,7 @@ from tfrecipes.model import BadInput
 from tfrecipes.system import keeping, native, work_folders
 from tfrecipes.system.home import CACHE_MARKS, TAG, home, made_in_cache
 from tfrecipes.system.storage import delete, write_atomically
-from tfrecipes.system.work_root import work_root
+from tfrecipes.system.work_folders import work_root
 
 _LOG = re.compile(r"\d{8}-\d{6}-.*-[0-9a-f]{6}\.log")
 #: The names that the tool gives, in the cache's folders to which people may add files of their own.

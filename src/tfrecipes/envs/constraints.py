@@ -14,14 +14,14 @@ from packaging.utils import canonicalize_name
 from tfrecipes.envs import pipconfig
 from tfrecipes.envs.prefixes import Prefix
 from tfrecipes.envs.records import Record
-from tfrecipes.knowledge import releases
-from tfrecipes.knowledge.lockfiles import bounds_text
-from tfrecipes.knowledge.releases import Defect
-from tfrecipes.knowledge.requirement_lines import Entry, logical_lines
 from tfrecipes.model import BadInput, Bound
+from tfrecipes.model.locks import bounds_text
+from tfrecipes.model.requirements import Entry, logical_lines
 from tfrecipes.system import native, surroundings
 from tfrecipes.system.storage import FORMAT, write_atomically
 from tfrecipes.system.text import read_text
+from tfrecipes.tables import releases
+from tfrecipes.tables.releases import Defect
 
 PINS = "tfrecipes-pins.txt"
 #: A copy of the constraints that the user's own pip configuration names.

@@ -8,10 +8,10 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from tfrecipes.envs.prefixes import Prefix
-from tfrecipes.knowledge.cuda_table import GpuBuild
 from tfrecipes.system import native
 from tfrecipes.system.home import PACKAGE
 from tfrecipes.system.storage import write_atomically
+from tfrecipes.tables.gpus import GpuBuild
 
 #: Both are in site-packages. The folder holds what came from conda-forge.
 HOOK, FOLDER = "tfrecipes-cuda.pth", "tfrecipes-cuda"

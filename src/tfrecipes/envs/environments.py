@@ -8,18 +8,20 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 
 from tfrecipes.envs import project_link
 from tfrecipes.envs.prefixes import Prefix
 from tfrecipes.envs.records import KEPT_LOCK, Record, kept_lock
-from tfrecipes.knowledge.releases import DISTRIBUTIONS
 from tfrecipes.model import BadInput
 from tfrecipes.system import native
 from tfrecipes.system.home import home
-from tfrecipes.system.reporter import Reporter
 from tfrecipes.system.shells import shell
+from tfrecipes.system.storage import exclusive
+from tfrecipes.system.work_context import Reporter
+from tfrecipes.tables.releases import DISTRIBUTIONS
 
 _MAX_NAME = 60
 _SILENT = Reporter()
@@ -191,3 +193,50 @@ def find(name_or_path: str, reporter: Reporter = _SILENT) -> Prefix:
             "Run the command that made it again.",
         )
     raise BadInput(f"There is no environment {name_or_path!r}.", fix)
+
+
+def name_for(project: Path) -> str:
+    """Return the folder's name, with a suffix if another environment has that name already."""
+    plain = re.sub(r"[^\w.-]+", "-", project.name).strip(".-")[:50] or "project"
+    key = project_link.key(project)
+    names = [plain, f"{plain}-{key[:6]}", f"{plain}-{key[:9]}"]
+    # A project keeps the name that it has, even if a shorter one has become free.
+    for name in names:
+        stored = stored_at(home() / "envs" / name)
+        if stored and project_link.belongs_to(stored, project):
+            return name
+    for name in names:
+        is_taken = os.path.lexists(home() / "envs" / name)
+        if not is_taken and not is_path(name):
+            return name
+    raise BadInput(f"Other environments have the names {', '.join(names)}.", "Add --env NAME.")
+
+
+@contextmanager
+def reserved(project: Path, env: str, waiting: Callable[[str], None]) -> Iterator[str]:
+    """Yield `env`, or else a name for the project, and keep other projects from taking it."""
+    while True:
+        name = env or name_for(project)
+        with _lock(name, waiting):
+            # Another project may have taken the name while this one waited.
+            if env or name == name_for(project):
+                yield name
+                return
+
+
+def _lock(name: str, waiting: Callable[[str], None]) -> AbstractContextManager[None]:
+    name = name_of(location(name))
+    # On macOS and Windows, `Model` and `model` are one link.
+    return exclusive(f"the name {name.casefold()}", waiting)
+
+
+def refuse_if_anothers(project: Path, env: str) -> None:
+    """Refuse an environment of another project, unless that one's folder is gone."""
+    link = location(env)
+    path = stored_at(link) or link
+    owner = project_link.project_of(path)
+    if owner and owner.is_dir() and not project_link.belongs_to(path, project):
+        raise BadInput(
+            f"The environment {env} belongs to the project {owner}.",
+            "Give --env another name, or add --fresh to build it anew for this project.",
+        )

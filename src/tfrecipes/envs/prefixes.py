@@ -1,14 +1,121 @@
-"""Reading any virtualenv or conda prefix, ours or the user's, without running it."""
+"""The packages in a prefix, as their installers recorded them."""
 
 from __future__ import annotations
 
+import base64
+import csv
+import hashlib
 import os
+import re
+import zipfile
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
-from tfrecipes.envs.distributions import Distribution, distributions
 from tfrecipes.model import BadInput, version_tuple
+from tfrecipes.model.requirements import project_name
 from tfrecipes.system import native
+from tfrecipes.system.storage import file_sha256
+
+#: Installers write these anew.
+_NOT_PACKED = ("RECORD", "INSTALLER", "REQUESTED")
+
+
+@dataclass(frozen=True)
+class Distribution:
+    """One installed package."""
+
+    name: str
+    version: str
+    #: Its `.dist-info` or `.egg-info`.
+    info: Path
+
+    @property
+    def pin(self) -> str:
+        return f"{self.name}=={self.version}"
+
+    @property
+    def is_local(self) -> bool:
+        """Return whether it came from a file, folder or URL, so no index may supply it instead."""
+        return (self.info / "direct_url.json").is_file()
+
+    @cached_property
+    def files(self) -> dict[str, tuple[str, str]]:
+        """Return each file's sha256 and size, by absolute path. Either may be empty."""
+        base, rows = self.info.parent, list(csv.reader(self._read("RECORD").splitlines()))
+        if not rows:
+            base, rows = self.info, [[x] for x in self._read("installed-files.txt").splitlines()]
+        return {
+            os.path.normpath(f"{base}/{name}"): (digest.partition("sha256=")[2].rstrip("="), size)
+            for name, digest, size, *_ in ([*row, "", ""] for row in rows if row)
+        }
+
+    @property
+    def tags(self) -> list[str]:
+        """Return the tags of the wheel that the package came from."""
+        return re.findall(r"(?m)^Tag: *(\S+)", self._read("WHEEL"))
+
+    def pack(self, folder: Path, prefix: Path) -> None:
+        """Build a wheel in `folder` from the package's installed files."""
+        parts = zip(*(tag.split("-") for tag in self.tags))
+        tags = "-".join(".".join(sorted(set(part))) for part in parts)
+        own, record = f"{self.info.name}/RECORD", []
+        with zipfile.ZipFile(folder / f"{self.info.stem}-{tags}.whl", "w") as wheel:
+            for path in filter(Path.is_file, map(Path, self.files)):
+                if name := self._name_in_wheel(path, prefix):
+                    content = path.read_bytes()
+                    if path.parent == prefix / native.SCRIPTS:
+                        content = re.sub(rb"\A#!.*python.*", b"#!python", content)
+                    entry = zipfile.ZipInfo.from_file(path, name, strict_timestamps=False)
+                    wheel.writestr(entry, content)
+                    digest = _base64(hashlib.sha256(content).hexdigest())
+                    quoted = name.replace('"', '""')
+                    record.append(f'"{quoted}",sha256={digest},{len(content)}\n')
+            wheel.writestr(own, f"{''.join(record)}{own},,\n")
+
+    def _name_in_wheel(self, path: Path, prefix: Path) -> str:
+        """Return the file's name in the wheel, or an empty string if an installer generates it."""
+        data = f"{self.info.stem}.data"
+        if "__pycache__" in path.parts or (path.parent == self.info and path.name in _NOT_PACKED):
+            return ""
+        if path.is_relative_to(self.info.parent):
+            return path.relative_to(self.info.parent).as_posix()
+        if path.parent == prefix / native.SCRIPTS:
+            made = re.findall(r"(?m)^\s*([^\s=]+)\s*=", self._read("entry_points.txt"))
+            return "" if path.name.removesuffix(".exe") in made else f"{data}/scripts/{path.name}"
+        if not path.is_relative_to(prefix):
+            return ""
+        return f"{data}/data/{path.relative_to(prefix).as_posix()}"
+
+    def _read(self, name: str) -> str:
+        try:
+            return (self.info / name).read_text("utf-8", "replace").replace("\0", "")
+        except OSError:
+            return ""
+
+
+def distributions(site: Path) -> dict[str, Distribution]:
+    """Return the packages in a `site-packages` folder, by normalised name."""
+    found = {}
+    for path in sorted(site.iterdir()):
+        if match := re.fullmatch(r"([^~].*?)-(\d[^-]*)(-.*)?\.(dist|egg)-info", path.name):
+            name = project_name(match[1])
+            found[name] = Distribution(name, match[2], path)
+    return found
+
+
+def has_hash(path: str, hashes: set[str]) -> bool:
+    """Return whether the file has one of `hashes`, in base64 or in some wheels' nonstandard hex."""
+    try:
+        digest = file_sha256(Path(path))
+    except OSError:
+        return False
+    return not hashes.isdisjoint({digest, _base64(digest)})
+
+
+def _base64(digest: str) -> str:
+    return base64.urlsafe_b64encode(bytes.fromhex(digest)).decode().rstrip("=")
+
 
 #: The packages that a new virtualenv starts with.
 SEED_PACKAGES = frozenset({"pip", "setuptools", "wheel", "pkg-resources"})
@@ -64,3 +171,23 @@ class Prefix:
 
     def distributions(self) -> dict[str, Distribution]:
         return distributions(self.site_packages) if self.has_packages else {}
+
+
+def damaged_packages(prefix: Prefix) -> list[str]:
+    """Return the projects with a file that is missing, or that matches no wheel's record of it."""
+    owners: dict[str, set[str]] = {}
+    hashes: dict[str, set[str]] = {}
+    damaged = set()
+    for package in prefix.distributions().values():
+        has_record = str(package.info / "METADATA") in package.files
+        if package.info.suffix == ".dist-info" and not has_record:
+            damaged.add(package.name)
+        for path, (digest, _) in package.files.items():
+            if digest and not path.endswith(".pyc"):
+                # Two wheels may hold one path; the later install wins, and that is no damage.
+                owners.setdefault(path, set()).add(package.name)
+                hashes.setdefault(path, set()).add(digest)
+    for path, projects in owners.items():
+        if not projects <= damaged and not has_hash(path, hashes[path]):
+            damaged |= projects
+    return sorted(damaged)

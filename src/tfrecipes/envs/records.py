@@ -5,9 +5,10 @@ from __future__ import annotations
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
-from tfrecipes.envs.lock_entries import Entry, read_entries
+from tfrecipes.model.requirements import Entry, entries
 from tfrecipes.system.schemas import Invalid, structure
 from tfrecipes.system.storage import read_json, write_json
+from tfrecipes.system.text import read_text
 
 FILE = "tfrecipes.json"
 #: This file marks a conda prefix as ours from the start, and lists its files once it is complete.
@@ -70,3 +71,7 @@ def conda_files(prefix: Path) -> dict[str, str]:
     """Return the stored `snapshot` of conda's files, which is empty for other prefixes."""
     files = read_json(prefix / CONDA_MARK).get("files")
     return files if isinstance(files, dict) else {}
+
+
+def read_entries(path: Path) -> list[Entry]:
+    return entries(read_text(path, "lock file"))

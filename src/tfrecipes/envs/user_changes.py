@@ -10,12 +10,11 @@ from typing import Any
 
 from tfrecipes.envs import variables
 from tfrecipes.envs.constraints import UNEDITED_CONFIG
-from tfrecipes.envs.distributions import Distribution, has_hash
-from tfrecipes.envs.prefixes import SEED_PACKAGES, Prefix
+from tfrecipes.envs.prefixes import SEED_PACKAGES, Distribution, Prefix, has_hash
 from tfrecipes.envs.records import Record, conda_files
-from tfrecipes.envs.required_variables import is_ours
+from tfrecipes.envs.variables import is_ours
 from tfrecipes.system import native
-from tfrecipes.system.snapshots import snapshot
+from tfrecipes.system.stamps import snapshot
 
 #: The files of the tool, virtualenv, uv and conda that no package's record lists.
 _OURS = re.compile(

@@ -15,8 +15,7 @@ from pathlib import Path, PurePosixPath
 
 from tfrecipes.model import StepFailed
 from tfrecipes.system.home import cache
-from tfrecipes.system.snapshots import snapshot, unchanged
-from tfrecipes.system.stamps import Stamp
+from tfrecipes.system.stamps import Stamp, snapshot, unchanged
 from tfrecipes.system.storage import exclusive, file_sha256, key_of
 from tfrecipes.system.work_context import QUIET, WorkContext
 

@@ -25,7 +25,7 @@ from urllib.parse import unquote_to_bytes, urlsplit
 from tfrecipes import __version__
 from tfrecipes.fetch.network import Failed, Interrupted, Patience, Route
 from tfrecipes.system.credentials import encode_logins
-from tfrecipes.system.reporter import Reporter
+from tfrecipes.system.work_context import Reporter
 
 with warnings.catch_warnings():
     # urllib3 warns about Apple's LibreSSL, whose defaults it cannot vouch for. We use none of

@@ -1,1 +1,1 @@
-"""What we know about TensorFlow, CPUs and builds, as data and pure step builders."""
+"""What a recipe may import beside `model`: the pure functions that choose and build its steps."""

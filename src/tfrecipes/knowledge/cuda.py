@@ -6,10 +6,10 @@ from collections.abc import Collection
 from dataclasses import replace
 from functools import cache
 
-from tfrecipes.knowledge import releases
-from tfrecipes.knowledge.cuda_table import GpuBuild, build_of, builds
-from tfrecipes.knowledge.releases import Wheel
 from tfrecipes.model import Bound, Gpu, Machine, Require, minor, version_tuple
+from tfrecipes.tables import releases
+from tfrecipes.tables.gpus import GpuBuild, build_of, builds
+from tfrecipes.tables.releases import Wheel
 
 #: The largest shipped lock unpacks to 7.2 GB.
 DISK_GB = 9

@@ -6,11 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Optional
 
-from tfrecipes.knowledge import cuda, releases, requested
-from tfrecipes.knowledge.lockfiles import LockedRequirements
-from tfrecipes.knowledge.projects import beside
-from tfrecipes.knowledge.releases import Wheel
-from tfrecipes.knowledge.targets import Target
+from tfrecipes.knowledge import cuda, requested
+from tfrecipes.knowledge.user_requirements import beside
 from tfrecipes.model import (
     Action,
     BadInput,
@@ -29,6 +26,10 @@ from tfrecipes.model import (
     option,
     version_tuple,
 )
+from tfrecipes.model.locks import LockedRequirements
+from tfrecipes.model.targets import Target
+from tfrecipes.tables import releases
+from tfrecipes.tables.releases import Wheel
 
 
 @dataclass(frozen=True)

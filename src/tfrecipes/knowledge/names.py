@@ -12,8 +12,8 @@ from collections import Counter
 from collections.abc import Iterator
 from functools import cache
 
-from tfrecipes.knowledge.name_table import PACKAGES, View, stored
 from tfrecipes.model import minor, version_tuple
+from tfrecipes.tables.name_table import PACKAGES, View, stored
 
 #: The separate Keras for each release that brings none, best first. Keras 2.2 calls TensorFlow 1's
 #: API. Keras 2.3 needs `ops._TensorLike`, which TensorFlow 2.3 removed. Keras 2.4 only forwards to

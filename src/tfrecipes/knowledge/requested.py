@@ -6,10 +6,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from tfrecipes.knowledge import releases
-from tfrecipes.knowledge.portability import DeclaredRequirements, port
-from tfrecipes.knowledge.requirement_lines import Entry
-from tfrecipes.knowledge.targets import Target
+from tfrecipes.knowledge.user_requirements import DeclaredRequirements, port
 from tfrecipes.model import (
     BadInput,
     Bound,
@@ -19,6 +16,9 @@ from tfrecipes.model import (
     minor,
     version_tuple,
 )
+from tfrecipes.model.requirements import Entry, project_name
+from tfrecipes.model.targets import Target
+from tfrecipes.tables import releases
 
 
 @dataclass(frozen=True)
@@ -201,7 +201,7 @@ def specifier(line: Requirement) -> str:
 
 def clashes(line: Requirement, bound: Bound) -> bool:
     """Return whether the line and the bound name the same project, and no version suits both."""
-    if releases.project_name(bound.requirement) != line.name:
+    if project_name(bound.requirement) != line.name:
         return False
     from packaging.specifiers import SpecifierSet
 

@@ -8,11 +8,11 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
 
-from tfrecipes.knowledge.cpus import identify
-from tfrecipes.knowledge.gpus import PCI_VENDORS
 from tfrecipes.machines.nvidia import Ask, served_gpus
 from tfrecipes.model import Gpu, Machine
 from tfrecipes.model.machine import ON_WSL
+from tfrecipes.tables.cpus import identify
+from tfrecipes.tables.gpus import PCI_VENDORS
 
 _ARM_VENDORS = {
     "0x41": "ARM",

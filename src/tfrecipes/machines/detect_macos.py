@@ -7,9 +7,9 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Optional
 
-from tfrecipes.knowledge import cpus
-from tfrecipes.knowledge.gpus import compute_capability
 from tfrecipes.model import Gpu, Machine, version_tuple
+from tfrecipes.tables import cpus
+from tfrecipes.tables.gpus import compute_capability
 
 Ask = Callable[[Sequence[str]], Optional[str]]
 

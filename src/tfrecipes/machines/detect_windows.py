@@ -13,11 +13,11 @@ from dataclasses import replace
 from itertools import count
 from pathlib import Path
 
-from tfrecipes.knowledge.cpus import find_cpu
 from tfrecipes.knowledge.windows import LONG_PATHS, RUNTIME
 from tfrecipes.machines.nvidia import served_gpus
 from tfrecipes.model import Machine
 from tfrecipes.system import process, win32
+from tfrecipes.tables.cpus import find_cpu
 
 assert sys.platform == "win32"
 

@@ -6,8 +6,8 @@ import re
 from collections.abc import Callable, Sequence
 from typing import Optional
 
-from tfrecipes.knowledge.gpus import compute_capability
 from tfrecipes.model import Gpu
+from tfrecipes.tables.gpus import compute_capability
 
 Ask = Callable[[Sequence[str]], Optional[str]]
 

@@ -2,6 +2,11 @@
 
 from tfrecipes.model.actions import (
     Action,
+    BuildWheel,
+    CondaEnvironment,
+    CondaLock,
+    ConnectCuda,
+    Download,
     Environment,
     Install,
     Job,
@@ -11,16 +16,21 @@ from tfrecipes.model.actions import (
     Run,
     SetVariables,
     Smoke,
+    Unpack,
 )
-from tfrecipes.model.errors import BadInput, Problem, RecipesError, StepFailed, Unsupported
-from tfrecipes.model.files import CondaEnvironment, CondaLock, ConnectCuda, Download, Unpack
-from tfrecipes.model.findings import Finding
 from tfrecipes.model.locks import Bound, Evidence, Lock, Requirement, Requirements, Tie
 from tfrecipes.model.machine import Gpu, Machine, Python, minor, version_tuple
 from tfrecipes.model.plan import Plan, Step, Use
+from tfrecipes.model.problems import (
+    BadInput,
+    Finding,
+    Problem,
+    RecipesError,
+    StepFailed,
+    Unsupported,
+)
 from tfrecipes.model.recipe import NoOptions, Recipe, option
 from tfrecipes.model.refs import CACHE, ENV, FOLDER, PATH, PYTHON, WORK, Ref, Text, Values, join
-from tfrecipes.model.wheels import BuildWheel
 
 __all__ = [
     "CACHE",

@@ -5,9 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
-from tfrecipes.model.actions import Action, Environment, Require, Smoke
-from tfrecipes.model.errors import BadInput, Problem
-from tfrecipes.model.files import CondaEnvironment
+from tfrecipes.model.actions import Action, CondaEnvironment, Environment, Require, Smoke
+from tfrecipes.model.problems import BadInput, Problem
 from tfrecipes.model.refs import ENV
 
 

@@ -9,11 +9,11 @@ from packaging.specifiers import SpecifierSet
 from packaging.version import InvalidVersion, Version
 
 from tfrecipes.knowledge.requested import specifier
-from tfrecipes.knowledge.requirement_lines import Entry
-from tfrecipes.knowledge.targets import Target
-from tfrecipes.locking.index import Index, Published
-from tfrecipes.locking.request import COMPILED
 from tfrecipes.model import Requirement
+from tfrecipes.model.requirements import Entry
+from tfrecipes.model.targets import Target
+from tfrecipes.resolve.index import Index, Published
+from tfrecipes.resolve.request import COMPILED
 
 
 def exact_version(line: Requirement) -> Version | None:

@@ -6,11 +6,11 @@ import re
 from dataclasses import replace
 from datetime import date
 
-from tfrecipes.locking.index import Index
 from tfrecipes.model import BadInput, Requirement, Requirements
 from tfrecipes.projects.availability import exact_version
 from tfrecipes.projects.facts import Dated, Declaration, Project, Use
 from tfrecipes.projects.needs import uses_tensorflow
+from tfrecipes.resolve.index import Index
 
 #: Fewer exact pins than this may be old workarounds, which say little about the project's age.
 _PINS_FOR_A_DATE = 3

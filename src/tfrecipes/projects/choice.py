@@ -15,14 +15,15 @@ from functools import cache
 
 from packaging.specifiers import SpecifierSet
 
-from tfrecipes.knowledge import releases, requested
-from tfrecipes.knowledge.targets import Target
-from tfrecipes.locking.index import Index
+from tfrecipes.knowledge import requested
 from tfrecipes.model import BadInput, Machine, Requirement, Requirements, minor, version_tuple
+from tfrecipes.model.targets import Target
 from tfrecipes.projects.availability import allows, how_far, is_served, why_unavailable
 from tfrecipes.projects.conflicts import conflicts, doubts, missing_names
 from tfrecipes.projects.facts import Declaration, Project, Use
 from tfrecipes.projects.needs import Needs, needs_of
+from tfrecipes.resolve.index import Index
+from tfrecipes.tables import releases
 
 #: How long most packages take to publish wheels for a new Python.
 _PYTHON_MATURES = timedelta(days=365)

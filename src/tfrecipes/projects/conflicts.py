@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from functools import cache
 
-from tfrecipes.knowledge import companions, names, releases
+from tfrecipes.knowledge import names
 from tfrecipes.knowledge.requested import clashes
-from tfrecipes.knowledge.requirement_lines import Entry, project_name
 from tfrecipes.model import Bound, Requirement, minor
+from tfrecipes.model.requirements import Entry, project_name
 from tfrecipes.projects.facts import Use
+from tfrecipes.tables import companions, releases
 
 
 def conflicts(lines: Iterable[Requirement], release: str) -> dict[Requirement, str]:

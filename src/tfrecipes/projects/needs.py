@@ -6,17 +6,17 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
-from tfrecipes.knowledge import import_names, releases
-from tfrecipes.knowledge.portability import foreign, port
 from tfrecipes.knowledge.requested import specifier
-from tfrecipes.knowledge.requirement_lines import project_name
-from tfrecipes.knowledge.targets import Target
-from tfrecipes.knowledge.ties import refusal_of
-from tfrecipes.locking.requirements import guessed_name
+from tfrecipes.knowledge.user_requirements import foreign, port
 from tfrecipes.model import Requirement, Requirements, Tie
+from tfrecipes.model.requirements import project_name
+from tfrecipes.model.targets import Target
 from tfrecipes.projects.changes import Change, shown
 from tfrecipes.projects.facts import Project, Use
 from tfrecipes.projects.readers.source import ties_for
+from tfrecipes.resolve.requirements import guessed_name
+from tfrecipes.resolve.ties import refusal_of
+from tfrecipes.tables import import_names, releases
 
 #: Gigabytes each, so an import in a test or an example alone does not add them.
 _OTHER_FRAMEWORKS = ("torch", "torchvision", "torchaudio", "jax", "jaxlib", "mxnet", "paddlepaddle")

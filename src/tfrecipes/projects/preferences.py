@@ -13,12 +13,12 @@ from datetime import date, timedelta
 
 from packaging.version import Version
 
-from tfrecipes.knowledge import releases
-from tfrecipes.locking.index import Index, Published
 from tfrecipes.projects import availability
 from tfrecipes.projects.choice import Candidate, day_of
 from tfrecipes.projects.conflicts import missing_names, works_beside
 from tfrecipes.projects.facts import Use
+from tfrecipes.resolve.index import Index, Published
+from tfrecipes.tables import releases
 
 #: These build other packages, and the versions of a project's day cannot do that today.
 _BUILD_TOOLS = ("setuptools", "wheel", "pip")

@@ -5,13 +5,14 @@ from __future__ import annotations
 import os
 from pathlib import Path
 
-from tfrecipes.locking.local_builds import FILL_SUBMODULES, empty_submodules
 from tfrecipes.model import BadInput, Problem, Tie
-from tfrecipes.projects import history, notebooks, walk
-from tfrecipes.projects.code import CodeReader, is_tooling
-from tfrecipes.projects.declarations import read_declarations
+from tfrecipes.projects import history
+from tfrecipes.projects.code import notebooks, walk
+from tfrecipes.projects.code.reader import CodeReader, is_tooling
 from tfrecipes.projects.facts import Project
+from tfrecipes.projects.readers.declarations import read_declarations
 from tfrecipes.projects.readers.source import EMPTY_SUBMODULE, refusal
+from tfrecipes.resolve.local_builds import FILL_SUBMODULES, empty_submodules
 from tfrecipes.system.text import read_text
 
 #: A larger Python file is generated data, and its syntax tree could take gigabytes.

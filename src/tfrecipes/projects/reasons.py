@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from tfrecipes.knowledge import releases
 from tfrecipes.model import Requirement, minor, version_tuple
 from tfrecipes.projects.availability import allows
 from tfrecipes.projects.changes import Change, shown
@@ -17,6 +16,7 @@ from tfrecipes.projects.choice import (
 )
 from tfrecipes.projects.conflicts import conflicts
 from tfrecipes.projects.facts import Project, Use
+from tfrecipes.tables import releases
 
 
 def listed_uses(uses: Sequence[Use], most: int = 3) -> str:

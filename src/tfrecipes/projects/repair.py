@@ -15,27 +15,27 @@ from dataclasses import dataclass, replace
 from packaging.requirements import Requirement as Parsed
 from packaging.specifiers import SpecifierSet
 
-from tfrecipes.knowledge import import_names, releases
 from tfrecipes.knowledge.installs import lock_for
-from tfrecipes.knowledge.projects import beside
-from tfrecipes.knowledge.releases import Wheel
 from tfrecipes.knowledge.requested import specifier
-from tfrecipes.knowledge.requirement_lines import project_name
-from tfrecipes.knowledge.ties import private_extras, refusal_of, tie_of
-from tfrecipes.locking.index import Index
-from tfrecipes.locking.on_demand import shipped_pins
-from tfrecipes.locking.request import LockRequest, mentions
-from tfrecipes.locking.requirements import guessed_name
-from tfrecipes.locking.resolver import NoSolution, Resolver
-from tfrecipes.locking.tied_indexes import PrivateFirst, settled
+from tfrecipes.knowledge.user_requirements import beside
 from tfrecipes.model import Lock, Requirement, Requirements, Tie
+from tfrecipes.model.requirements import project_name
 from tfrecipes.projects.availability import allows
 from tfrecipes.projects.changes import Change, shown
 from tfrecipes.projects.choice import Candidate
 from tfrecipes.projects.facts import Project
 from tfrecipes.projects.preferences import Preferences
 from tfrecipes.projects.readers.source import refusal
+from tfrecipes.resolve.index import Index
+from tfrecipes.resolve.on_demand import shipped_pins
+from tfrecipes.resolve.request import LockRequest, mentions
+from tfrecipes.resolve.requirements import guessed_name
+from tfrecipes.resolve.resolver import NoSolution, Resolver
+from tfrecipes.resolve.tied_indexes import PrivateFirst, settled
+from tfrecipes.resolve.ties import private_extras, refusal_of, tie_of
 from tfrecipes.system.credentials import redact
+from tfrecipes.tables import import_names, releases
+from tfrecipes.tables.releases import Wheel
 
 #: The limit on failed resolutions, and on those that look for the versions of the project's day.
 _ROUNDS = 20

@@ -6,11 +6,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from tfrecipes.knowledge import import_names, names
+from tfrecipes.knowledge import names
 from tfrecipes.model import Problem
 from tfrecipes.projects.facts import Project
 from tfrecipes.projects.needs import why_refused
 from tfrecipes.projects.proof import Unresolved
+from tfrecipes.tables import import_names
 
 #: How many unresolved names are printed. `--json` has them all.
 _SHOWN = 10

@@ -8,8 +8,8 @@ import shutil
 import sys
 from collections.abc import Mapping
 
-from tfrecipes.knowledge.cpus import Cpu, find_cpu
 from tfrecipes.model import Unsupported
+from tfrecipes.tables.cpus import Cpu, find_cpu
 
 #: The instruction set that the kernels of each `OPENBLAS_CORETYPE` need.
 _CORE_NEEDS = {

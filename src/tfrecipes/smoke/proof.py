@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shlex
 import time
 from pathlib import Path
 from typing import Any
@@ -9,11 +10,11 @@ from typing import Any
 from tfrecipes.envs.constraints import pinned_defects
 from tfrecipes.envs.payload import run_payload
 from tfrecipes.envs.prefixes import Prefix
-from tfrecipes.knowledge import releases
-from tfrecipes.model import BadInput, Problem, Smoke, StepFailed
+from tfrecipes.model import BadInput, Finding, Problem, Smoke, StepFailed
 from tfrecipes.smoke import datasets
-from tfrecipes.smoke.plugins import stray_plugin
+from tfrecipes.system import process
 from tfrecipes.system.work_context import QUIET, WorkContext
+from tfrecipes.tables import releases
 
 #: The held-out accuracy to beat on MNIST. Other data gets a floor from its own classes.
 MNIST_FLOOR = 0.8
@@ -152,3 +153,29 @@ def _fix(name: str, result: dict[str, Any]) -> str:
     if name in ("loss", "accuracy") and "MNIST" not in result["data"]:
         return "Run it again without --data, to tell a broken TensorFlow from hard data."
     return "`tfrecipes doctor --env` checks the packages; `tfrecipes setup` installs a working set."
+
+
+_USER_SITE = "import site; print(site.getusersitepackages())"
+
+
+def stray_plugin(python: Path) -> Finding | None:
+    """Report a plugin in the user's site folder, where Apple's `pip3 install` puts it.
+
+    Some releases load it even inside a virtualenv, and whatever `PYTHONNOUSERSITE` says.
+    """
+    lines = (process.ask([python, "-c", _USER_SITE]) or "").splitlines()
+    if not lines:
+        return None
+    site = Path(lines[-1])
+    folder = site / "tensorflow-plugins"
+    names = sorted(path.name for path in folder.glob("*") if path.suffix in (".dylib", ".so"))
+    if not names:
+        return None
+    paths = [folder, *sorted(site.glob("tensorflow[_-]metal*"))]
+    return Finding(
+        "stray-plugin",
+        "warning",
+        f"Your user folder {folder} holds {', '.join(names)}. TensorFlow can load that into any "
+        'environment of this Python, and then aborts with "platform is already registered".',
+        f"Remove it: {shlex.join(['rm', '-r', *map(str, paths)])}",
+    )

@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import dataclasses
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from enum import Enum
 from typing import Any, TypeVar
 
 import cattrs
+
+from tfrecipes.system.credentials import redact
 
 _T = TypeVar("_T")
 
@@ -62,3 +66,16 @@ def structure(data: object, kind: type[_T], place: str = "") -> _T:
     except (cattrs.BaseValidationError, AttributeError, TypeError) as error:
         message, _, path = cattrs.transform_error(error, place, describe)[0].rpartition(" @ ")
         raise Invalid(message.replace("\0", path.lstrip("."))) from error
+
+
+def plain(value: object) -> Any:
+    """Convert a value to JSON's types, and redact any credentials in it."""
+    if dataclasses.is_dataclass(value):
+        value = {item.name: getattr(value, item.name) for item in dataclasses.fields(value)}
+    if isinstance(value, Enum):
+        value = value.value
+    if isinstance(value, Mapping):
+        return {redact(str(name)): plain(item) for name, item in value.items()}
+    if isinstance(value, (list, tuple, set, frozenset)):
+        return [plain(item) for item in value]
+    return value if value is None or isinstance(value, (int, float)) else redact(str(value))

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -37,3 +39,21 @@ class Stamp:
 
     def write(self, **results: object) -> None:
         write_json(self._path, {**self._inputs, **results})
+
+
+def snapshot(folder: Path, names: Iterable[str]) -> dict[str, str]:
+    """Return each named file's size and modification time, which an edit changes, for JSON."""
+    states = {}
+    for name in names:
+        try:
+            status = os.lstat(f"{folder}/{name}")
+        except (OSError, ValueError):
+            states[name] = "gone"
+        else:
+            states[name] = f"{status.st_size} {status.st_mtime_ns}"
+    return states
+
+
+def unchanged(folder: Path, stored: object) -> bool:
+    """Return whether the files still match a stored snapshot. Added files do not count."""
+    return isinstance(stored, dict) and bool(stored) and stored == snapshot(folder, stored)

@@ -9,10 +9,10 @@ import pytest
 from support import bazel as support
 from support.program import run_cli
 from tfrecipes.engine.catalogue import catalogue
-from tfrecipes.knowledge.bazel import eras
-from tfrecipes.knowledge.profiles import PROFILES
 from tfrecipes.model import Values
 from tfrecipes.model.bazel import Compile
+from tfrecipes.tables import eras
+from tfrecipes.tables.profiles import PROFILES
 
 pytestmark = [pytest.mark.bazel, pytest.mark.registry, pytest.mark.needs("linux", "git", "patch")]
 REPORT = "import json, tensorflow as t; print(json.dumps([t.sum_of_squares(10), t.build_info()]))"

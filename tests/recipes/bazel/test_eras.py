@@ -4,10 +4,9 @@ import pytest
 
 from support.bazel import current_miniature, script
 from tfrecipes.engine.catalogue import catalogue
-from tfrecipes.knowledge import releases
-from tfrecipes.knowledge.bazel import eras
-from tfrecipes.knowledge.profiles import PROFILES
 from tfrecipes.model import BadInput, Smoke, Unsupported, Values
+from tfrecipes.tables import eras, releases
+from tfrecipes.tables.profiles import PROFILES
 
 
 def plan(recipe="build-old-cpu", profile="linux-cpu", **options):

@@ -15,14 +15,12 @@ from support.bazel import flags_known_to, miniature_copy, script
 from tfrecipes.engine.catalogue import catalogue
 from tfrecipes.engine.execution import Execution
 from tfrecipes.engine.executor import Request, execute
-from tfrecipes.knowledge.profiles import PROFILES
 from tfrecipes.machines.lookup import machine_for
 from tfrecipes.model import Environment, Install, Plan, Probe, Step, Unsupported, Values
-from tfrecipes.model.bazel import CheckBuild, Compile, Notice
-from tfrecipes.model.compilers import ChooseFlag, JudgeClang, UseOldCxx
+from tfrecipes.model.bazel import CheckBuild, ChooseFlag, Compile, JudgeClang, Notice, UseOldCxx
 from tfrecipes.system.home import new_log
-from tfrecipes.system.reporter import Reporter
-from tfrecipes.system.work_context import WorkContext
+from tfrecipes.system.work_context import Reporter, WorkContext
+from tfrecipes.tables.profiles import PROFILES
 
 ABSL_PATCH = "third_party/com_google_absl_fix_mac_and_nvcc_build.patch"
 HEADER = "absl/container/internal/compressed_tuple.h"

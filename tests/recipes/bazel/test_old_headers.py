@@ -12,14 +12,11 @@ from tfrecipes.engine.catalogue import catalogue
 from tfrecipes.engine.execution import Execution
 from tfrecipes.engine.executor import Request, execute
 from tfrecipes.knowledge.bazel.pipeline import TOOLCHAIN
-from tfrecipes.knowledge.profiles import PROFILES
 from tfrecipes.model import WORK, Plan, Step, StepFailed
-from tfrecipes.model.bazel import Compile
-from tfrecipes.model.compilers import ChooseFlag, UseOldCxx
-from tfrecipes.model.sources import PatchedTree
+from tfrecipes.model.bazel import ChooseFlag, Compile, PatchedTree, UseOldCxx
 from tfrecipes.system.home import new_log
-from tfrecipes.system.reporter import Reporter
-from tfrecipes.system.work_context import WorkContext
+from tfrecipes.system.work_context import Reporter, WorkContext
+from tfrecipes.tables.profiles import PROFILES
 
 PACKAGE = "tensorflow/tools/pip_package"
 #: Three files that fail, two of them in one header. The third prints more than a command's tail.

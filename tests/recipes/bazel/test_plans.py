@@ -10,11 +10,11 @@ from support.bazel import MINIATURE, miniature_copy, script
 from tfrecipes.engine.catalogue import catalogue
 from tfrecipes.engine.execution import Execution
 from tfrecipes.engine.executor import Request, execute
-from tfrecipes.knowledge.profiles import PROFILES
 from tfrecipes.model import BadInput, Gpu, Smoke, Unsupported, Values
 from tfrecipes.model.bazel import BazelBuild
 from tfrecipes.system.home import new_log
 from tfrecipes.system.work_context import WorkContext
+from tfrecipes.tables.profiles import PROFILES
 
 ARTICLE_STEPS = {
     ("build-m1", "m1"): "env bazel source patch libclang numpy grpcio h5py",

@@ -8,11 +8,10 @@ from typing import TYPE_CHECKING, Optional
 
 from tfrecipes.cli.command import Result, command
 from tfrecipes.model import BadInput, option
-from tfrecipes.system.reporter import Reporter
-from tfrecipes.system.work_context import WorkContext
+from tfrecipes.system.work_context import Reporter, WorkContext
 
 if TYPE_CHECKING:
-    from tfrecipes.audit.report import AuditReport
+    from tfrecipes.tools.audit.report import AuditReport
 
 _SHOWN = 8
 
@@ -29,7 +28,7 @@ class Options:
 @command("audit", Options)
 def audit(options: Options, reporter: Reporter) -> Result:
     """Say whether a Metal plugin will load, or whether a CPU can run a wheel, by reading them."""
-    from tfrecipes.audit.selection import run_audit
+    from tfrecipes.tools.audit.selection import run_audit
 
     if options.wheel and options.env:
         raise BadInput("Both a wheel and --env were given.", "Name one of them.")

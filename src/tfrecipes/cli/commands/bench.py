@@ -8,8 +8,7 @@ from typing import Optional
 
 from tfrecipes.cli.command import Result, command
 from tfrecipes.model import Smoke, option
-from tfrecipes.system.reporter import Reporter
-from tfrecipes.system.work_context import WorkContext
+from tfrecipes.system.work_context import Reporter, WorkContext
 
 
 @dataclass(frozen=True)
@@ -37,10 +36,10 @@ class Options(WorkOptions):
 @command("bench", Options, uses_home=True)
 def bench(options: Options, reporter: Reporter) -> Result:
     """Time a model or a script on each device of one or more environments."""
-    from tfrecipes.bench import compare, saving, workloads
     from tfrecipes.cli import speed
     from tfrecipes.envs import in_use
     from tfrecipes.machines.lookup import machine_for
+    from tfrecipes.tools.bench import compare, saving, workloads
 
     workload = workloads.choose(options.model, options.script, options.args)
     saving.check_report_path(options.report)

@@ -14,7 +14,7 @@ from tfrecipes.engine.running import fitting_plan
 from tfrecipes.knowledge.installs import InstallOptions
 from tfrecipes.machines.lookup import machine_for
 from tfrecipes.model import BadInput, option
-from tfrecipes.system.reporter import Reporter
+from tfrecipes.system.work_context import Reporter
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class BundleOptions(InstallOptions):
 @command("bundle", BundleOptions)
 def bundle(options: BundleOptions, reporter: Reporter) -> Result:
     """Pack an install into one folder, for a machine with no network."""
-    from tfrecipes.bundle.making import make_bundle
+    from tfrecipes.engine.bundles import make_bundle
 
     machine, requested = machine_for(options.machine), changed(InstallOptions, options)
     name = options.recipe or choose_recipe(machine, requested)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from tfrecipes.cli.command import Result, command
 from tfrecipes.model import option
-from tfrecipes.system.reporter import Reporter
+from tfrecipes.system.work_context import Reporter
 
 
 @dataclass(frozen=True)

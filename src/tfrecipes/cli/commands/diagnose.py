@@ -9,7 +9,7 @@ from typing import Optional
 
 from tfrecipes.cli.command import Result, command
 from tfrecipes.model import BadInput, option
-from tfrecipes.system.reporter import Reporter
+from tfrecipes.system.work_context import Reporter
 
 _NEXT = "`tfrecipes doctor --env PATH` checks the environment itself."
 
@@ -27,9 +27,9 @@ class Options:
 def diagnose(options: Options, reporter: Reporter) -> Result:
     """Name the cause and the fix for an error log."""
     from tfrecipes.cli.findings import finding_lines
-    from tfrecipes.diagnose import diagnose_file, diagnose_stream
     from tfrecipes.envs import environments
     from tfrecipes.machines.lookup import machine_for
+    from tfrecipes.tools.diagnose import diagnose_file, diagnose_stream
 
     env = environments.find(options.env) if options.env else None
     machine = None

@@ -8,7 +8,7 @@ from typing import Optional
 
 from tfrecipes.cli.command import Result, command
 from tfrecipes.model import BadInput, option
-from tfrecipes.system.reporter import Reporter
+from tfrecipes.system.work_context import Reporter
 
 
 @dataclass(frozen=True)

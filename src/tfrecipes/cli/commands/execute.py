@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from tfrecipes.cli.command import ENV_HELP, Result, command
 from tfrecipes.model import BadInput, option
 from tfrecipes.system import native
-from tfrecipes.system.reporter import Reporter
 from tfrecipes.system.shells import shell
+from tfrecipes.system.work_context import Reporter
 
 
 @dataclass(frozen=True)
@@ -22,8 +22,8 @@ class Options:
 @command("exec", Options)
 def execute(options: Options, reporter: Reporter) -> Result:
     """Run a script or any command in an environment. With --fast, Keras trains faster."""
-    from tfrecipes.bench.launching import launch
     from tfrecipes.envs import environments, in_use
+    from tfrecipes.tools.bench.launching import launch
 
     try:
         words = shell.split(options.command)
@@ -41,8 +41,8 @@ def execute(options: Options, reporter: Reporter) -> Result:
     if not done.ok and done.status not in native.ASKED_TO_END:
         from tfrecipes.cli.advice import as_typed
         from tfrecipes.cli.findings import finding_lines
-        from tfrecipes.diagnose import diagnose_text
         from tfrecipes.machines.lookup import machine_for
+        from tfrecipes.tools.diagnose import diagnose_text
 
         found = diagnose_text(f"{done.tail}\npython {done.ending}", machine_for(""), prefix)
         if findings := [finding for finding in found if finding.severity == "error"]:

@@ -13,8 +13,8 @@ from tfrecipes.envs.records import Record
 from tfrecipes.machines.lookup import machine_for
 from tfrecipes.model import NoOptions, option
 from tfrecipes.system import native
-from tfrecipes.system.reporter import Reporter
 from tfrecipes.system.shells import shell
+from tfrecipes.system.work_context import Reporter
 
 
 @dataclass(frozen=True)

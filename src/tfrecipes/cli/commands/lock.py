@@ -6,8 +6,7 @@ from dataclasses import asdict, dataclass
 
 from tfrecipes.cli.command import Result, command, table
 from tfrecipes.model import BadInput, option
-from tfrecipes.system.reporter import Reporter
-from tfrecipes.system.work_context import QUIET, WorkContext
+from tfrecipes.system.work_context import QUIET, Reporter, WorkContext
 
 
 @dataclass(frozen=True)
@@ -25,7 +24,7 @@ class LockOptions:
 def lock(options: LockOptions, reporter: Reporter) -> Result:
     """Compile the .in files of constraints/ to locks, or check them."""
     from tfrecipes.engine.catalogue import BrokenRecipe, catalogue
-    from tfrecipes.locking import batch
+    from tfrecipes.resolve import batch
 
     if options.offline and not options.check:
         raise BadInput("Compiling a lock needs the index.", "Add --check, or drop --offline.")

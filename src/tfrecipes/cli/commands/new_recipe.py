@@ -8,8 +8,8 @@ from typing import Optional
 
 from tfrecipes.cli.command import Result, command
 from tfrecipes.model import option
-from tfrecipes.system.reporter import Reporter
 from tfrecipes.system.shells import shell
+from tfrecipes.system.work_context import Reporter
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from tfrecipes.engine.running import RunFlags
 from tfrecipes.knowledge.installs import InstallOptions
 from tfrecipes.machines.lookup import machine_for
 from tfrecipes.model import BadInput, Machine, option
-from tfrecipes.system.reporter import Reporter
+from tfrecipes.system.work_context import Reporter
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ def setup(options: SetupOptions, reporter: Reporter) -> Result:
     if options.date or options.prove or options.force:
         raise BadInput("--date, --prove and --force are for a project.", "Add --project DIR.")
     if options.bundle:
-        from tfrecipes.bundle.making import install_bundle
+        from tfrecipes.engine.bundles import install_bundle
 
         return present(install_bundle(options.bundle, requested, options, machine, reporter))
     name = choose_recipe(machine, requested, env=options.env, gpu=options.gpu)

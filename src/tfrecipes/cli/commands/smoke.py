@@ -6,8 +6,7 @@ from dataclasses import dataclass
 
 from tfrecipes.cli.command import ENV_HELP, Result, command, table
 from tfrecipes.model import Smoke, StepFailed, option
-from tfrecipes.system.reporter import Reporter
-from tfrecipes.system.work_context import WorkContext
+from tfrecipes.system.work_context import Reporter, WorkContext
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from pathlib import Path
 from tfrecipes.cli.command import Result, command
 from tfrecipes.model import BadInput, option
 from tfrecipes.system.home import shipped_content
-from tfrecipes.system.reporter import Reporter
+from tfrecipes.system.work_context import Reporter
 
 
 @dataclass(frozen=True)

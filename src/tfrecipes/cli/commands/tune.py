@@ -9,9 +9,8 @@ from typing import Optional
 from tfrecipes.cli.command import Result, command
 from tfrecipes.cli.commands.bench import WorkOptions
 from tfrecipes.model import BadInput, option
-from tfrecipes.system.reporter import Reporter
 from tfrecipes.system.shells import shell
-from tfrecipes.system.work_context import WorkContext
+from tfrecipes.system.work_context import Reporter, WorkContext
 
 
 @dataclass(frozen=True)
@@ -29,11 +28,11 @@ class Options(WorkOptions):
 @command("tune", Options, uses_home=True)
 def tune(options: Options, reporter: Reporter) -> Result:
     """Find the fastest settings for a model, and confirm them on fresh runs."""
-    from tfrecipes.bench import saving, stored, workloads
-    from tfrecipes.bench.tune import task
     from tfrecipes.cli import speed
     from tfrecipes.envs import in_use
     from tfrecipes.machines.lookup import machine_for
+    from tfrecipes.tools.bench import saving, stored, workloads
+    from tfrecipes.tools.bench.tune import task
 
     if options.force and not options.apply:
         raise BadInput("--force is for --apply.", "Add --apply, or drop --force.")

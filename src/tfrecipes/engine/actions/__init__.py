@@ -1,19 +1,16 @@
 """The implementations of the actions. Each module registers its own when it is imported."""
 
-from tfrecipes.engine.actions import (  # noqa: F401
-    bazel,
+from tfrecipes.engine.actions import (
     carrying,
     checks,
     commands,
-    compilers,
     conda,
     files,
     packages,
-    preflight,
     proving,
-    sources,
     wheels,
 )
 from tfrecipes.engine.actions.dispatch import examine, is_known, perform
+from tfrecipes.engine.bazel import compilers, preflight, source_tree, steps
 
 __all__ = ["examine", "is_known", "perform"]

@@ -15,14 +15,13 @@ from tfrecipes.engine.actions.dispatch import perform
 from tfrecipes.engine.execution import Execution
 from tfrecipes.envs import installer, variables
 from tfrecipes.envs.constraints import PINS
-from tfrecipes.envs.distributions import Distribution
 from tfrecipes.envs.payload import scratch_folder
-from tfrecipes.envs.prefixes import Prefix
+from tfrecipes.envs.prefixes import Distribution, Prefix
 from tfrecipes.envs.records import KEPT_LOCK, Record
 from tfrecipes.envs.user_changes import user_changes
-from tfrecipes.knowledge.releases import OF_ONE_RELEASE
 from tfrecipes.knowledge.requested import specifier
 from tfrecipes.model import ENV, Action, Values
+from tfrecipes.tables.releases import OF_ONE_RELEASE
 
 
 @dataclass(frozen=True)

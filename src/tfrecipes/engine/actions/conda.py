@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 from tfrecipes.conda import cuda
-from tfrecipes.conda import extras as conda_extras
 from tfrecipes.conda import install as conda
 from tfrecipes.conda.locks import lock_path, read_lock
 from tfrecipes.engine.actions.dispatch import perform
 from tfrecipes.engine.execution import Execution
 from tfrecipes.envs.prefixes import Prefix
 from tfrecipes.envs.records import Record
-from tfrecipes.knowledge.cuda_table import build_of
-from tfrecipes.knowledge.portability import reading_notes
-from tfrecipes.knowledge.targets import OLDEST_GLIBC, Target
+from tfrecipes.knowledge.user_requirements import reading_notes
 from tfrecipes.model import ENV, CondaEnvironment, ConnectCuda
+from tfrecipes.model.targets import OLDEST_GLIBC, Target
+from tfrecipes.resolve import beside_conda as conda_extras
 from tfrecipes.system.storage import file_sha256
+from tfrecipes.tables.gpus import build_of
 
 
 def _target(versions: dict[str, str], run: Execution) -> Target:

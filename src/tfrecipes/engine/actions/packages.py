@@ -16,24 +16,23 @@ from tfrecipes.engine.actions.dispatch import perform
 from tfrecipes.engine.execution import Execution
 from tfrecipes.envs import installer
 from tfrecipes.envs.constraints import protect_pins
-from tfrecipes.envs.lock_entries import Entry, read_entries
 from tfrecipes.envs.prefixes import SEED_PACKAGES, Prefix
-from tfrecipes.envs.records import FILE, KEPT_LOCK, Record
-from tfrecipes.envs.required_variables import required, set_required
-from tfrecipes.knowledge import releases
-from tfrecipes.knowledge.requirement_lines import without
-from tfrecipes.knowledge.targets import OLDEST_GLIBC, Target
-from tfrecipes.knowledge.ties import indexes_in
-from tfrecipes.locking import on_demand
-from tfrecipes.locking.local_builds import building_elsewhere
-from tfrecipes.locking.old_sources import Built, OldSources, failed_build
-from tfrecipes.locking.requirements import unlocked
-from tfrecipes.locking.tied_indexes import with_index
+from tfrecipes.envs.records import FILE, KEPT_LOCK, Entry, Record, read_entries
+from tfrecipes.envs.variables import required, set_required
 from tfrecipes.machines.pythons import ensure_python
 from tfrecipes.model import ENV, Environment, Install, Lock, SetVariables, StepFailed
+from tfrecipes.model.requirements import without
+from tfrecipes.model.targets import OLDEST_GLIBC, Target
+from tfrecipes.resolve import on_demand
+from tfrecipes.resolve.local_builds import building_elsewhere
+from tfrecipes.resolve.old_sources import Built, OldSources, failed_build
+from tfrecipes.resolve.requirements import unlocked
+from tfrecipes.resolve.tied_indexes import with_index
+from tfrecipes.resolve.ties import indexes_in
 from tfrecipes.system.home import cache, constraint_file
 from tfrecipes.system.process import Completed
 from tfrecipes.system.storage import exclusive, file_sha256, key_of, write_atomically
+from tfrecipes.tables import releases
 
 #: How uv fails on files in its own cache, as opposed to a download.
 _BAD_CACHE = re.compile(r"Failed to install:|Failed to (read|deserialize|parse).*(cache|wheel)")

@@ -13,7 +13,7 @@ from tfrecipes.engine.execution import Execution
 from tfrecipes.envs import pipconfig
 from tfrecipes.envs.prefixes import Prefix
 from tfrecipes.model import StepFailed
-from tfrecipes.model.wheels import PIP_WHEEL, BuildWheel
+from tfrecipes.model.actions import PIP_WHEEL, BuildWheel
 from tfrecipes.system import process, surroundings
 from tfrecipes.system.home import cache
 from tfrecipes.system.stamps import Stamp

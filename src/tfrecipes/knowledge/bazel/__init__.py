@@ -26,7 +26,7 @@ from tfrecipes.knowledge.bazel.options import BuildOptions, GccOptions, target
 from tfrecipes.knowledge.bazel.pins import Release
 from tfrecipes.knowledge.bazel.pipeline import Build, other_build, python_for
 from tfrecipes.knowledge.pins import load_pins
-from tfrecipes.model.sources import Patch
+from tfrecipes.model.bazel import Patch
 
 __all__ = [
     "ERA_GCC",

@@ -6,11 +6,11 @@ import re
 from dataclasses import replace
 from typing import TypeVar
 
-from tfrecipes.knowledge import releases, requested
-from tfrecipes.knowledge.bazel import eras
+from tfrecipes.knowledge import requested
 from tfrecipes.knowledge.bazel.options import BuildOptions, validate
 from tfrecipes.knowledge.bazel.pins import Release
 from tfrecipes.model import BadInput, Evidence, Unsupported, minor, version_tuple
+from tfrecipes.tables import eras, releases
 
 Options = TypeVar("Options", bound=BuildOptions)
 

@@ -8,7 +8,6 @@ from pathlib import PurePosixPath
 
 from tfrecipes.knowledge.bazel.options import GccOptions
 from tfrecipes.knowledge.bazel.pins import Release
-from tfrecipes.knowledge.cpus import Cpu, compiler_flags
 from tfrecipes.model import (
     WORK,
     Action,
@@ -20,6 +19,7 @@ from tfrecipes.model import (
     version_tuple,
 )
 from tfrecipes.model.bazel import CopyHeaders
+from tfrecipes.tables.cpus import Cpu, compiler_flags
 
 #: The version of the GCC that `era_gcc` installs.
 ERA_GCC = "9.5.0"

@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import ClassVar, Optional
 
 from tfrecipes.knowledge.bazel import trees
-from tfrecipes.knowledge.cpus import Cpu, find_cpu, target_cpu
 from tfrecipes.model import BadInput, Machine, Requirements, Text, join, option
 from tfrecipes.model.bazel import CACHES_LINK
+from tfrecipes.tables.cpus import Cpu, find_cpu, target_cpu
 
 #: The memory for one compiler on TensorFlow's larger kernels, and for Bazel itself.
 GB_PER_JOB = 2

@@ -6,10 +6,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from tfrecipes.knowledge import releases
-from tfrecipes.knowledge.bazel.eras import Era, era_of
 from tfrecipes.knowledge.bazel.options import BuildOptions
 from tfrecipes.model import Bound, Evidence, Lock
+from tfrecipes.tables import releases
+from tfrecipes.tables.eras import Era, era_of
 
 
 @dataclass(frozen=True)

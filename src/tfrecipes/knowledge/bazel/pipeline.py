@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
-from tfrecipes.knowledge import releases
 from tfrecipes.knowledge.bazel.compilers import Compiler, lacking, uses_avx512
 from tfrecipes.knowledge.bazel.options import (
     GB_FOR_BAZEL,
@@ -16,7 +15,6 @@ from tfrecipes.knowledge.bazel.options import (
     validate,
 )
 from tfrecipes.knowledge.bazel.pins import Release, source_url
-from tfrecipes.knowledge.cpus import Cpu, target_cpu
 from tfrecipes.knowledge.windows import BUILD_IN_WSL
 from tfrecipes.model import (
     WORK,
@@ -52,9 +50,12 @@ from tfrecipes.model.bazel import (
     Configure,
     Fetch,
     Package,
+    Patch,
+    PatchedTree,
     Workspace,
 )
-from tfrecipes.model.sources import Patch, PatchedTree
+from tfrecipes.tables import releases
+from tfrecipes.tables.cpus import Cpu, target_cpu
 
 #: An estimate for a whole build, and the least that even a resumed one needs.
 DISK_GB = 15

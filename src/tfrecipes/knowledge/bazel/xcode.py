@@ -10,7 +10,7 @@ from dataclasses import replace
 
 from tfrecipes.knowledge.bazel.compilers import Compiler
 from tfrecipes.model import WORK, Notice, Ref, Text, join
-from tfrecipes.model.compilers import ChooseFlag, JudgeClang, UseOldCxx
+from tfrecipes.model.bazel import ChooseFlag, JudgeClang, UseOldCxx
 
 CLANG = "/usr/bin/clang"
 #: The clang, in the locked ziglang, with which `checks/verify_toolchain.py` compiles.

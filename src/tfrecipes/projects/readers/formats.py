@@ -6,7 +6,6 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from tfrecipes.locking.requirements import MAX_KB
 from tfrecipes.projects.readers import (
     conda_files,
     dockerfile,
@@ -20,6 +19,7 @@ from tfrecipes.projects.readers import (
     toml_locks,
 )
 from tfrecipes.projects.readers.source import Source
+from tfrecipes.resolve.requirements import MAX_KB
 
 
 @dataclass(frozen=True)

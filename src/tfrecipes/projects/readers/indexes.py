@@ -6,9 +6,9 @@ import os
 import re
 from urllib.parse import quote
 
-from tfrecipes.knowledge.ties import is_public
 from tfrecipes.projects.readers.source import Source
 from tfrecipes.projects.readers.tables import Table, listed, table
+from tfrecipes.resolve.ties import is_public
 
 
 def url_of(source: Source, index: Table) -> str:

@@ -9,9 +9,9 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from tfrecipes.locking.requirements import WrongLine, guessed_name, parse_requirement
 from tfrecipes.model import Requirement, Tie
 from tfrecipes.projects.readers.source import refusal, tie_to, ties_for
+from tfrecipes.resolve.requirements import WrongLine, guessed_name, parse_requirement
 
 _MAX_COMMAND = 20_000
 _PIP = re.compile(r"[!%]*(?:.*[/\\])?pip[\d.]*(?:\.exe)?")

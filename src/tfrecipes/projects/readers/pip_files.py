@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from tfrecipes.knowledge.requirement_lines import logical_lines
+from tfrecipes.model.requirements import logical_lines
 from tfrecipes.projects.readers import conda_files
 from tfrecipes.projects.readers.conda_specs import add_conda
 from tfrecipes.projects.readers.source import Source

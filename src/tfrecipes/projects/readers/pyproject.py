@@ -5,12 +5,12 @@ from __future__ import annotations
 import re
 from pathlib import Path
 
-from tfrecipes.locking.requirements import WrongLine
 from tfrecipes.model import BadInput
 from tfrecipes.projects.readers import indexes, poetry
 from tfrecipes.projects.readers.source import ITEMS, OPTIONAL, Source
 from tfrecipes.projects.readers.tables import Table, listed, load_toml, table
 from tfrecipes.projects.readers.uv_sources import UvSources
+from tfrecipes.resolve.requirements import WrongLine
 from tfrecipes.system import native
 
 

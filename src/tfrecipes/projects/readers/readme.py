@@ -7,13 +7,13 @@ from collections import defaultdict
 from collections.abc import Iterator
 from urllib.parse import unquote
 
-from tfrecipes.knowledge import releases
 from tfrecipes.knowledge.requested import specifier
-from tfrecipes.knowledge.ties import is_vendors
 from tfrecipes.model import version_tuple
 from tfrecipes.projects.readers.pip_commands import from_command, ties_of_command
 from tfrecipes.projects.readers.source import CONSTRAINTS, Source
 from tfrecipes.projects.readers.versions import series
+from tfrecipes.resolve.ties import is_vendors
+from tfrecipes.tables import releases
 
 _MAX_LINE = 2000
 _VERSION = r"[123]\.(?:\d{1,2}|x)(?:\.(?:\d{1,2}|x))?(?!\d|\.\d|\s?%)"

@@ -6,7 +6,7 @@ import configparser
 import re
 from collections.abc import Iterable
 
-from tfrecipes.knowledge.requirement_lines import logical_lines, project_name
+from tfrecipes.model.requirements import logical_lines, project_name
 from tfrecipes.projects.readers.source import ITEMS, OPTIONAL, Source
 
 

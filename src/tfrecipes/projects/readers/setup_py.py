@@ -9,13 +9,13 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from tfrecipes.knowledge import releases
-from tfrecipes.knowledge.requirement_lines import logical_lines
-from tfrecipes.locking.requirements import WrongLine
+from tfrecipes.model.requirements import logical_lines
 from tfrecipes.projects.readers.setup_cfg import add_links
 from tfrecipes.projects.readers.source import ITEMS, OPTIONAL, Source
 from tfrecipes.projects.readers.static_values import Evaluation, TooComplex
 from tfrecipes.projects.readers.tables import compose
+from tfrecipes.resolve.requirements import WrongLine
+from tfrecipes.tables import releases
 
 _MAX_KB = 256
 _MAX_OPENED = 20

@@ -13,11 +13,11 @@ from pathlib import Path
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.utils import canonicalize_name
 
-from tfrecipes.knowledge import releases
-from tfrecipes.knowledge.requirement_lines import logical_lines
-from tfrecipes.knowledge.ties import indexes_in, is_public, is_vendors
-from tfrecipes.locking.local_builds import FILL_SUBMODULES
-from tfrecipes.locking.requirements import (
+from tfrecipes.model import BadInput, Problem, Requirement, Tie
+from tfrecipes.model.requirements import logical_lines
+from tfrecipes.projects.facts import Declaration, LeftOut
+from tfrecipes.resolve.local_builds import FILL_SUBMODULES
+from tfrecipes.resolve.requirements import (
     MAX_FILES,
     MAX_KB,
     MAX_REQUIREMENTS,
@@ -29,11 +29,11 @@ from tfrecipes.locking.requirements import (
     included,
     options_for_uv,
 )
-from tfrecipes.model import BadInput, Problem, Requirement, Tie
-from tfrecipes.projects.facts import Declaration, LeftOut
+from tfrecipes.resolve.ties import indexes_in, is_public, is_vendors
 from tfrecipes.system import native
 from tfrecipes.system.credentials import encode_logins, expand, redact, with_stand_ins
 from tfrecipes.system.text import read_text
+from tfrecipes.tables import releases
 
 #: The lists that a line can go to.
 ITEMS, CONSTRAINTS, OPTIONAL = "items", "constraints", "optional"

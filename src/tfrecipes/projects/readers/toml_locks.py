@@ -9,14 +9,14 @@ from urllib.parse import parse_qs
 
 from packaging.utils import canonicalize_name
 
-from tfrecipes.knowledge.requirement_lines import project_name
-from tfrecipes.knowledge.ties import address
-from tfrecipes.locking.requirements import WrongLine
 from tfrecipes.model import BadInput, version_tuple
+from tfrecipes.model.requirements import project_name
 from tfrecipes.projects.readers import indexes
 from tfrecipes.projects.readers.source import CONSTRAINTS, ITEMS, OPTIONAL, Source
 from tfrecipes.projects.readers.tables import Table, compose, git_url, listed, load_toml, table
 from tfrecipes.projects.readers.versions import from_poetry
+from tfrecipes.resolve.requirements import WrongLine
+from tfrecipes.resolve.ties import address
 
 
 def read(source: Source) -> None:

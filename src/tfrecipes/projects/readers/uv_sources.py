@@ -8,12 +8,12 @@ from pathlib import Path
 import tomli
 from packaging.markers import Marker
 
-from tfrecipes.knowledge import releases
-from tfrecipes.knowledge.requirement_lines import project_name
-from tfrecipes.locking.requirements import WrongLine
+from tfrecipes.model.requirements import project_name
 from tfrecipes.projects.readers import indexes
 from tfrecipes.projects.readers.source import Source
 from tfrecipes.projects.readers.tables import Table, compose, git_url, listed, table
+from tfrecipes.resolve.requirements import WrongLine
+from tfrecipes.tables import releases
 
 
 class UvSources:

@@ -1,1 +1,0 @@
-"""Bundles: folders from which an install runs with no network."""

@@ -1,0 +1,1 @@
+"""Running a source build. `knowledge/bazel/` plans it."""

@@ -1,0 +1,219 @@
+"""Making a bundle from a plan, and running the plan from the bundle."""
+
+from __future__ import annotations
+
+import re
+import shutil
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from tfrecipes.conda import install as conda
+from tfrecipes.conda import locks as conda_locks
+from tfrecipes.engine import bundle_manifest as bundles
+from tfrecipes.engine.actions.packages import lock_file
+from tfrecipes.engine.catalogue import catalogue
+from tfrecipes.engine.choosing import run_or_use_cpu
+from tfrecipes.engine.execution import Execution
+from tfrecipes.engine.preview import Preview
+from tfrecipes.engine.running import Finished, RunFlags
+from tfrecipes.envs.records import read_entries
+from tfrecipes.fetch.downloads import fetch
+from tfrecipes.model import (
+    BadInput,
+    CondaEnvironment,
+    CondaLock,
+    ConnectCuda,
+    Download,
+    Environment,
+    Install,
+    Job,
+    Lock,
+    Machine,
+    Plan,
+    SetVariables,
+    Smoke,
+    StepFailed,
+    Unpack,
+    Unsupported,
+    version_tuple,
+)
+from tfrecipes.model.actions import Check
+from tfrecipes.model.targets import Target
+from tfrecipes.resolve.collect import collect, collect_wheels
+from tfrecipes.resolve.requirements import unlocked
+from tfrecipes.resolve.ties import indexes_in
+from tfrecipes.system.home import shipped_content
+from tfrecipes.system.storage import exclusive, using_home
+from tfrecipes.system.work_context import Reporter, WorkContext
+from tfrecipes.tables import releases
+from tfrecipes.tables.profiles import PROFILES
+
+_OFFLINE = (
+    Check,
+    Environment,
+    CondaEnvironment,
+    ConnectCuda,
+    Install,
+    SetVariables,
+    Download,
+    Unpack,
+    Smoke,
+    Job,
+)
+_TOOL_PYTHONS = ("3.9", "3.10", "3.11", "3.12", "3.13", "3.14")
+
+
+def make_bundle(
+    name: str, plan: Plan, machine: Machine, output: Path, reporter: Reporter
+) -> bundles.Manifest:
+    """Build the bundle in a folder beside `output`, and rename it only once it is complete."""
+    _check_plan(name, plan)
+    tool_python = _tool_python(machine)
+    if output.exists() and not (output.is_dir() and not any(output.iterdir())):
+        raise BadInput(f"{output} is in the way.", "Give --output a new or empty folder.")
+    partial = output.with_name(f".{output.name}.partial")
+    run = Execution(machine, WorkContext.for_task("bundle", reporter))
+    with using_home(reporter.note), exclusive(output, reporter.note):
+        shutil.rmtree(partial, ignore_errors=True)
+        (partial / bundles.FILES).mkdir(parents=True)
+        try:
+            with reporter.step("collect", f"Download all that {name} installs"):
+                options = _collect_plan(plan, partial, run)
+            with reporter.step("tool", "Add tfrecipes itself"):
+                recipe_folder = catalogue().folders[name]
+                own = None if shipped_content() in recipe_folder.parents else recipe_folder
+                bundles.add_tool(partial, f"python{tool_python}", own)
+                _collect_tool(partial / bundles.TOOL / "wheels", tool_python, run)
+            takes = catalogue().option_names(name)
+            options = {option: value for option, value in options.items() if option in takes}
+            manifest = bundles.seal(partial, name, options, machine.os, machine.arch)
+            partial.replace(output)
+        finally:
+            shutil.rmtree(partial, ignore_errors=True)
+    return manifest
+
+
+def install_bundle(
+    folder: Path,
+    requested: Mapping[str, Any],
+    flags: RunFlags,
+    machine: Machine,
+    reporter: Reporter,
+) -> Preview | Finished:
+    manifest = bundles.read_manifest(folder)
+    fixed = sorted(requested.keys() - {"model", "data"})
+    if fixed:
+        raise BadInput(f"A bundle's --{fixed[0]} is fixed.", "Give that flag to `bundle` instead.")
+    if (manifest.os, manifest.arch) != (machine.os, machine.arch):
+        raise Unsupported(
+            f"This bundle is for {manifest.os} on {manifest.arch}, "
+            f"and this machine is {machine.os} on {machine.arch}.",
+            "Save `doctor --json` here, and make a bundle with `--machine` and that file.",
+        )
+    bundles.verify(folder, manifest)
+    flags = replace(flags, mirror=str(folder / bundles.FILES))
+    options = {**manifest.options, **requested}
+    return run_or_use_cpu(
+        manifest.recipe, options, flags, reporter, machine, bundle_lock=folder / bundles.LOCK
+    )
+
+
+def _check_plan(name: str, plan: Plan) -> None:
+    if any(isinstance(action, ConnectCuda) and action.specs for action in plan.actions()):
+        raise BadInput(
+            "This release's CUDA cannot be bundled for Windows, since no lock of it is shipped.",
+            "Choose --tf 2.4 or later, or run `tfrecipes bundle install-cpu`.",
+        )
+    locks = [action for action in plan.actions() if isinstance(action, Install) and action.lock]
+    if locks[1:] or not all(isinstance(action, _OFFLINE) for action in plan.actions()):
+        raise BadInput(
+            f"With these options {name} does more than install one lock, so it cannot be bundled.",
+            "Bundle an install recipe and a release whose packages all come ready-made.",
+        )
+    if any(isinstance(action, CondaEnvironment) and action.extra for action in plan.actions()):
+        raise BadInput(
+            f"A bundle of {name} cannot hold your own packages.",
+            "Drop --requirements, and copy their wheels separately.",
+        )
+    if any(action.extra and unlocked(action.extra) for action in locks):
+        raise BadInput(
+            "A bundle holds only hashed files, and the requirements name a path or a repository.",
+            "Take those lines out, and install them on the other machine afterwards.",
+        )
+
+
+def _tool_python(machine: Machine) -> str:
+    oldest = version_tuple(_TOOL_PYTHONS[0])
+    suitable = [minor for minor in machine.python_minors if version_tuple(minor) >= oldest]
+    if not suitable:
+        raise Unsupported(
+            "That machine has no Python 3.9 or later, which tfrecipes itself runs on.",
+            "Install one there, then save its `doctor --json` again.",
+        )
+    return min(suitable, key=version_tuple)
+
+
+def _target(machine: Machine, python: str) -> Target:
+    return Target(python, machine.os, machine.arch, machine.wheel_system)
+
+
+def _collect_tool(folder: Path, needed: str, run: Execution) -> None:
+    """Download the tool's wheels for every Python, since a profile only guesses the machine's."""
+    entries = read_entries(shipped_content() / "constraints" / "tool" / "tool.txt")
+    pythons = sorted({*_TOOL_PYTHONS, needed}, key=version_tuple)
+    targets = [_target(run.machine, python) for python in pythons]
+    served = collect_wheels(entries, targets, folder, run.ctx)
+    if needed not in served:
+        raise StepFailed(
+            f"pip could not download the tool's own wheels for Python {needed}.",
+            "The log says why.",
+            log=run.ctx.log,
+        )
+    (folder / "pythons").write_text(" ".join(served), encoding="utf-8")  # `run` chooses by it.
+
+
+def _collect_plan(plan: Plan, folder: Path, run: Execution) -> dict[str, str]:
+    """Download what each action would, and return the options that pin the plan's choices."""
+    options: dict[str, str] = {}
+    files, machine = folder / bundles.FILES, run.machine
+    for action in plan.actions():
+        if isinstance(action, Environment):
+            options["python"] = action.python
+            own = CondaLock("python", f"py{action.python}-{machine.os}-{machine.arch}")
+            guessed = machine in PROFILES.values() and conda_locks.find_lock(own)
+            if guessed or action.python not in machine.python_minors:
+                _collect_conda(own, files, run)
+        elif isinstance(action, CondaEnvironment):
+            options.update(re.findall(r"(tf)([\d.]+)", action.lock.row))
+            options.update(
+                ("python", found) for found in re.findall(r"py([\d.]+)", action.lock.row)
+            )
+            _collect_conda(action.lock, files, run)
+        elif isinstance(action, ConnectCuda) and action.lock:
+            _collect_conda(action.lock, files, run)
+        elif isinstance(action, Download):
+            shutil.copy(fetch(action.url, action.sha256, ctx=run.ctx), files)
+        elif isinstance(action, Install) and action.lock:
+            shutil.copyfile(lock_file(action, run), folder / bundles.LOCK)
+            entries = read_entries(folder / bundles.LOCK)
+            options.update(("tf", e.version) for e in entries if e.name in releases.DISTRIBUTIONS)
+            lock = action.lock
+            replaced = lock.from_source if action.wheels and isinstance(lock, Lock) else ()
+            wanted = [entry for entry in entries if entry.name not in replaced]
+            indexes = indexes_in((folder / bundles.LOCK).read_text("utf-8"))
+            target = _target(machine, options["python"])
+            collect(wanted, indexes, run.index_flags, target, files, run.ctx)
+    return options
+
+
+def _collect_conda(lock: CondaLock, files: Path, run: Execution) -> None:
+    path = conda_locks.find_lock(lock)
+    if path is None:
+        raise Unsupported(
+            f"That machine lacks the Python, and no lock of {lock.row} is shipped to bundle one.",
+            "Choose a Python that it has, with --python.",
+        )
+    for package, file in conda.download(conda_locks.read_lock(path).packages, run.ctx).items():
+        shutil.copyfile(file, files / package.file_name)

@@ -1,0 +1,139 @@
+"""The user's own packages in a conda prefix, where conda's TensorFlow must stay as it is."""
+
+from __future__ import annotations
+
+import sys
+import tempfile
+import zipfile
+from collections.abc import Collection, Mapping, Sequence
+from pathlib import Path
+
+from tfrecipes.envs import installer
+from tfrecipes.envs.constraints import PINS, protect_pins
+from tfrecipes.envs.prefixes import Prefix
+from tfrecipes.envs.records import Entry, read_entries
+from tfrecipes.model import BadInput, Requirements, StepFailed
+from tfrecipes.model.targets import Target
+from tfrecipes.resolve.tied_indexes import as_project, is_folder, settled
+from tfrecipes.resolve.ties import covers
+from tfrecipes.system.home import cache
+from tfrecipes.system.storage import write_atomically
+from tfrecipes.system.work_context import WorkContext
+from tfrecipes.tables import releases
+
+#: Unlike a virtualenv, a conda prefix lets `pip install --user` packages shadow its own.
+_NO_USER_SITE = (
+    "import site, sys; sys.path[:] = list(filter(site.getusersitepackages().__ne__, sys.path))\n"
+)
+
+
+def resolve(
+    extra: Requirements,
+    locked: Mapping[str, str],
+    fixed: Collection[str],
+    index_flags: Sequence[str],
+    ctx: WorkContext,
+    target: Target | None = None,
+) -> list[Entry]:
+    """Resolve the user's packages on top of the `locked` conda ones, keeping `fixed` pinned."""
+    _refuse_tied([line.name for line in extra.items if not line.is_direct], extra, fixed)
+    held = {name: locked[name] for name in fixed}
+    others = releases.DISTRIBUTIONS if "tensorflow" in held else ()
+    # The resolver sees conda's builds as wheels with no dependencies, in versions no index has.
+    ours = {name: f"{held.get(name) or held['tensorflow']}+conda" for name in (*held, *others)}
+    files = {
+        "wanted.in": [line.text for line in extra.items if line.name not in others],
+        "fixed.in": [*_pins(ours), *(line.text for line in extra.constraints)],
+        "lock.txt": _pins(locked),  # uv keeps the versions in its output file where it can.
+    }
+    arguments = ["pip", "compile", "wanted.in", "-c", "fixed.in", "-o", "lock.txt", "--quiet"]
+    arguments += ["--python", sys.executable, "--python-version", locked["python"]]
+    arguments += ["--generate-hashes", *extra.options, *index_flags]
+    # uv would take a higher namesake from the index, where a folder has the package.
+    ties = settled(extra, ours, ctx, target).ties if "--find-links" in extra.options else ()
+    if tied := {tie.name: tie for tie in ties if tie not in extra.ties and is_folder(tie.index)}:
+        files["pyproject.toml"], _ = as_project(tied)
+        arguments.append("pyproject.toml")
+    with tempfile.TemporaryDirectory(dir=cache("tmp")) as scratch:
+        for name, lines in files.items():
+            Path(scratch, name).write_text("".join(f"{line}\n" for line in lines), "utf-8")
+        for name, version in ours.items():
+            _write_stand_in(Path(scratch), name, version)
+        arguments += ["--directory", scratch, "--find-links", Path(scratch).as_uri()]
+        done = installer.uv(arguments, ctx=ctx, check=False)
+        if "No solution found" in done.tail:
+            raise BadInput(
+                f"{extra.path} cannot be installed beside this build:\n{done.last_lines()}",
+                f"Change those lines. The build fixes {', '.join(_pins(held))}.",
+            )
+        if not done.ok:
+            raise StepFailed(f"Could not resolve {extra.path}:\n{done.last_lines()}", log=ctx.log)
+        entries = [x for x in read_entries(Path(scratch, "lock.txt")) if x.name not in ours]
+    _refuse_tied([entry.name for entry in entries if entry.version], extra, fixed)
+    return entries
+
+
+def _refuse_tied(names: Sequence[str], extra: Requirements, fixed: Collection[str]) -> None:
+    """All indexes serve all names here, so a tied one could come from the wrong index."""
+    for name in names:
+        is_condas = name in fixed or name in releases.DISTRIBUTIONS
+        for tie in extra.ties:
+            if covers(tie, name) and not is_condas:
+                raise BadInput(
+                    f"{tie.origin} gives {name} a source of its own, which a conda environment"
+                    " cannot keep to.",
+                    "Name the URL of its wheel, or choose a recipe that makes a virtualenv.",
+                )
+
+
+def install(
+    entries: Sequence[Entry], options: Sequence[str], prefix: Prefix, ctx: WorkContext
+) -> None:
+    have = prefix.packages()
+    lines = [entry.line for entry in entries if have.get(entry.name) != entry.version]
+    if not lines:
+        return
+    with tempfile.TemporaryDirectory(dir=cache("tmp")) as scratch:
+        file = Path(scratch, "lock.txt")
+        file.write_text("".join(f"{line}\n" for line in lines), "utf-8")
+        command: list[str | Path] = ["pip", "install", "--python", prefix.python, "--no-deps"]
+        command += ["-r", file, *options]
+        installer.uv(command, ctx=ctx)
+
+
+def protect(prefix: Prefix, fixed: Collection[str]) -> None:
+    """Stop pip from changing the `fixed` packages or overwriting conda's TensorFlow."""
+    write_atomically(prefix.site_packages / "tfrecipes-no-user-site.pth", _NO_USER_SITE)
+    protect_pins(prefix)
+    pins, have = prefix.path / PINS, prefix.packages()
+    if not pins.exists():  # There is no TensorFlow here.
+        return
+    lines = [f"{name}=={have[name]}  # Goes with conda's build." for name in fixed if name in have]
+    lines += [
+        f"{name}<0  # It would overwrite conda's build."
+        for name in releases.DISTRIBUTIONS
+        if name not in have
+    ]
+    write_atomically(pins, pins.read_text("ascii") + "".join(f"{line}\n" for line in lines))
+
+
+def _write_stand_in(folder: Path, name: str, version: str) -> None:
+    stem = f"{name.replace('-', '_')}-{version}"
+    with zipfile.ZipFile(folder / f"{stem}-py3-none-any.whl", "w") as wheel:
+        metadata = f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n"
+        wheel.writestr(f"{stem}.dist-info/METADATA", metadata)
+        wheel.writestr(f"{stem}.dist-info/WHEEL", "Wheel-Version: 1.0\nTag: py3-none-any\n")
+        wheel.writestr(f"{stem}.dist-info/RECORD", "")
+
+
+def _pins(versions: Mapping[str, str]) -> list[str]:
+    """Return the pins that pip can parse, which leaves out conda names like `_openmp_mutex`."""
+    from packaging.requirements import InvalidRequirement, Requirement
+
+    pins = []
+    for name, version in versions.items():
+        try:
+            pins.append(str(Requirement(f"{name}=={version}")))
+        except InvalidRequirement:
+            continue
+    return pins

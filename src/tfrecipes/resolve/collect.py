@@ -1,0 +1,143 @@
+"""Downloading a lock's files for another machine, with pip and from the user's indexes."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+
+from packaging.markers import Marker
+from packaging.utils import parse_wheel_filename
+from packaging.version import Version
+
+from tfrecipes.envs import installer, pipconfig
+from tfrecipes.envs.payload import scratch_folder
+from tfrecipes.envs.records import Entry
+from tfrecipes.machines.pythons import ensure_python
+from tfrecipes.model.targets import Target
+from tfrecipes.resolve.index_access import local_path
+from tfrecipes.resolve.tied_indexes import is_folder
+from tfrecipes.system import native, process
+from tfrecipes.system.credentials import expand
+from tfrecipes.system.work_context import WorkContext
+
+#: pip and uv fetch these to build a source archive that names no build tools of its own.
+_BUILD_TOOLS = ("setuptools", "wheel")
+#: pip's variable for each of uv's options that can be repeated.
+_LISTS = {
+    "--extra-index-url": "PIP_EXTRA_INDEX_URL",
+    "--find-links": "PIP_FIND_LINKS",
+    "--allow-insecure-host": "PIP_TRUSTED_HOST",
+}
+
+
+def collect(
+    entries: Iterable[Entry],
+    indexes: Mapping[str, str],
+    options: Sequence[str],
+    target: Target,
+    folder: Path,
+    ctx: WorkContext,
+) -> None:
+    """Put the file of each entry that applies to the target into `folder`, checked by hash.
+
+    `indexes` has the place of each tied name, and `options` are those of the user's requirements.
+    """
+    groups: dict[str, list[Entry]] = {}
+    for entry in entries:
+        if _applies(entry, target):
+            groups.setdefault(indexes.get(entry.name, ""), []).append(entry)
+    with _pip_of(ensure_python(target.python, ctx), ctx) as python:
+        pip = _download(python, target, folder)
+        env = _with_places(pipconfig.pip_variables("download"), options)
+        run = partial(process.run, log=ctx.log, on_line=ctx.reporter.status)
+        for index, group in groups.items():
+            command = [*pip, *_hashed(group, python)]
+            if not index:
+                run(command, env=env)
+            elif not run(command, env={**env, **_only(index)}, check=False).ok:
+                # A source archive needs build tools from elsewhere. Its hash keeps namesakes out.
+                flag = "--find-links" if is_folder(index) else "--extra-index-url"
+                run(command, env=_with_places(env, (flag, index)))
+        if any(path.suffix in (".gz", ".zip") for path in folder.iterdir()):
+            process.run([*pip, "--only-binary=:all:", *_BUILD_TOOLS], env=env, log=ctx.log)
+
+
+def _with_places(env: Mapping[str, str | None], options: Sequence[str]) -> dict[str, str | None]:
+    """Add the places in uv's options to pip's variables, which keep a login out of the log."""
+    env = dict(env)
+    for flag, value in zip(options, map(expand, options[1:])):
+        if flag == "--find-links" and (path := local_path(value)):
+            value = path.absolute().as_uri()  # pip splits the variable at spaces.
+        if flag == "--index-url":
+            env["PIP_INDEX_URL"] = value
+        elif name := _LISTS.get(flag):
+            env[name] = f"{env.get(name) or ''} {value}".strip()
+    return env
+
+
+def _only(index: str) -> dict[str, str | None]:
+    """Return the variables with which pip looks in this place alone."""
+    if is_folder(index):
+        return {"PIP_NO_INDEX": "1", "PIP_FIND_LINKS": index}
+    others = dict.fromkeys(("PIP_NO_INDEX", "PIP_EXTRA_INDEX_URL", "PIP_FIND_LINKS"))
+    return {**others, "PIP_INDEX_URL": expand(index)}
+
+
+def collect_wheels(
+    entries: Sequence[Entry],
+    targets: Sequence[Target],
+    folder: Path,
+    ctx: WorkContext,
+) -> list[str]:
+    """Download wheels for several Pythons, oldest first. Return the Pythons that lack none."""
+    served, env = [], pipconfig.pip_variables("download")
+    with _pip_of(Path(sys.executable), ctx) as python:
+        for target in targets:
+            lasting = (*folder.glob("*-none-*.whl"), *folder.glob("*-abi3-*.whl"))
+            have = {parse_wheel_filename(path.name)[:2] for path in lasting}
+            wanted = (
+                entry
+                for entry in entries
+                if _applies(entry, target) and (entry.name, Version(entry.version)) not in have
+            )
+            pip = _download(python, target, folder)
+            pip += ["--only-binary=:all:", f"--python-version={target.python}"]
+            pip += _hashed(wanted, python)
+            if process.run(pip, env=env, log=ctx.log, on_line=ctx.reporter.status, check=False).ok:
+                served.append(target.python)
+    return served
+
+
+@contextmanager
+def _pip_of(python: Path, ctx: WorkContext) -> Iterator[Path]:
+    """Yield the interpreter of a temporary virtualenv."""
+    with scratch_folder() as scratch:
+        installer.create_virtualenv(python, scratch / "env", ctx)
+        yield native.python_in(scratch / "env")
+
+
+def _download(python: Path, target: Target, folder: Path) -> list[str]:
+    platforms = (f"--platform={tag}" for tag in target.pip_platforms)
+    pip = [str(python), "-m", "pip", "download", "--progress-bar=off"]
+    return [*pip, "--dest", str(folder), *platforms]
+
+
+def _hashed(entries: Iterable[Entry], python: Path) -> list[str]:
+    """Write the entries to a file beside `python`, and return pip's flags for exactly those."""
+    file = python.with_name("lock.txt")
+    file.write_text("".join(map(_line, entries)), encoding="utf-8")
+    return ["--no-deps", "--require-hashes", "-r", str(file)]
+
+
+def _applies(entry: Entry, target: Target) -> bool:
+    """Evaluate the entry's marker for the target. pip would evaluate it for this machine."""
+    facts = {**target.markers, "python_full_version": f"{target.python}.99"}
+    return not entry.marker or Marker(entry.marker).evaluate(facts)
+
+
+def _line(entry: Entry) -> str:
+    hashes = " ".join(f"--hash=sha256:{digest}" for digest in entry.hashes)
+    return f"{entry.name}=={entry.version} {hashes}\n"

@@ -1,0 +1,1 @@
+"""The tasks that inspect or measure, and that make no environment."""

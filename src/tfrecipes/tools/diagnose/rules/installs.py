@@ -1,0 +1,157 @@
+"""An installer found no wheel, or a conflict: what that means for the packages that it names."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
+
+from tfrecipes.model import minor, version_tuple
+from tfrecipes.tables import releases
+from tfrecipes.tools.diagnose import fixes
+from tfrecipes.tools.diagnose.excerpts import Excerpt
+from tfrecipes.tools.diagnose.rules import companions
+from tfrecipes.tools.diagnose.rules.answer import Answer, error, spans
+from tfrecipes.tools.diagnose.situation import Situation
+
+KINDS = ("python-version-mismatch", "companion-no-wheel", "no-such-version", "dependency-conflict")
+# These patterns match text that has no white space.
+_SPECIFIER = r"(?:,?[<>=!~]=?\d[\d.*]{0,12}(?:rc\d|a\d)?){1,8}"
+_NO_WHEEL = re.compile(
+    rf"satisfiestherequirement([\w-]{{1,60}})(?:\[[\w-]+\])?({_SPECIFIER})?(?:\(from(?!v).{{1,200}}?\))?"
+    r"\(fromversions:([^)]{0,2000})\)"
+    rf"|Nomatchingdistributionfoundfor(tensorflow[\w-]{{0,30}}?)({_SPECIFIER}|$)"
+)
+_BUILD = r"tensorflow(?:-(?:cpu|gpu|macos|intel))?"
+#: pip after an install, pip's resolver, and uv: a release, and its requirement on one package.
+_REQUIRES = re.compile(
+    rf"{_BUILD}(?:==)?([12]\.\d\d?\.\d)(?:requires|hasrequirement|dependson)"
+    rf"([a-z][\w-]{{1,40}}?)({_SPECIFIER}(?:and{_SPECIFIER})*)"
+)
+_ON_TENSORFLOW = re.compile(rf"(?:requires|hasrequirement|dependson){_BUILD}({_SPECIFIER})")
+#: Where each companion's wheels end. The index shows that, and their metadata does not.
+_ENDS = {
+    "tensorflow-text": "It has none for Windows after 2.10, or for Apple silicon before 2.17.",
+    "tensorflow-addons": "It ended in 2024, with wheels up to Python 3.11.",
+    "tensorflow-io": "It has none for Windows after 0.31.0, and none after Python 3.12.",
+    "tensorflow-io-gcs-filesystem": (
+        "It has none for Windows after 0.31.0, and none after Python 3.12."
+    ),
+    "tensorflow-decision-forests": "It has none for Windows.",
+}
+_NO_WHEEL_KINDS = (
+    "python-version-mismatch",
+    "no-wheel-for-platform",
+    "no-arm64-wheel",
+    "old-pip-big-sur",
+    "macos-version-compat",
+)
+
+
+def answers(log: Excerpt, situation: Situation) -> Iterator[Answer]:
+    for found in list(_NO_WHEEL.finditer(log.joined))[:1]:
+        name = (found[1] or found[4]).lower().replace("_", "-")
+        specifier, evidence = found[2] or found[5] or "", f"no version satisfies {name}"
+        if name in _ENDS:
+            yield _no_companion(name, evidence, situation)
+        elif name in releases.DISTRIBUTIONS:
+            yield from _no_release(specifier, found[3] or "", evidence, situation)
+        elif _is_related(name) or "(fromtensorflow" in found[0]:
+            yield _no_package(name, specifier, found[3] or "", evidence)
+    if re.search("conflictingdependencies|Nosolutionfound|incompatible", log.joined):
+        yield from _conflict(log.joined, situation)
+
+
+def _no_companion(name: str, evidence: str, situation: Situation) -> Answer:
+    cause = f"{name} has no wheel for this system and Python. {_ENDS[name]}"
+    if situation.os == "windows" and name == "tensorflow-text":
+        pair = fixes.pip_install(
+            situation, "tensorflow==2.10.*", "tensorflow-text==2.10.*", "numpy<2"
+        )
+        fix = f"Use WSL 2. Or, on Python 3.7 to 3.10, run {pair}."
+    elif situation.os == "windows" and name.startswith("tensorflow-io"):
+        fix = f"On Python 3.7 to 3.11, run {fixes.pip_install(situation, f'{name}==0.31.0')}."
+    else:
+        fix = "Use Linux x86_64 or WSL 2, with Python 3.11 or an older one that the release allows."
+        fix += f" {companions.install(name, situation)}"
+    return Answer(error("companion-no-wheel", cause, fix, evidence), replaces=_NO_WHEEL_KINDS)
+
+
+def _is_related(name: str) -> bool:
+    """Return whether a project is of those that TensorFlow's users pin, and no typing mistake."""
+    return name in releases.telling_projects() or bool(
+        re.match(r"tensorflow-|tensorboard|tf-|tb-|tflite|keras|opencv", name)
+    )
+
+
+def _no_package(name: str, specifier: str, offered: str, evidence: str) -> Answer:
+    versions = re.findall(r"\d[\w.]{0,30}", offered)
+    if versions:
+        cause = f"For this Python and system, the index has {name} {versions[0]} to {versions[-1]}"
+        cause += f", and none of those is {specifier}."
+    else:
+        cause = f"The index has no {name} for this Python and system, or none of that name."
+    fix = (
+        "Use the 64-bit Python that the requirement was written for, or loosen it. "
+        "`tfrecipes setup --project DIR` finds that Python."
+    )
+    return Answer(error("no-such-version", cause, fix, evidence), is_fallback=True)
+
+
+def _no_release(
+    specifier: str, offered: str, evidence: str, situation: Situation
+) -> Iterator[Answer]:
+    """Say which Pythons the wanted release has, if this Python is certainly not among them."""
+    try:
+        wanted = list(SpecifierSet(specifier.lstrip(",")).filter(releases.versions()))
+    except InvalidSpecifier:
+        return
+    first = minor(offered.partition(",")[0])
+    # pip lists the releases that have a wheel for this Python, so the first one tells which it is.
+    python = situation.python or next(
+        (each for each in releases.all_pythons() if _first_release(each) == first), ""
+    )
+    is_apples = situation.os == "macos" and not situation.python
+    if not wanted or not python or is_apples or version_tuple(python) < (3, 7):
+        return
+    if any(python in releases.pythons(version) for version in wanted):
+        return
+    fitting = [each for each in releases.minors() if python in releases.pythons(each)]
+    has = f"TensorFlow {spans(fitting)}" if fitting else "no release yet"
+    asked = f"TensorFlow {minor(wanted[-1])}"
+    cause = f"{asked} has no wheel for Python {python}, which gets {has}."
+    fix = fixes.get_release(replace(situation, python=python), [minor(wanted[-1])])
+    yield Answer(error(KINDS[0], cause, fix, evidence + specifier), replaces=_NO_WHEEL_KINDS)
+
+
+def _first_release(python: str) -> str:
+    """Return the first release for a Python. The table begins too late to tell that for 3.7."""
+    fitting = (each for each in releases.minors() if python in releases.pythons(each))
+    return "?" if python == "3.7" else next(fitting)
+
+
+def _conflict(text: str, situation: Situation) -> Iterator[Answer]:
+    found = _REQUIRES.search(text)
+    if not found:
+        if other := _ON_TENSORFLOW.search(text):
+            cause = f"A package requires tensorflow{other[1]}, and this is another release."
+            fix = (
+                "Install that package's version for your TensorFlow, or else run "
+                f"{fixes.pip_install(situation, 'tensorflow' + other[1])}."
+            )
+            yield Answer(error("dependency-conflict", cause, fix, ""), minor=True)
+        return
+    version, name, specifier = found[1], found[2], found[3].replace("and", ",")
+    if name in ("keras", "tensorflow-estimator") and "butyou" in text:
+        return  # The catalogue knows what follows from that.
+    cause = f"TensorFlow {version} requires {name}{specifier}, and something else wants another."
+    command = fixes.pip_install(situation, f"tensorflow=={version}", name + specifier)
+    fix = (
+        f"Loosen or remove the other requirement on {name}, and run {command}. If the other "
+        "package cannot move, take a TensorFlow of its time. "
+        "`tfrecipes setup --project DIR` finds it."
+    )
+    evidence = f"tensorflow {version} requires {name}{specifier}"
+    yield Answer(error("dependency-conflict", cause, fix, evidence), minor=True)

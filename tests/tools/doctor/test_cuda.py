@@ -1,0 +1,53 @@
+"""The hook that loads an environment's CUDA, and `doctor`'s check, with small real libraries."""
+
+import subprocess
+
+import pytest
+
+from support.diagnose import empty_environment, pretend
+from tfrecipes.envs import cuda
+from tfrecipes.system.work_context import QUIET
+from tfrecipes.tables.gpus import build_of
+from tfrecipes.tables.profiles import PROFILES
+from tfrecipes.tools.doctor.cuda import libraries
+from tfrecipes.tools.doctor.inventory import take_inventory
+
+pytestmark = pytest.mark.needs("linux", "g++")
+BUILD = build_of("2.10")
+
+
+def compile_cuda(folder, cudnn):
+    folder.mkdir(parents=True)
+    source = f'extern "C" long cudnnGetVersion() {{ return {cudnn}; }}'
+    for name in BUILD.libraries:
+        command = ["g++", "-shared", "-fPIC", f"-Wl,-soname,{name}", "-o", folder / name]
+        subprocess.run([*command, "-xc++", "-"], input=source, text=True, check=True)
+
+
+@pytest.fixture
+def prefix(tmp_path):
+    prefix = empty_environment(tmp_path / "my env")
+    pretend(prefix, "tensorflow", "2.10.1")
+    return prefix
+
+
+def checked(prefix, profile="linux-nvidia"):
+    return list(libraries(take_inventory(prefix), PROFILES[profile], QUIET))
+
+
+def test_a_missing_library_is_named_only_where_there_is_a_card(prefix):
+    (result,) = checked(prefix)
+    assert "libcudnn.so.8" in result.finding.cause and "CUDA 11.2" in result.finding.cause
+    assert "nvidia-cudnn-cu11" in [need.name for need in result.needs]
+    assert checked(prefix, "linux-cpu") == []
+
+
+def test_the_environments_own_cuda_wins_over_the_library_path(prefix, tmp_path, monkeypatch):
+    compile_cuda(tmp_path / "system", cudnn=8005)
+    compile_cuda(prefix.site_packages / "nvidia" / "all" / "lib", cudnn=8700)
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(tmp_path / "system"))
+    assert "finds cuDNN 8.0.5" in checked(prefix)[0].finding.cause
+    cuda.connect(prefix, BUILD)
+    assert checked(prefix) == []
+    cuda.disconnect(prefix, BUILD)
+    assert checked(prefix) != []
