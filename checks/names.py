@@ -110,9 +110,9 @@ def _next(version: str) -> int:
 def _requirement(project: str, wheel: Contents, version: str) -> str:
     """Return what the release requires of a project, narrowed by the limits that `setup` adds."""
     limits = (
-        re.sub(r"^[\w-]+", "", bound.requirement)
+        re.sub(r"^[\w-]+", "", bound.text)
         for bound in releases.bounds(version)
-        if project_name(bound.requirement) == project
+        if project_name(bound.text) == project
     )
     return project + ",".join(filter(None, [wheel.requires[project], *limits]))
 

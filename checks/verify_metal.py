@@ -28,7 +28,7 @@ from tfrecipes.engine.execution import Execution
 from tfrecipes.envs import installer, variables
 from tfrecipes.envs.payload import scratch_folder
 from tfrecipes.envs.prefixes import Prefix, damaged_packages
-from tfrecipes.envs.records import Entry, read_entries
+from tfrecipes.envs.records import read_entries
 from tfrecipes.knowledge import macs
 from tfrecipes.machines.pythons import ensure_python
 from tfrecipes.model import (
@@ -37,6 +37,7 @@ from tfrecipes.model import (
     Lock,
     Problem,
     RecipesError,
+    Requirement,
     SetVariables,
     Smoke,
     StepFailed,
@@ -70,7 +71,7 @@ def select(rows: Sequence[str], wanted: Sequence[str]) -> list[str]:
     return [row for row in rows if not wanted or any(word in row for word in wanted)]
 
 
-def install_for_mac(lock: Lock, entries: Sequence[Entry], env: Path, log: Path) -> str:
+def install_for_mac(lock: Lock, entries: Sequence[Requirement], env: Path, log: Path) -> str:
     """Fill a virtualenv as the recipe would on that Mac, but for what it builds from source."""
     target = Target.of(lock.python, lock.platform)
     wheels = [entry for entry in entries if entry.name not in lock.from_source]
@@ -89,7 +90,7 @@ def install_for_mac(lock: Lock, entries: Sequence[Entry], env: Path, log: Path) 
     return f"{len(wheels)} wheels match the lock's hashes.{built}"
 
 
-def audit_installed(lock: Lock, entries: Sequence[Entry], env: Path) -> str:
+def audit_installed(lock: Lock, entries: Sequence[Requirement], env: Path) -> str:
     """Audit TensorFlow and the plugin, on the oldest macOS that the lock claims."""
     target, tree = Target.of(lock.python, lock.platform), InstalledTree(Prefix(env))
     has_plugin = any(entry.name == releases.METAL for entry in entries)
@@ -101,7 +102,7 @@ def audit_installed(lock: Lock, entries: Sequence[Entry], env: Path) -> str:
     return report.summary
 
 
-def emulate_plugin(lock: Lock, entries: Sequence[Entry], env: Path, log: Path) -> str:
+def emulate_plugin(lock: Lock, entries: Sequence[Requirement], env: Path, log: Path) -> str:
     """Apply the recipe's settings, and give the plugin the variables that a Python then has."""
     versions = {entry.name: entry.version for entry in entries}
     release = next(versions[name] for name in releases.DISTRIBUTIONS if name in versions)
@@ -125,7 +126,7 @@ def emulate_plugin(lock: Lock, entries: Sequence[Entry], env: Path, log: Path) -
     return f"The fusion is {'on' if by_default else 'off'} by default, and off in this environment."
 
 
-def twin_pins(entries: Sequence[Entry], system: str, arch: str) -> list[str]:
+def twin_pins(entries: Sequence[Requirement], system: str, arch: str) -> list[str]:
     """The lock's pins, with this machine's TensorFlow in place of the Mac's and its plugin."""
     version = next(entry.version for entry in entries if entry.name in releases.DISTRIBUTIONS)
     twins = [wheel for wheel in releases.cpu_wheels(system, arch) if wheel.version == version]
@@ -135,7 +136,7 @@ def twin_pins(entries: Sequence[Entry], system: str, arch: str) -> list[str]:
     return [f"{twins[0].package}=={version}", *(f"{e.name}=={e.version}" for e in others)]
 
 
-def train_twin(lock: Lock, entries: Sequence[Entry], env: Path, log: Path) -> str:
+def train_twin(lock: Lock, entries: Sequence[Requirement], env: Path, log: Path) -> str:
     """Install exactly the lock's versions, so that a package it lacks is lacking here too."""
     system = "macos" if sys.platform == "darwin" else "linux"
     pins = twin_pins(entries, system, platform.machine().replace("aarch64", "arm64"))

@@ -13,7 +13,6 @@ from tfrecipes.model import (
     WORK,
     Action,
     BadInput,
-    Bound,
     BuildWheel,
     Download,
     Environment,
@@ -26,6 +25,7 @@ from tfrecipes.model import (
     Recipe,
     Ref,
     Require,
+    Requirement,
     Run,
     Step,
     Text,
@@ -54,14 +54,19 @@ DEFAULTS = ("numpy", "grpcio", "h5py")
 OLD_C = "-g0 -Wno-incompatible-pointer-types -Wno-int-conversion"
 
 BOUNDS = (
-    Bound("setuptools==59.8.0", "From 60 it replaces distutils, which numpy.distutils extends."),
-    Bound(
-        "wheel==0.37.1", "Gives bdist_wheel. Of that setuptools' time, and knows macOS 11's tags."
+    Requirement.of(
+        "setuptools==59.8.0", reason="From 60 it replaces distutils, which numpy.distutils extends."
     ),
-    Bound("Cython==0.29.37", "Cython 3 cannot compile numpy 1.19 or h5py 3.1."),
-    Bound("six==1.17.0", "grpcio imports it, so its proof needs it."),
+    Requirement.of(
+        "wheel==0.37.1",
+        reason="Gives bdist_wheel. Of that setuptools' time, and knows macOS 11's tags.",
+    ),
+    Requirement.of("Cython==0.29.37", reason="Cython 3 cannot compile numpy 1.19 or h5py 3.1."),
+    Requirement.of("six==1.17.0", reason="grpcio imports it, so its proof needs it."),
 )
-CMAKE = Bound("cmake==3.31.6", "CMake 4 refuses LLVM 11, which asks for the policies of 3.4.")
+CMAKE = Requirement.of(
+    "cmake==3.31.6", reason="CMake 4 refuses LLVM 11, which asks for the policies of 3.4."
+)
 
 
 @dataclass(frozen=True)

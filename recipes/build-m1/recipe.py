@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tfrecipes.knowledge import macs, wheels
 from tfrecipes.knowledge.bazel import (
@@ -18,7 +18,6 @@ from tfrecipes.knowledge.bazel import (
     xcode,
 )
 from tfrecipes.model import Evidence, Machine, Notice, Plan, Probe, Recipe, Require, Smoke, option
-from tfrecipes.model.on_request import OnRequest
 
 PINS = load_pins(__file__)
 RELEASE = Release.from_pins("build-m1", PINS)
@@ -61,6 +60,7 @@ def plan(machine: Machine, options: Options) -> Plan:
         f"{machine.arch}.",
         other_build(machine, RELEASE),
     )
+    dependencies = wheels.use(python, "grpcio", *built, jobs=options.jobs, libraries=options)
     build = Build(
         RELEASE,
         machine,
@@ -71,14 +71,14 @@ def plan(machine: Machine, options: Options) -> Plan:
         xcode.apple_clang(remote=bool(options.remote_executor)),
         requires=(apple, macs.native_process(machine), XCODE),
         smoke=Smoke("cnn"),
-        dependencies=(wheels.use(python, "grpcio", *built, jobs=options.jobs, libraries=options),),
+        dependencies=(replace(dependencies, on_request={"grpcio": GRPCIO}),),
         wheels=wheels.built(*built),
         flags=("--config=macos_arm64", *xcode.bazel_flags(PINS["xcode"]["deployment_target"])),
         notes=("This build runs on the CPU. `tfrecipes install-metal` uses the GPU.",),
         canaries=xcode.CANARIES,
         notices=(DURATION, *xcode.EVIDENCE),
     )
-    return OnRequest.of(build.plan(), {"grpcio": GRPCIO})
+    return build.plan()
 
 
 RECIPE = Recipe(

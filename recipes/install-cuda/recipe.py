@@ -96,7 +96,7 @@ def _lock_requires(machine: Machine, options: InstallOptions, version: str) -> l
     return [
         Require(
             not any(clashes(line, cuda.PRE_TURING) for line in options.lock.items),
-            cuda.PRE_TURING.requirement,
+            cuda.PRE_TURING.text,
             f"{options.lock.path} has too late a cuDNN for this card. {cuda.PRE_TURING.reason}",
             f"Drop --lock, and pass --tf {version}.",
         )

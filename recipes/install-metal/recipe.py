@@ -18,7 +18,6 @@ from tfrecipes.knowledge.releases import Wheel, project_name
 from tfrecipes.model import (
     ENV,
     Action,
-    Bound,
     Evidence,
     Job,
     Lock,
@@ -27,6 +26,7 @@ from tfrecipes.model import (
     Problem,
     Recipe,
     Require,
+    Requirement,
     SetVariables,
     Step,
     Unsupported,
@@ -63,7 +63,10 @@ def built_for(version: str, arch: str) -> list[str]:
 
 def with_built(lock: Lock, built: list[str]) -> Lock:
     """Return the lock with each package that build-deps builds pinned to the built version."""
-    bounds = (Bound(pin, "It has no arm64 wheel, and build-deps builds this one.") for pin in built)
+    bounds = (
+        Requirement.of(pin, reason="It has no arm64 wheel, and build-deps builds this one.")
+        for pin in built
+    )
     sources = sorted({*lock.from_source, *map(project_name, built)})
     return replace(lock, bounds=(*lock.bounds, *bounds), from_source=tuple(sources))
 

@@ -10,7 +10,6 @@ from tfrecipes.knowledge.pins import load_pins
 from tfrecipes.model import (
     WORK,
     BadInput,
-    Bound,
     Download,
     Environment,
     Evidence,
@@ -21,6 +20,7 @@ from tfrecipes.model import (
     Recipe,
     Ref,
     Require,
+    Requirement,
     Smoke,
     Step,
     Unpack,
@@ -39,7 +39,7 @@ LOCKS = {
         PINS["python"],
         f"macos11-{arch}",
         tuple(
-            Bound(requirement, group["reason"])
+            Requirement.of(requirement, reason=group["reason"])
             for group in PINS["lock"]["bounds"]
             for requirement in group["requirements"]
         ),

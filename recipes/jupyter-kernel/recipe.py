@@ -15,12 +15,13 @@ from tfrecipes.model import (
     Plan,
     Recipe,
     Ref,
+    Requirement,
+    Requirements,
     Run,
     Step,
     Use,
     option,
 )
-from tfrecipes.model.locks import Requirement, Requirements
 
 IPYKERNEL = Requirement("ipykernel", load_pins(__file__)["ipykernel"], "jupyter-kernel/pins.toml")
 BASES = ("install-cpu", "install-cuda", "install-metal")

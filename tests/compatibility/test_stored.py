@@ -5,8 +5,8 @@ from dataclasses import asdict
 from pathlib import Path
 
 import pytest
-
 from compatibility.surface import stored_environment
+
 from tfrecipes.engine import bundle_manifest as bundles
 from tfrecipes.envs import variables
 from tfrecipes.envs.prefixes import Prefix

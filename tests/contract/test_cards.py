@@ -46,7 +46,7 @@ def test_a_fitting_lock_or_a_remedy(capability):
             assert not plan_for(capability, advised).refusals()
             continue
         install, connect = (a for a in plan.actions() if isinstance(a, (Install, ConnectCuda)))
-        wanted = " ".join(bound.requirement for bound in install.lock.bounds)
+        wanted = " ".join(bound.text for bound in install.lock.bounds)
         assert find_lock(connect.lock) if connect.lock else re.search("and-cuda|cudnn", wanted)
         is_cudnn_9 = releases.covers("2.18..", version)
         assert ("cudnn-cu12<9.11" in wanted) == (is_cudnn_9 and capability in ("6.1", "7.0"))

@@ -246,7 +246,7 @@ def test_the_pins_and_the_reader_agree_with_the_real_release(tensorflow_env):
         map(Requirement, metadata.Distribution.at(*site.glob("tensorflow*-2.4.1.*")).requires)
     )
     (lock,) = catalogue().recipe("build-cuda-macos").locks
-    pinned = (Requirement(b.requirement) for b in lock.bounds if "requires it" in b.reason)
+    pinned = (Requirement(b.text) for b in lock.bounds if "requires it" in b.reason)
     assert table(pinned) == declared
     read = required_packages((site / "tensorflow/tools/pip_package/setup.py").read_text())
     del declared["grpcio"]  # setup.py appends this one.

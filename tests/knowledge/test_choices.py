@@ -7,7 +7,7 @@ import pytest
 from tfrecipes.engine.catalogue import catalogue
 from tfrecipes.engine.choosing import choose_recipe
 from tfrecipes.knowledge.requested import clashes
-from tfrecipes.model import BadInput, Bound, Install, Python, Requirement, minor
+from tfrecipes.model import BadInput, Install, Python, Requirement, minor
 from tfrecipes.resolve.requirements import read_requirements
 from tfrecipes.tables import releases
 from tfrecipes.tables.profiles import PROFILES
@@ -29,7 +29,7 @@ def install_of(machine=LINUX, **options):
 
 def chosen(machine=LINUX, **options):
     lock = install_of(machine, **options).lock
-    return lock.bounds[0].requirement, lock.python
+    return lock.bounds[0].text, lock.python
 
 
 @pytest.fixture
@@ -144,7 +144,7 @@ def test_a_newer_release_is_planned_like_the_last_and_marked_untested(profile, r
     assert choose_recipe(PROFILES[profile], {"tf": "2.99"}) == recipe
     plan = catalogue().plan(recipe, PROFILES[profile], {"tf": "2.99"})
     lock = next(x for x in plan.actions() if isinstance(x, Install)).lock
-    assert lock.bounds[0].requirement == f"{package}==2.99.0"
+    assert lock.bounds[0].text == f"{package}==2.99.0"
     assert "untested" in plan.notes[0]
 
 
@@ -230,7 +230,7 @@ def test_what_belongs_to_another_system_is_left_out_with_a_note(file):
 )
 def test_a_preference_yields_only_to_a_line_that_excludes_it(file, line, yields):
     asked = file("tensorflow==2.4.1", line)
-    bounds = [bound.requirement for bound in install_of(requirements=asked).lock.bounds]
+    bounds = [bound.text for bound in install_of(requirements=asked).lock.bounds]
     assert ("tensorflow-addons<0.13" not in bounds) == yields
     assert any("suits better" in note for note in plan_of(requirements=asked).notes) == yields
     assert "numpy<1.20" in bounds
@@ -245,14 +245,15 @@ def test_a_preference_yields_only_to_a_line_that_excludes_it(file, line, yields)
 )
 def test_clashes(theirs, clash):
     assert (
-        clashes(Requirement("keras", f"keras{theirs}", ""), Bound("keras>=2.6,<2.7", "")) == clash
+        clashes(Requirement("keras", f"keras{theirs}", ""), Requirement.of("keras>=2.6,<2.7"))
+        == clash
     )
 
 
 @pytest.mark.parametrize(("line", "held_back"), [("numpy==1.26.4", True), ("numpy==2.0.2", False)])
 def test_numpy_1_gets_a_keras_that_can_save_with_it(file, line, held_back):
     bounds = install_of(requirements=file("tensorflow==2.18.1", line)).lock.bounds
-    assert ("keras<3.16" in [bound.requirement for bound in bounds]) == held_back
+    assert ("keras<3.16" in [bound.text for bound in bounds]) == held_back
 
 
 @pytest.mark.parametrize(
@@ -264,6 +265,6 @@ def test_numpy_1_gets_a_keras_that_can_save_with_it(file, line, held_back):
 )
 def test_only_a_users_pin_gets_the_keras_that_does_not_shuffle(file, line, kept):
     asked = file("tensorflow==2.22.0", line)
-    bounds = [bound.requirement for bound in install_of(requirements=asked).lock.bounds]
+    bounds = [bound.text for bound in install_of(requirements=asked).lock.bounds]
     warned = any("does not shuffle" in note for note in plan_of(requirements=asked).notes)
     assert ("keras!=3.16.0" not in bounds, warned) == (kept, kept)

@@ -99,4 +99,4 @@ def test_no_shipped_lock_holds_a_defective_version():
 @pytest.mark.parametrize(("keras", "guarded"), [("3.15.1", True), ("3.16.0", False)])
 def test_a_later_pip_install_cannot_bring_a_defect_in(keras, guarded):
     guards = releases.guards({"tensorflow": "2.22.0", "keras": keras})
-    assert ("keras!=3.16.0" in [bound.requirement for bound in guards]) == guarded
+    assert ("keras!=3.16.0" in [bound.text for bound in guards]) == guarded

@@ -57,7 +57,7 @@ def test_each_mac_gets_a_shipped_lock_an_audit_and_a_gpu_test(machine, options, 
 @pytest.mark.parametrize(("tf", "plugin"), [("2.7", "0.3.0"), ("2.11", "0.7.0"), ("2.18", "1.2.0")])
 def test_any_other_release_gets_its_own_plugin(tf, plugin):
     bounds = last(planned(mac("m1"), tf=tf), Install).lock.bounds
-    assert f"tensorflow-metal=={plugin}" in [bound.requirement for bound in bounds]
+    assert f"tensorflow-metal=={plugin}" in [bound.text for bound in bounds]
 
 
 @pytest.mark.parametrize("python", ["3.8", "3.9"])
@@ -68,7 +68,7 @@ def test_the_first_releases_build_what_has_no_arm64_wheel(tf, own, python):
     builds = [action for action in plan.actions() if isinstance(action, BuildWheel)]
     assert {build.saves for build in builds} == set(install.wheels)
     assert set(install.lock.from_source) == {"numpy", "h5py", "termcolor", "wrapt", own}
-    assert "numpy==1.19.5" in [bound.requirement for bound in install.lock.bounds]
+    assert "numpy==1.19.5" in [bound.text for bound in install.lock.bounds]
 
 
 def test_an_intel_mac_builds_nothing():

@@ -41,7 +41,7 @@ def chosen(machine, **options):
 )
 def test_each_release_is_the_wheel_that_has_its_binaries(tf, pin):
     _, lock, _ = chosen(CPU, tf=tf)
-    assert (lock.bounds[0].requirement, lock.platform) == (pin, "windows-x86_64")
+    assert (lock.bounds[0].text, lock.platform) == (pin, "windows-x86_64")
 
 
 @pytest.mark.parametrize("tf", releases.minors())
@@ -49,7 +49,7 @@ def test_the_gpu_is_used_up_to_2_10_and_otherwise_setup_says_why_not(tf):
     name, lock, notes = chosen(with_card("RTX 2080", "560.94", "7.5"), tf=tf)
     if releases.covers("..2.10", tf):
         assert name == "install-cuda"
-        pins = [bound.requirement for bound in lock.bounds]
+        pins = [bound.text for bound in lock.bounds]
         assert pins[0].startswith(
             "tensorflow-gpu=" if releases.covers("..2.0", tf) else "tensorflow="
         )

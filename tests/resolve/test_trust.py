@@ -13,7 +13,7 @@ from support.releases import fill_index
 from tfrecipes.engine.catalogue import catalogue
 from tfrecipes.envs.prefixes import Prefix
 from tfrecipes.fetch.downloads import fetch
-from tfrecipes.model import BadInput, Bound, Install, Lock
+from tfrecipes.model import BadInput, Install, Lock, Requirement
 from tfrecipes.resolve import on_demand
 from tfrecipes.resolve.requirements import read_requirements
 from tfrecipes.system import process
@@ -187,7 +187,9 @@ def test_the_python_of_an_on_demand_lock_is_sought_in_the_mirror(tmp_path, monke
 
     monkeypatch.setenv("TFRECIPES_HOME", str(tmp_path))
     monkeypatch.setattr(on_demand, "ensure_python", missing)
-    lock = Lock("install-cpu", "tf2.3.0", "3.7", "linux-x86_64", (Bound("six", "A test."),))
+    lock = Lock(
+        "install-cpu", "tf2.3.0", "3.7", "linux-x86_64", (Requirement.of("six", reason="A test."),)
+    )
     with pytest.raises(LookupError, match=r"^/mirror$"):
         on_demand.resolve(Install(lock), PROFILES["linux-cpu"], WorkContext(mirror="/mirror"))
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tfrecipes.cli.command import Verbatim
-from tfrecipes.model.problems import Finding
+from tfrecipes.model import Problem
 
 
-def finding_lines(findings: Sequence[Finding]) -> list[str]:
+def finding_lines(findings: Sequence[Problem]) -> list[str]:
     """Return a paragraph for each finding, marking alternative causes of a message as possible."""
     lines: list[str] = []
     ambiguous = ""

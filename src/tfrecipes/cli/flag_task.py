@@ -75,8 +75,7 @@ class FlagTask(Task[Callable[..., None]]):
 def _flags(options: Sequence[type]) -> list[Flag]:
     flags: dict[str, Flag] = {}
     for flag in (flag for each in (*options, Display) for flag in flags_of(each)):
-        # A recipe's own `fresh` may be older than the shared flag, and keeps its meaning.
-        if flag.name in flags and flag.name != "fresh":
+        if flag.name in flags:
             raise ValueError("one of its options has the name of a flag that all recipes share")
         flags.setdefault(flag.name, flag)
     return list(flags.values())

@@ -9,7 +9,7 @@ import signal
 import sys
 import traceback
 from collections.abc import Callable
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any
 
 from tfrecipes.cli.advice import as_typed, json_as_typed
@@ -111,7 +111,7 @@ def show_failure(error: RecipesError, display: Display, command_line: str = "") 
                 **error.data,
                 "ok": False,
                 "error": str(error),
-                "problems": [asdict(problem) for problem in problems],
+                "problems": [problem.as_json() for problem in problems],
                 "step": error.step or None,
                 "log": log,
                 "resume": resume,

@@ -180,7 +180,8 @@ class Catalogue:
                 raise ValueError(f"{use.recipe} has no step {name!r}, only {', '.join(names)}")
         # A borrowed step brings along the steps that it needs.
         wanted = {step.name for name in use.steps for step in plan.up_to(name).own_steps}
-        return [step for step in plan.own_steps if step.name in wanted or not use.steps]
+        steps = [step for step in plan.own_steps if step.name in wanted or not use.steps]
+        return [replace(step, on_request=use.on_request.get(step.name, "")) for step in steps]
 
 
 def _validate(steps: list[Step]) -> None:

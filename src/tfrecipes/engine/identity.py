@@ -14,8 +14,7 @@ from packaging.utils import canonicalize_version
 from tfrecipes.conda import install as conda
 from tfrecipes.conda.locks import CondaPackage
 from tfrecipes.envs.prefixes import Prefix
-from tfrecipes.envs.records import Entry, Record, kept_lock
-from tfrecipes.knowledge.requested import specifier
+from tfrecipes.envs.records import Record, kept_lock
 from tfrecipes.model import Requirement
 from tfrecipes.system.storage import key_of
 from tfrecipes.tables import releases
@@ -28,7 +27,7 @@ class Identity:
     #: `X.Y`; empty for a conda prefix, whose lock pins its Python.
     python: str = ""
     #: The entries of each lock, in the order of their installs.
-    locks: tuple[tuple[Entry, ...], ...] = ()
+    locks: tuple[tuple[Requirement, ...], ...] = ()
     conda: tuple[CondaPackage, ...] = ()
     #: The user's packages on top of conda's.
     on_top: tuple[Requirement, ...] = ()
@@ -66,7 +65,7 @@ class Identity:
     def _is_on_top(self, installed: dict[str, str]) -> bool:
         lines = (x for x in self.on_top if x.name and x.name not in releases.DISTRIBUTIONS)
         return all(
-            SpecifierSet(specifier(line)).contains(installed[line.name], prereleases=True)
+            SpecifierSet(line.specifier).contains(installed[line.name], prereleases=True)
             if line.name in installed
             else ";" in line.text
             for line in lines
@@ -74,7 +73,7 @@ class Identity:
 
 
 def _is_installed(
-    entries: list[Entry], version: str | None, kept: dict[tuple[str, str], Entry]
+    entries: list[Requirement], version: str | None, kept: dict[tuple[str, str], Requirement]
 ) -> bool:
     """Return whether a project's pin is satisfied. With markers, a project can have several."""
     if version is None:

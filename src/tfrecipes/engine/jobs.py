@@ -9,7 +9,7 @@ from typing import Any
 
 from tfrecipes.engine.execution import Execution
 from tfrecipes.envs.prefixes import Prefix
-from tfrecipes.model import BadInput, Problem, StepFailed
+from tfrecipes.model import BadInput, StepFailed
 from tfrecipes.tools.audit.cpu import audit_environment as audit_cpu_environment
 from tfrecipes.tools.audit.cpu import audit_wheel
 from tfrecipes.tools.audit.metal import audit_environment as audit_metal_environment
@@ -40,7 +40,7 @@ def _passed(run: Execution, report: AuditReport) -> dict[str, Any]:
         lines = (report.summary, *(problem.cause for problem in report.problems), *report.notes)
         log.writelines(f"{line}\n" for line in lines)
     if not report.ok:
-        problems = [Problem(problem.cause, problem.fix) for problem in report.problems[:5]]
+        problems = report.problems[:5]
         raise StepFailed.of(problems, log=run.ctx.log)
     return report.as_json()
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +10,6 @@ from tfrecipes.engine.catalogue import catalogue
 from tfrecipes.machines.detect_tools import detect_tools
 from tfrecipes.machines.lookup import machine_for, machine_json
 from tfrecipes.model import Machine, Problem
-from tfrecipes.model.problems import Finding
 from tfrecipes.smoke.proof import stray_plugin
 from tfrecipes.tools.doctor.machine import check_machine
 
@@ -20,7 +19,7 @@ class Recommendation:
     machine: Machine
     #: None if no recipe can make an environment there.
     recipe: str | None
-    findings: list[Finding]
+    findings: list[Problem]
     #: Why each recipe refuses the machine. The list is empty for one that fits.
     refusals: dict[str, list[Problem]]
 
@@ -28,9 +27,13 @@ class Recommendation:
         return {
             "machine": machine_json(self.machine),
             "recommended": self.recipe,
-            "findings": [finding.as_json() for finding in self.findings],
+            "findings": [finding.as_finding() for finding in self.findings],
             "recipes": [
-                {"name": name, "fits": not problems, "problems": list(map(asdict, problems))}
+                {
+                    "name": name,
+                    "fits": not problems,
+                    "problems": [each.as_json() for each in problems],
+                }
                 for name, problems in self.refusals.items()
             ],
         }
@@ -54,5 +57,5 @@ def recommend(name_or_file: str) -> Recommendation:
     if not recipe and not any(finding.severity == "error" for finding in findings):
         cause = "No recipe can make an environment on this machine as it is."
         fix = "Each recipe's refusal says what would make it fit."
-        findings.insert(0, Finding("no-recipe", "error", cause, fix))
+        findings.insert(0, Problem(cause, fix, kind="no-recipe"))
     return Recommendation(machine, recipe, findings, refusals)

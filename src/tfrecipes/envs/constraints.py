@@ -8,15 +8,15 @@ from collections.abc import Iterator
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from packaging.requirements import Requirement
+from packaging.requirements import Requirement as Parsed
 from packaging.utils import canonicalize_name
 
 from tfrecipes.envs import pipconfig
 from tfrecipes.envs.prefixes import Prefix
 from tfrecipes.envs.records import Record
-from tfrecipes.model import BadInput, Bound
+from tfrecipes.model import BadInput, Requirement
 from tfrecipes.model.locks import bounds_text
-from tfrecipes.model.requirements import Entry, logical_lines
+from tfrecipes.model.requirements import logical_lines
 from tfrecipes.system import native, surroundings
 from tfrecipes.system.storage import FORMAT, write_atomically
 from tfrecipes.system.text import read_text
@@ -83,22 +83,24 @@ def _constraints(place: str, folder: Path, seen: set[Path]) -> Iterator[str]:
     except BadInput:
         return
     for _, whole in logical_lines(text):
-        line = Entry(whole).requirement
+        line = Requirement.of(whole).text
         if included := re.fullmatch(r"(?:-[cr]|--constraint|--requirement)[\s=]*(.+)", line):
             yield from _constraints(included[1], path.parent, seen)
         elif re.fullmatch(r"\w[^@/]*", line):
             yield line
 
 
-def _declared(prefix: Prefix) -> Iterator[Bound]:
+def _declared(prefix: Prefix) -> Iterator[Requirement]:
     installed = prefix.packages()
     for info in sorted(prefix.site_packages.glob("*.dist-info")):
         if canonicalize_name(info.name.partition("-")[0]) not in releases.DISTRIBUTIONS:
             continue
         for text in importlib.metadata.PathDistribution(info).requires or ():
-            need = Requirement(text)
+            need = Parsed(text)
             version = installed.get(canonicalize_name(need.name))
             # Markers need no evaluating: a range that excludes what is installed does not apply.
             applies = version and need.specifier and need.specifier.contains(version, True)
             if applies and "extra" not in str(need.marker):
-                yield Bound(f"{need.name}{need.specifier}", "TensorFlow's own metadata.")
+                yield Requirement.of(
+                    f"{need.name}{need.specifier}", reason="TensorFlow's own metadata."
+                )

@@ -5,7 +5,8 @@ from __future__ import annotations
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
-from tfrecipes.model.requirements import Entry, entries
+from tfrecipes.model import Requirement
+from tfrecipes.model.requirements import entries
 from tfrecipes.system.schemas import Invalid, structure
 from tfrecipes.system.storage import read_json, write_json
 from tfrecipes.system.text import read_text
@@ -62,7 +63,7 @@ class Record:
         return self.packages or {entry.name: entry.version for entry in kept_lock(prefix)}
 
 
-def kept_lock(prefix: Path) -> list[Entry]:
+def kept_lock(prefix: Path) -> list[Requirement]:
     """Return the entries of the lock that was last installed in `prefix`."""
     return read_entries(prefix / KEPT_LOCK) if (prefix / KEPT_LOCK).is_file() else []
 
@@ -73,5 +74,5 @@ def conda_files(prefix: Path) -> dict[str, str]:
     return files if isinstance(files, dict) else {}
 
 
-def read_entries(path: Path) -> list[Entry]:
+def read_entries(path: Path) -> list[Requirement]:
     return entries(read_text(path, "lock file"))

@@ -6,7 +6,7 @@ from collections.abc import Collection
 from dataclasses import replace
 from functools import cache
 
-from tfrecipes.model import Bound, Gpu, Machine, Require, minor, version_tuple
+from tfrecipes.model import Gpu, Machine, Require, Requirement, minor, version_tuple
 from tfrecipes.tables import releases
 from tfrecipes.tables.gpus import GpuBuild, build_of, builds
 from tfrecipes.tables.releases import Wheel
@@ -15,7 +15,9 @@ from tfrecipes.tables.releases import Wheel
 DISK_GB = 9
 #: The package with `ptxas` for the releases before 2.15.
 COMPILER = "nvidia-cuda-nvcc-cu11"
-PRE_TURING = Bound("nvidia-cudnn-cu12<9.11", "cuDNN 9.11 dropped the cards before Turing.")
+PRE_TURING = Requirement.of(
+    "nvidia-cudnn-cu12<9.11", reason="cuDNN 9.11 dropped the cards before Turing."
+)
 _TURING, _PASCAL = (7, 5), (6, 0)
 _RTX_50 = (
     "No release has been seen to work on it, and previews of 2.22 are reported to fail. "
@@ -62,7 +64,9 @@ def with_libraries(wheel: Wheel, *, pre_turing: bool = False) -> Wheel:
     why = (
         "It brings ptxas and libdevice, for XLA." if build.uses_conda else "This release opens it."
     )
-    return replace(wheel, libraries=tuple(Bound(name, why) for name in build.wheels))
+    return replace(
+        wheel, libraries=tuple(Requirement.of(name, reason=why) for name in build.wheels)
+    )
 
 
 def wheels_for(machine: Machine) -> tuple[Wheel, ...]:

@@ -11,13 +11,13 @@ from tfrecipes.knowledge.user_requirements import beside
 from tfrecipes.model import (
     Action,
     BadInput,
-    Bound,
     Environment,
     Evidence,
     Install,
     Lock,
     Machine,
     Require,
+    Requirement,
     Requirements,
     Smoke,
     Step,
@@ -26,7 +26,6 @@ from tfrecipes.model import (
     option,
     version_tuple,
 )
-from tfrecipes.model.locks import LockedRequirements
 from tfrecipes.model.targets import Target
 from tfrecipes.tables import releases
 from tfrecipes.tables.releases import Wheel
@@ -72,10 +71,16 @@ def lock_for(recipe: str, wheel: Wheel, python: str, evidence: Evidence = Eviden
     """Return the lock of one wheel on one Python, with the release table's bounds."""
     package = f"{wheel.package}[{wheel.extra}]" if wheel.extra else wheel.package
     label = f"tf{wheel.version}{wheel.variant}"
-    pins = [Bound(f"{package}=={wheel.version}", "The release that this lock is for.")]
+    pins = [
+        Requirement.of(f"{package}=={wheel.version}", reason="The release that this lock is for.")
+    ]
     if wheel.plugin:
         label += f"-metal{wheel.plugin}"
-        pins.append(Bound(f"{releases.METAL}=={wheel.plugin}", "The plugin that loads into it."))
+        pins.append(
+            Requirement.of(
+                f"{releases.METAL}=={wheel.plugin}", reason="The plugin that loads into it."
+            )
+        )
     pins += wheel.libraries
     bounds = (*pins, *releases.lock_bounds(wheel.version))
     sources = releases.from_source(wheel.version, python)
@@ -160,7 +165,7 @@ def choose(
     if not pairs:
         raise _no_wheel(recipe, machine, [*requests.values()][-1], python, wheels)
 
-    rows = {(lock.bounds[0].requirement.split("==")[-1], lock.python, lock.platform): -place
+    rows = {(lock.bounds[0].text.split("==")[-1], lock.python, lock.platform): -place
             for place, lock in enumerate(shipped) if lock.bounds}  # fmt: skip
     installed = machine.python_minors
     runs = {wheel: all(need.holds for need in wheel_requires(machine, wheel)) for wheel in wheels}
@@ -242,7 +247,7 @@ def _lock_python(machine: Machine, options: InstallOptions) -> str:
         raise BadInput("--lock installs exactly its file.", "Drop --requirements or --lock.")
     if not any(line.name in releases.DISTRIBUTIONS for line in lock.items):
         raise BadInput(f"{lock.path} pins no TensorFlow.", "Pass it as --requirements instead.")
-    if not isinstance(lock, LockedRequirements):
+    if lock.header is None:
         return options.python
     target = Target.of(lock.header.python, lock.header.platform)
     too_old = target.os == "macos" and not machine.macos_at_least(target.system)

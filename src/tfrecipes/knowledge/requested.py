@@ -6,17 +6,9 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from tfrecipes.knowledge.user_requirements import DeclaredRequirements, port
-from tfrecipes.model import (
-    BadInput,
-    Bound,
-    Machine,
-    Requirement,
-    Requirements,
-    minor,
-    version_tuple,
-)
-from tfrecipes.model.requirements import Entry, project_name
+from tfrecipes.knowledge.user_requirements import port
+from tfrecipes.model import BadInput, Machine, Requirement, Requirements, minor, version_tuple
+from tfrecipes.model.requirements import project_name
 from tfrecipes.model.targets import Target
 from tfrecipes.tables import releases
 
@@ -71,12 +63,12 @@ def by_python(
         target = Target(python, machine.os, machine.arch, "")
         theirs = port(requirements, target)[0] if requirements else Requirements("", ())
         exact = (
-            (line.name, re.fullmatch(r"==(\d[\d.]*)(\.\*)?", specifier(line)))
+            (line.name, re.fullmatch(r"==(\d[\d.]*)(\.\*)?", line.specifier))
             for line in (*theirs.items, *theirs.constraints)
             if line.name in releases.telling_projects()
         )
         pins = tuple((name, pin[1]) for name, pin in exact if pin)
-        other = isinstance(theirs, DeclaredRequirements) and not theirs.allows(python)
+        other = not theirs.allows(python)
         try:
             request = requested_releases(tf, theirs)
             found[python] = replace(request, python=python, pins=pins, other_python=other)
@@ -95,7 +87,7 @@ def requested_releases(tf: str, requirements: Requirements | None) -> ReleaseReq
     lines = (*requirements.items, *requirements.constraints) if requirements else ()
     naming = [line for line in lines if _names_a_release(line)]
     named = [_as_version(tf)]
-    named += [_as_version(part) for x in naming for part in re.split("[,<>=~!]+", specifier(x))]
+    named += [_as_version(part) for x in naming for part in re.split("[,<>=~!]+", x.specifier)]
     possible = (*releases.versions(), *_newer(named))
     requests = [_from_flag(tf, possible)] if tf else []
     requests += [_from_line(line, possible) for line in naming]
@@ -139,7 +131,7 @@ def _names_a_release(line: Requirement) -> bool:
             f"{line.origin} takes TensorFlow from a file or URL, which names no release.",
             "Write its version, such as tensorflow==2.4.1; or drop the line and pass --tf.",
         )
-    return bool(specifier(line))
+    return bool(line.specifier)
 
 
 def _from_flag(tf: str, possible: Sequence[str]) -> ReleaseRequest:
@@ -175,7 +167,7 @@ def _stand_in(wanted: str) -> str:
 def _from_line(line: Requirement, possible: Sequence[str]) -> ReleaseRequest:
     from packaging.specifiers import SpecifierSet
 
-    allowed = SpecifierSet(specifier(line))
+    allowed = SpecifierSet(line.specifier)
     found = tuple(v for v in possible if allowed.contains(v, prereleases=True))
     if found:
         return ReleaseRequest(found, f"{line.text} ({line.origin})")
@@ -194,18 +186,13 @@ def _choices(wanted: str) -> str:
     return f"Choose from: {listing(patches or releases.versions())}."
 
 
-def specifier(line: Requirement) -> str:
-    """Return the versions that a line allows, such as `>=2.4,<2.6`; empty if it allows all."""
-    return Entry(line.text).specifier
-
-
-def clashes(line: Requirement, bound: Bound) -> bool:
+def clashes(line: Requirement, bound: Requirement) -> bool:
     """Return whether the line and the bound name the same project, and no version suits both."""
-    if project_name(bound.requirement) != line.name:
+    if project_name(bound.text) != line.name:
         return False
     from packaging.specifiers import SpecifierSet
 
-    both = SpecifierSet(specifier(line)) & SpecifierSet(Entry(bound.requirement).specifier)
+    both = SpecifierSet(line.specifier) & SpecifierSet(Requirement.of(bound.text).specifier)
     # If any version satisfies both, then so does one at a limit or just above it.
     limits = {"0", *(part.version.removesuffix(".*") for part in both)}
     above = {".".join(map(str, (*version_tuple(limit), 0, 0, 0, 1))) for limit in limits}

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from tfrecipes.knowledge.requested import clashes
-from tfrecipes.model import Bound, Install, Lock, Requirement, Requirements
+from tfrecipes.model import Install, Lock, Requirement, Requirements
 from tfrecipes.model.targets import Target
 from tfrecipes.tables import releases
 from tfrecipes.tables.releases import Defect, Wheel
@@ -25,21 +25,6 @@ _CONDA = (
 _RENAMED = {"tensorflow-gpu-estimator": "tensorflow-estimator"}
 #: Empty projects that only depend on the real one, whatever their version, and no longer build.
 _ALIASES = {"sklearn": "scikit-learn"}
-
-
-@dataclass(frozen=True)
-class DeclaredRequirements(Requirements):
-    """Requirements from a format that says more than pip's does."""
-
-    #: The Pythons that the file allows, as a specifier.
-    python: str = ""
-    #: The reason for leaving out a line, and the line.
-    left_out: tuple[tuple[str, str], ...] = ()
-
-    def allows(self, python: str) -> bool:
-        from packaging.specifiers import SpecifierSet
-
-        return any(SpecifierSet(self.python).filter((python, f"{python}.99")))
 
 
 def foreign(name: str, target: Target) -> str:
@@ -80,7 +65,7 @@ def port(requirements: Requirements, target: Target) -> tuple[Requirements, tupl
     """Return the lines that apply on the target, and notes on those that were left out."""
     left_out: dict[str, list[str]] = {}
     changes: list[str] = []
-    if isinstance(requirements, DeclaredRequirements):
+    if requirements.left_out:
         for reason, text in requirements.left_out:
             left_out.setdefault(reason, []).append(text)
 
@@ -120,14 +105,14 @@ def beside(lock: Lock, wheel: Wheel, asked: Requirements) -> tuple[Install, tupl
 
     bounds = [bound for bound in lock.bounds if bound not in releases.preferences(wheel.version)]
     lines, named = (*theirs.items, *theirs.constraints), {x.name for x in theirs.items}
-    if any(clashes(x, Bound("numpy>=2", "")) for x in lines):
+    if any(clashes(x, Requirement.of("numpy>=2")) for x in lines):
         named.add("numpy<2")
     for bound in releases.preferences(wheel.version, frozenset(named)):
         line = next((x for x in lines if clashes(x, bound)), None)
         if line is None:
             bounds.append(bound)
         else:
-            kept = f"Kept {line.text} ({line.origin}), though {bound.requirement} suits better."
+            kept = f"Kept {line.text} ({line.origin}), though {bound.text} suits better."
             notes.append(f"{kept} {bound.reason}")
     for defect in releases.defects(wheel.version):
         line = next((x for x in lines if _insists_on(x, defect)), None)
@@ -142,5 +127,5 @@ def _insists_on(line: Requirement, defect: Defect) -> bool:
 
     A later one may not exist yet, so `>=` that version insists on it as `==` does.
     """
-    allows_it = not clashes(line, Bound(defect.pin, ""))
-    return allows_it and clashes(line, Bound(f"{defect.package}<{defect.version}", ""))
+    allows_it = not clashes(line, Requirement.of(defect.pin))
+    return allows_it and clashes(line, Requirement.of(f"{defect.package}<{defect.version}"))

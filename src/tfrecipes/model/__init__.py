@@ -18,12 +18,11 @@ from tfrecipes.model.actions import (
     Smoke,
     Unpack,
 )
-from tfrecipes.model.locks import Bound, Evidence, Lock, Requirement, Requirements, Tie
+from tfrecipes.model.locks import Evidence, Lock
 from tfrecipes.model.machine import Gpu, Machine, Python, minor, version_tuple
 from tfrecipes.model.plan import Plan, Step, Use
 from tfrecipes.model.problems import (
     BadInput,
-    Finding,
     Problem,
     RecipesError,
     StepFailed,
@@ -31,6 +30,7 @@ from tfrecipes.model.problems import (
 )
 from tfrecipes.model.recipe import NoOptions, Recipe, option
 from tfrecipes.model.refs import CACHE, ENV, FOLDER, PATH, PYTHON, WORK, Ref, Text, Values, join
+from tfrecipes.model.requirements import Requirement, Requirements, Tie
 
 __all__ = [
     "CACHE",
@@ -41,7 +41,6 @@ __all__ = [
     "WORK",
     "Action",
     "BadInput",
-    "Bound",
     "BuildWheel",
     "CondaEnvironment",
     "CondaLock",
@@ -49,7 +48,6 @@ __all__ = [
     "Download",
     "Environment",
     "Evidence",
-    "Finding",
     "Gpu",
     "Install",
     "Job",

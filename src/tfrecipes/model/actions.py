@@ -7,8 +7,9 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import ClassVar
 
-from tfrecipes.model.locks import Lock, Requirements
+from tfrecipes.model.locks import Lock
 from tfrecipes.model.refs import ENV, PYTHON, Ref, Text, Values
+from tfrecipes.model.requirements import Requirements
 
 
 class Action(ABC):

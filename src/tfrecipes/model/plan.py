@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
-from tfrecipes.model.actions import Action, CondaEnvironment, Environment, Require, Smoke
+from tfrecipes.model.actions import Action, CondaEnvironment, Environment, Notice, Require, Smoke
 from tfrecipes.model.problems import BadInput, Problem
 from tfrecipes.model.refs import ENV
 
@@ -25,6 +25,13 @@ class Step:
     #: True if the step announces the environment, and so must wait until it is published.
     #: `ENV` is then the environment's permanent link.
     after_publishing: bool = False
+    #: Why the whole plan can do without this step. It then runs only as `<recipe>.<name>`.
+    on_request: str = ""
+
+    def skipped(self) -> Step:
+        """Return what stands in the whole plan for a step that runs only on request."""
+        summary = f"Only as a task of its own: {self.summary[0].lower()}{self.summary[1:]}"
+        return replace(self, summary=summary, actions=(Notice(self.on_request),), on_request="")
 
 
 @dataclass(frozen=True)
@@ -36,6 +43,8 @@ class Use:
     steps: tuple[str, ...] = ()
     #: Values for that recipe's options.
     options: Mapping[str, object] = field(default_factory=dict)
+    #: The steps that are to run only on request, each with its `Step.on_request`.
+    on_request: Mapping[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -53,7 +62,11 @@ class Plan:
     @property
     def own_steps(self) -> tuple[Step, ...]:
         """The steps without any `Use`: all of them, once the loader has resolved the plan."""
-        return tuple(step for step in self.steps if isinstance(step, Step))
+        steps = []
+        for step in self.steps:
+            if isinstance(step, Step):
+                steps.append(step.skipped() if step.on_request else step)
+        return tuple(steps)
 
     def actions(self) -> Iterator[Action]:
         return (action for step in self.own_steps for action in step.actions)
@@ -79,8 +92,20 @@ class Plan:
         names = [step.name for step in self.own_steps]
         if name not in names:
             raise BadInput(f"This plan has no step {name!r}.", f"Choose from: {', '.join(names)}.")
-        wanted = {name}
-        for index, step in reversed(list(enumerate(self.own_steps))):
-            if step.name in wanted:
-                wanted.update(names[:index] if step.needs is None else step.needs)
-        return replace(self, steps=tuple(step for step in self.own_steps if step.name in wanted))
+
+        asked = next(step for step in self.steps if isinstance(step, Step) and step.name == name)
+        earlier = list(self.own_steps[: names.index(name)])
+        steps = [replace(asked, on_request="")]
+        needed = _needs_of(asked, earlier)
+        while earlier:
+            step = earlier.pop()
+            if step.name in needed:
+                steps.insert(0, step)
+                needed |= _needs_of(step, earlier)
+        return replace(self, steps=tuple(steps))
+
+
+def _needs_of(step: Step, earlier: list[Step]) -> set[str]:
+    if step.needs is None:
+        return {each.name for each in earlier}
+    return set(step.needs)

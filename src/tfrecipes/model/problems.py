@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import errno
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
@@ -14,12 +14,46 @@ _Error = TypeVar("_Error", bound="RecipesError")
 FREE_SPACE = "Free some space (`clean` does), or set TFRECIPES_HOME to a folder on another disk."
 
 
+#: A `warning` works now and is worth fixing. A `harmless` message only looks alarming.
+Severity = Literal["error", "warning", "harmless"]
+
+
 @dataclass(frozen=True)
 class Problem:
     """What is wrong, and what to do about it."""
 
     cause: str
     fix: str = ""
+    #: Names the fault, as in `protobuf-too-new`. Code tests this, and never the words above.
+    kind: str = ""
+    severity: Severity = "error"
+    #: The package, symbol, library or CPU feature that it is about.
+    name: str = ""
+    #: The file that it is about.
+    file: str = ""
+    #: The text in a log that showed it.
+    evidence: str = ""
+    #: Set when other faults leave the same message: how to tell this one from them.
+    check: str = ""
+    #: False if the fix is only reported to work. `fix` then says so too.
+    confirmed: bool = True
+    #: A public report of the same fault.
+    report: str = ""
+
+    def as_json(self) -> dict[str, Any]:
+        """Return what `--json` lists among `problems`."""
+        return {"kind": self.kind, "cause": self.cause, "fix": self.fix}
+
+    def as_finding(self) -> dict[str, Any]:
+        """Return what `doctor --json` and `diagnose --json` list among `findings`."""
+        return {
+            **self.as_json(),
+            "severity": self.severity,
+            "evidence": self.evidence,
+            "check": self.check,
+            "confirmed": self.confirmed,
+            "report": self.report,
+        }
 
 
 class RecipesError(Exception):
@@ -27,9 +61,11 @@ class RecipesError(Exception):
 
     exit_code = 1
 
-    def __init__(self, cause: str, fix: str = "", *, log: Path | None = None) -> None:
+    def __init__(
+        self, cause: str, fix: str = "", *, kind: str = "", log: Path | None = None
+    ) -> None:
         super().__init__(cause)
-        self.problems: tuple[Problem, ...] = (Problem(cause, fix),)
+        self.problems: tuple[Problem, ...] = (Problem(cause, fix, kind),)
         self.log = log
         #: Set by the executor to the step that was running.
         self.step = ""
@@ -44,6 +80,10 @@ class RecipesError(Exception):
         error = cls("; ".join(problem.cause for problem in problems), log=log)
         error.problems = tuple(problems)
         return error
+
+    def has(self, kind: str) -> bool:
+        """Return whether one of its problems is of this kind."""
+        return any(problem.kind == kind for problem in self.problems)
 
 
 class StepFailed(RecipesError):
@@ -67,29 +107,3 @@ class Unsupported(RecipesError):
     """This machine cannot run what was requested."""
 
     exit_code = 3
-
-
-#: A `warning` is something that works now and is worth fixing. Only `doctor` gives warnings.
-Severity = Literal["error", "warning", "harmless"]
-
-
-@dataclass(frozen=True)
-class Finding:
-    """A fault, or an alarming message that is harmless."""
-
-    #: A slug that names the fault, such as `protobuf-too-new`.
-    kind: str
-    severity: Severity
-    cause: str
-    fix: str
-    #: The text in the log that identified the fault.
-    evidence: str = ""
-    #: Set when other faults leave the same message: how to tell this one from them.
-    check: str = ""
-    #: False if the fix is only reported to work. `fix` then says so too.
-    confirmed: bool = True
-    #: A public report of the same fault.
-    report: str = ""
-
-    def as_json(self) -> dict[str, Any]:
-        return asdict(self)

@@ -1,52 +1,137 @@
-"""The syntax of a requirements file: its lines, and the parts of each line."""
+"""Requirements: one line, a file of them, and the syntax of both."""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
-_START = re.compile(r"[A-Za-z0-9][\w.-]*\s*(?:\[[^]]*\])?\s*(?:\(?([=<>~!][^;)]*)|@)")
+#: A project's name and extras. Then come its versions, a URL, a marker, or nothing.
+_START = re.compile(r"[A-Za-z0-9][\w.-]*\s*(?:\[[^]]*\])?\s*(?:\(?([=<>~!][^;)]*)|@|;|$)")
 
 
 @dataclass(frozen=True)
-class Entry:
-    """One requirement, on one line and without its comment."""
+class Requirement:
+    """One requirement: a line of a user's file, an entry of a lock, or a bound of a release."""
 
-    line: str
+    #: The project's normalised name; empty for a path or URL that does not give one.
+    name: str
+    #: The requirement as pip reads it, without hashes or comments.
+    text: str
+    #: `file:line`, for messages.
+    origin: str = ""
+    #: A note for the user, if the line is not used as it was written.
+    note: str = field(default="", compare=False)
+    #: Why a recipe or the release table asks for it.
+    reason: str = ""
+    #: The kind of `Problem` that follows if it is not met.
+    kind: str = ""
+    #: The `--hash` options that follow it in a lock.
+    hash_options: str = ""
+
+    @classmethod
+    def of(cls, line: str, *, origin: str = "", reason: str = "", kind: str = "") -> Requirement:
+        """Return the requirement on a line that is known to be well formed, such as a lock's."""
+        text, flag, hashes = line.partition("--hash")
+        text = text.strip()
+        name = project_name(text) if _START.match(text) else ""
+        return cls(name, text, origin, reason=reason, kind=kind, hash_options=flag + hashes)
 
     @property
-    def requirement(self) -> str:
-        """Return the line without its hashes."""
-        return self.line.partition("--hash")[0].strip()
-
-    @property
-    def name(self) -> str:
-        """Return the project's normalised name.
-
-        It is empty unless a version or a URL follows it.
-        """
-        return project_name(self.line) if _START.match(self.line) else ""
+    def line(self) -> str:
+        """The requirement with its hashes."""
+        return f"{self.text} {self.hash_options}".strip()
 
     @property
     def specifier(self) -> str:
-        """Return the versions that the line allows, such as `>=2.4,<2.6`; empty if all."""
-        match = _START.match(self.requirement)
-        return (match[1] or "").strip() if match else ""
+        """The versions that it allows, such as `>=2.4,<2.6`; empty if it allows all."""
+        match = _START.match(self.text)
+        if match is None or match[1] is None:
+            return ""
+        return match[1].strip()
 
     @property
     def version(self) -> str:
-        """Return the version that the line pins with `==`, if it pins one."""
+        """The version that it pins with `==`; empty if it pins none."""
         match = re.fullmatch(r"===?\s*([^\s*,]+)(\s+--.*)?", self.specifier)
         return match[1] if match else ""
 
     @property
     def marker(self) -> str:
-        return self.requirement.partition(";")[2].strip()
+        return self.text.partition(";")[2].strip()
 
     @property
     def hashes(self) -> tuple[str, ...]:
-        return tuple(re.findall(r"--hash[= ]sha256:(\w+)", self.line))
+        return tuple(re.findall(r"--hash[= ]sha256:(\w+)", self.hash_options))
+
+    @property
+    def is_direct(self) -> bool:
+        """Whether it names a file, a folder or a URL, which no index package may replace."""
+        return bool(re.match(r"[^;]*(@|://)", self.text))
+
+
+FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Header:
+    """The `# name: value` lines that start a lock."""
+
+    python: str
+    platform: str
+    #: A digest of what the lock was resolved from.
+    inputs: str = ""
+
+    def text(self) -> str:
+        return (
+            "# A lock made by tfrecipes. Plain pip installs it: pip install -r FILE\n"
+            f"# format: {FORMAT}\n# python: {self.python}\n# platform: {self.platform}\n"
+            f"# inputs: {self.inputs}\n"
+        )
+
+
+@dataclass(frozen=True)
+class Tie:
+    """A package that must come from one place. A namesake elsewhere is somebody else's."""
+
+    #: The normalised name, in which `*` stands for any text.
+    name: str
+    #: The URL of its index, with a variable in place of any login. Empty with a `refusal`.
+    index: str
+    #: `file:line`, for messages.
+    origin: str
+    #: Its place, if that cannot be used, to follow "from": `a path outside the project`.
+    refusal: str = ""
+    #: The index is one of several, so this binds only if it lists a version that is allowed.
+    if_listed: bool = False
+    #: The index is also the first place to look for what the package depends on.
+    with_dependencies: bool = False
+
+
+@dataclass(frozen=True)
+class Requirements:
+    """A user's requirements file. The command line reads it, so that planning needs no I/O."""
+
+    path: str
+    items: tuple[Requirement, ...]
+    #: Lines of the files that it names with `-c`.
+    constraints: tuple[Requirement, ...] = ()
+    #: Index options that the file sets, as arguments: `("--find-links", "/wheels")`.
+    options: tuple[str, ...] = ()
+    #: The weightiest first.
+    ties: tuple[Tie, ...] = ()
+    #: What the file is for, if it is a lock of ours.
+    header: Header | None = None
+    #: The Pythons that the file allows, as a specifier. Only formats richer than pip's say.
+    python: str = ""
+    #: The lines of such a format that pip cannot use, each as its reason and its text.
+    left_out: tuple[tuple[str, str], ...] = ()
+
+    def allows(self, python: str) -> bool:
+        """Return whether the file allows some patch release of this `X.Y`."""
+        from packaging.specifiers import SpecifierSet  # Slow to import.
+
+        return any(SpecifierSet(self.python).filter((python, f"{python}.99")))
 
 
 def project_name(requirement: str) -> str:
@@ -68,10 +153,14 @@ def logical_lines(text: str) -> Iterator[tuple[int, str]]:
             pending = []
 
 
-def entries(text: str) -> list[Entry]:
+def entries(text: str) -> list[Requirement]:
     """Return every requirement in the text, leaving out options such as `--index-url`."""
     lines = (line for _, line in logical_lines(text))
-    return [Entry(x) for x in lines if not x.startswith("-") or x.startswith(("-e ", "--editable"))]
+    return [
+        Requirement.of(x)
+        for x in lines
+        if not x.startswith("-") or x.startswith(("-e ", "--editable"))
+    ]
 
 
 def blocks(lock: str) -> list[str]:

@@ -8,9 +8,7 @@ from datetime import date
 from packaging.specifiers import SpecifierSet
 from packaging.version import InvalidVersion, Version
 
-from tfrecipes.knowledge.requested import specifier
 from tfrecipes.model import Requirement
-from tfrecipes.model.requirements import Entry
 from tfrecipes.model.targets import Target
 from tfrecipes.resolve.index import Index, Published
 from tfrecipes.resolve.request import COMPILED
@@ -18,13 +16,13 @@ from tfrecipes.resolve.request import COMPILED
 
 def exact_version(line: Requirement) -> Version | None:
     try:
-        return Version(Entry(line.text).version)
+        return Version(line.version)
     except InvalidVersion:
         return None
 
 
 def allows(line: Requirement, version: str | Version) -> bool:
-    return SpecifierSet(specifier(line)).contains(version, prereleases=True)
+    return SpecifierSet(line.specifier).contains(version, prereleases=True)
 
 
 def is_installable(name: str, published: Published, target: Target) -> bool:
@@ -54,7 +52,7 @@ def is_served(index: Index, name: str, target: Target) -> bool:
 
 def why_unavailable(index: Index, line: Requirement, target: Target) -> str:
     """Return why no version that the line allows can be installed, if another version can."""
-    if line.is_direct or not specifier(line):
+    if line.is_direct or not line.specifier:
         return ""
     matching = [x for x in index.versions(line.name) if allows(line, x.version)]
     if any(is_installable(line.name, x, target) for x in matching):
@@ -82,7 +80,7 @@ def of_day(versions: Sequence[Published], day: date) -> Published | None:
 
 def nearest(versions: Sequence[Published], line: Requirement) -> Published | None:
     """Return the lowest version above what the line asks for, or else the highest below it."""
-    limits = [part.version.removesuffix(".*") for part in SpecifierSet(specifier(line))]
+    limits = [part.version.removesuffix(".*") for part in SpecifierSet(line.specifier)]
     try:
         aim = max(map(Version, limits))
     except ValueError:  # There is no limit, or `===` names something that is no version.

@@ -117,7 +117,7 @@ def allows_python(declaration: Declaration, python: str) -> bool:
 
 
 def tensorflow_hints(needs: Needs) -> list[Requirement]:
-    return [x for x in needs.hints if x.name in releases.DISTRIBUTIONS and requested.specifier(x)]
+    return [x for x in needs.hints if x.name in releases.DISTRIBUTIONS and x.specifier]
 
 
 def _releases(tf: str, needs: Iterable[Needs]) -> Iterator[str]:
@@ -188,7 +188,7 @@ def _candidate(
 
 def _aim(line: Requirement) -> str:
     """Return the first version that a line mentions."""
-    found = re.search(r"\d+(\.\d+)*", requested.specifier(line))
+    found = re.search(r"\d+(\.\d+)*", line.specifier)
     return found[0] if found else "0"
 
 

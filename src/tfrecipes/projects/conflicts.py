@@ -7,8 +7,8 @@ from functools import cache
 
 from tfrecipes.knowledge import names
 from tfrecipes.knowledge.requested import clashes
-from tfrecipes.model import Bound, Requirement, minor
-from tfrecipes.model.requirements import Entry, project_name
+from tfrecipes.model import Requirement, minor
+from tfrecipes.model.requirements import project_name
 from tfrecipes.projects.facts import Use
 from tfrecipes.tables import companions, releases
 
@@ -37,13 +37,13 @@ def _conflict(line: Requirement, release: str) -> str:
     subject = f"TensorFlow {release}"
     for bound in releases.bounds(release):
         if clashes(line, bound):
-            return f"{subject} needs {bound.requirement}. {bound.reason}"
+            return f"{subject} needs {bound.text}. {bound.reason}"
     if _is_for_another_release(line, release) and _is_certain(line.name, release):
         allowed = companions.allowed(line.name, release)
         if allowed is None:
             return f"No {line.name} is made for {subject}."
         return f"{subject} works with {line.name}{allowed}."
-    pin = Entry(line.text).version
+    pin = line.version
     if pin and not releases.suits(line.name, pin, release, python=""):
         return f"{subject} does not accept that version."
     return ""
@@ -51,7 +51,7 @@ def _conflict(line: Requirement, release: str) -> str:
 
 def _is_for_another_release(line: Requirement, release: str) -> bool:
     allowed = companions.allowed(line.name, release) if line.name in companions.NAMES else ""
-    return allowed is None or bool(allowed and clashes(line, Bound(line.name + allowed, "")))
+    return allowed is None or bool(allowed and clashes(line, Requirement.of(line.name + allowed)))
 
 
 def _is_certain(name: str, release: str) -> bool:
@@ -62,5 +62,5 @@ def _is_certain(name: str, release: str) -> bool:
 @cache
 def _known() -> frozenset[str]:
     bounds = (bound for release in releases.versions() for bound in releases.bounds(release))
-    bounded = (project_name(bound.requirement) for bound in bounds)
+    bounded = (project_name(bound.text) for bound in bounds)
     return frozenset({*bounded, *companions.NAMES, *releases.telling_projects()})

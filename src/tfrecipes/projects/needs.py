@@ -6,7 +6,6 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
-from tfrecipes.knowledge.requested import specifier
 from tfrecipes.knowledge.user_requirements import foreign, port
 from tfrecipes.model import Requirement, Requirements, Tie
 from tfrecipes.model.requirements import project_name
@@ -71,7 +70,7 @@ def needs_of(project: Project, target: Target) -> Needs:
     # An extra or a notebook's cell is the only place where many projects name their TensorFlow.
     tensorflow = _tensorflow([*items, *constraints])
     extras = _tensorflow(x for each in firm for x in ported(each.optional))
-    if not tensorflow and len({specifier(line) for line in extras}) == 1:
+    if not tensorflow and len({line.specifier for line in extras}) == 1:
         tensorflow = extras[:1]
     requirements = Requirements(
         str(project.folder),
@@ -182,11 +181,11 @@ def _detail(lines: Sequence[Requirement]) -> int:
     """Rank a place over a version, which an index could meet too, and that over a bare name."""
     if any(line.is_direct for line in lines):
         return 2
-    return 1 if any(map(specifier, lines)) else 0
+    return 1 if any(line.specifier for line in lines) else 0
 
 
 def _tensorflow(lines: Iterable[Requirement]) -> tuple[Requirement, ...]:
-    return tuple(line for line in lines if line.name in releases.DISTRIBUTIONS and specifier(line))
+    return tuple(line for line in lines if line.name in releases.DISTRIBUTIONS and line.specifier)
 
 
 def _is_tensorflow(use: Use) -> bool:

@@ -16,7 +16,6 @@ from packaging.requirements import Requirement as Parsed
 from packaging.specifiers import SpecifierSet
 
 from tfrecipes.knowledge.installs import lock_for
-from tfrecipes.knowledge.requested import specifier
 from tfrecipes.knowledge.user_requirements import beside
 from tfrecipes.model import Lock, Requirement, Requirements, Tie
 from tfrecipes.model.requirements import project_name
@@ -66,7 +65,7 @@ def foreseen(candidate: Candidate, wheel: Wheel, index: Index | None) -> Repaire
     shipped = _shipped(lock_for("", wheel, candidate.python))
     absent = _absent(candidate, wheel, index)
     changes = [Change.left_out(line, why) for line, why in absent.items()]
-    against = {x: why for x, why in candidate.conflicts.items() if x not in absent and specifier(x)}
+    against = {x: why for x, why in candidate.conflicts.items() if x not in absent and x.specifier}
     changes += [Change.moved(line, "", why) for line, why in against.items()]
     changes += _additions(candidate, absent, shipped)
     requirements = _loosened(candidate.needs.requirements, against, absent)
@@ -161,7 +160,7 @@ class Repair:
     def _resolve(self, loose: Collection[Requirement]) -> dict[str, str]:
         install, _ = beside(self.lock, self.wheel, self._requirements(loose))
         assert isinstance(install.lock, Lock) and install.extra is not None
-        wanted = tuple(bound.requirement for bound in install.lock.bounds)
+        wanted = tuple(bound.text for bound in install.lock.bounds)
         request = LockRequest(install.lock, wanted, install.extra, self.preferences.pins)
         return request.versions(self.resolver)
 
@@ -191,7 +190,7 @@ class Repair:
                 self.unbuildable.append((name, version))
                 self.loose.update({line: why for line in lines if line.name == name})
                 return True
-        elif firm := [line for line in lines if specifier(line) and line not in self.loose]:
+        elif firm := [line for line in lines if line.specifier and line not in self.loose]:
             self.loose.update({line: why if mentions(why, line.name) else "" for line in firm})
             return True
         items = self.candidate.needs.requirements.items

@@ -11,8 +11,8 @@ from pathlib import Path
 from tfrecipes.envs import installer
 from tfrecipes.envs.constraints import PINS, protect_pins
 from tfrecipes.envs.prefixes import Prefix
-from tfrecipes.envs.records import Entry, read_entries
-from tfrecipes.model import BadInput, Requirements, StepFailed
+from tfrecipes.envs.records import read_entries
+from tfrecipes.model import BadInput, Requirement, Requirements, StepFailed
 from tfrecipes.model.targets import Target
 from tfrecipes.resolve.tied_indexes import as_project, is_folder, settled
 from tfrecipes.resolve.ties import covers
@@ -34,7 +34,7 @@ def resolve(
     index_flags: Sequence[str],
     ctx: WorkContext,
     target: Target | None = None,
-) -> list[Entry]:
+) -> list[Requirement]:
     """Resolve the user's packages on top of the `locked` conda ones, keeping `fixed` pinned."""
     _refuse_tied([line.name for line in extra.items if not line.is_direct], extra, fixed)
     held = {name: locked[name] for name in fixed}
@@ -87,7 +87,7 @@ def _refuse_tied(names: Sequence[str], extra: Requirements, fixed: Collection[st
 
 
 def install(
-    entries: Sequence[Entry], options: Sequence[str], prefix: Prefix, ctx: WorkContext
+    entries: Sequence[Requirement], options: Sequence[str], prefix: Prefix, ctx: WorkContext
 ) -> None:
     have = prefix.packages()
     lines = [entry.line for entry in entries if have.get(entry.name) != entry.version]
@@ -128,12 +128,13 @@ def _write_stand_in(folder: Path, name: str, version: str) -> None:
 
 def _pins(versions: Mapping[str, str]) -> list[str]:
     """Return the pins that pip can parse, which leaves out conda names like `_openmp_mutex`."""
-    from packaging.requirements import InvalidRequirement, Requirement
+    from packaging.requirements import InvalidRequirement
+    from packaging.requirements import Requirement as Parsed
 
     pins = []
     for name, version in versions.items():
         try:
-            pins.append(str(Requirement(f"{name}=={version}")))
+            pins.append(str(Parsed(f"{name}=={version}")))
         except InvalidRequirement:
             continue
     return pins

@@ -8,13 +8,14 @@ from dataclasses import dataclass
 from typing import Any
 
 import tomli
-from packaging.requirements import InvalidRequirement, Requirement
+from packaging.requirements import InvalidRequirement
+from packaging.requirements import Requirement as Parsed
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from tfrecipes.envs.records import Entry, read_entries
+from tfrecipes.envs.records import read_entries
 from tfrecipes.machines.pythons import ensure_python
-from tfrecipes.model import Lock, Problem, StepFailed
+from tfrecipes.model import Lock, Problem, Requirement, StepFailed
 from tfrecipes.model.locks import read_header
 from tfrecipes.model.targets import ANY
 from tfrecipes.resolve.resolver import NoSolution, Resolver
@@ -72,7 +73,7 @@ def _faults(source: Source) -> Iterator[str]:
     markers = {} if source.platform == ANY else source.target().markers
     for line in source.requirements():
         try:
-            bound = Requirement(line)
+            bound = Parsed(line)
         except InvalidRequirement:
             yield f"{line!r} is not a requirement"
             continue
@@ -121,10 +122,12 @@ def prove(lock: Lock | Source, *, ctx: WorkContext = QUIET) -> list[LockedFile]:
     return files
 
 
-def _resolve_within(source: Source, entries: list[Entry], ctx: WorkContext) -> list[dict[str, Any]]:
+def _resolve_within(
+    source: Source, entries: list[Requirement], ctx: WorkContext
+) -> list[dict[str, Any]]:
     target = None if source.platform == ANY else source.target()
     interpreter = ensure_python(source.python, ctx) if source.from_source else None
     resolver = Resolver(source.python, target, interpreter, public=True, ctx=ctx)
-    pins = [entry.requirement for entry in entries]
+    pins = [entry.text for entry in entries]
     text = resolver.resolve(source.requirements(), constraints=pins, pylock=True)
     return list(tomli.loads(text).get("packages", ()))

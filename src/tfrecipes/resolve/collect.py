@@ -14,8 +14,8 @@ from packaging.version import Version
 
 from tfrecipes.envs import installer, pipconfig
 from tfrecipes.envs.payload import scratch_folder
-from tfrecipes.envs.records import Entry
 from tfrecipes.machines.pythons import ensure_python
+from tfrecipes.model import Requirement
 from tfrecipes.model.targets import Target
 from tfrecipes.resolve.index_access import local_path
 from tfrecipes.resolve.tied_indexes import is_folder
@@ -34,7 +34,7 @@ _LISTS = {
 
 
 def collect(
-    entries: Iterable[Entry],
+    entries: Iterable[Requirement],
     indexes: Mapping[str, str],
     options: Sequence[str],
     target: Target,
@@ -45,7 +45,7 @@ def collect(
 
     `indexes` has the place of each tied name, and `options` are those of the user's requirements.
     """
-    groups: dict[str, list[Entry]] = {}
+    groups: dict[str, list[Requirement]] = {}
     for entry in entries:
         if _applies(entry, target):
             groups.setdefault(indexes.get(entry.name, ""), []).append(entry)
@@ -87,7 +87,7 @@ def _only(index: str) -> dict[str, str | None]:
 
 
 def collect_wheels(
-    entries: Sequence[Entry],
+    entries: Sequence[Requirement],
     targets: Sequence[Target],
     folder: Path,
     ctx: WorkContext,
@@ -125,19 +125,19 @@ def _download(python: Path, target: Target, folder: Path) -> list[str]:
     return [*pip, "--dest", str(folder), *platforms]
 
 
-def _hashed(entries: Iterable[Entry], python: Path) -> list[str]:
+def _hashed(entries: Iterable[Requirement], python: Path) -> list[str]:
     """Write the entries to a file beside `python`, and return pip's flags for exactly those."""
     file = python.with_name("lock.txt")
     file.write_text("".join(map(_line, entries)), encoding="utf-8")
     return ["--no-deps", "--require-hashes", "-r", str(file)]
 
 
-def _applies(entry: Entry, target: Target) -> bool:
+def _applies(entry: Requirement, target: Target) -> bool:
     """Evaluate the entry's marker for the target. pip would evaluate it for this machine."""
     facts = {**target.markers, "python_full_version": f"{target.python}.99"}
     return not entry.marker or Marker(entry.marker).evaluate(facts)
 
 
-def _line(entry: Entry) -> str:
+def _line(entry: Requirement) -> str:
     hashes = " ".join(f"--hash=sha256:{digest}" for digest in entry.hashes)
     return f"{entry.name}=={entry.version} {hashes}\n"

@@ -29,7 +29,7 @@ def compile_lock(source: Source, *, upgrade: bool, ctx: WorkContext) -> bool:
     """Write the lock and return whether it changed. Versions are kept unless `upgrade` is set."""
     before = source.lock.read_bytes() if source.lock.is_file() else b""
     entries = read_entries(source.lock) if before and not upgrade else []
-    prefer = [entry.requirement for entry in entries]
+    prefer = [entry.text for entry in entries]
     if source.platform == ANY:
         resolver = Resolver(source.python, None, public=True, ctx=ctx)
         pins = resolver.resolve(source.requirements(), prefer=prefer)

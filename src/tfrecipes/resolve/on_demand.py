@@ -9,11 +9,10 @@ from dataclasses import replace
 from pathlib import Path
 
 from tfrecipes.envs import pipconfig
-from tfrecipes.envs.records import Entry, read_entries
+from tfrecipes.envs.records import read_entries
 from tfrecipes.machines.pythons import ensure_python
 from tfrecipes.model import BadInput, Install, Lock, Machine, Requirement, Requirements
-from tfrecipes.model.locks import Header
-from tfrecipes.model.requirements import blocks
+from tfrecipes.model.requirements import Header, blocks
 from tfrecipes.model.targets import Target
 from tfrecipes.resolve.request import LockRequest
 from tfrecipes.resolve.requirements import MAX_KB, is_unhashable
@@ -95,7 +94,7 @@ def _is_whole(path: Path) -> bool:
     return key == key_of(pins)
 
 
-def shipped_pins(lock: Lock) -> list[Entry]:
+def shipped_pins(lock: Lock) -> list[Requirement]:
     """Return the pins of the nearest shipped lock: this one, or one of the same minor release."""
     series = ".".join(lock.label.split("-")[0].split(".")[:2])
     paths = (path for root in content_roots() for path in root.glob("constraints/*/*-py*.txt"))

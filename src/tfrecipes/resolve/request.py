@@ -9,9 +9,9 @@ from functools import partial
 
 from packaging.specifiers import SpecifierSet
 
-from tfrecipes.knowledge.requested import clashes, specifier
+from tfrecipes.knowledge.requested import clashes
 from tfrecipes.model import BadInput, Lock, Problem, Requirement, Requirements
-from tfrecipes.model.requirements import Entry, entries, project_name
+from tfrecipes.model.requirements import entries, project_name
 from tfrecipes.resolve.resolver import BUILD_FAILED, NoSolution, Resolver
 from tfrecipes.resolve.ties import tie_of
 from tfrecipes.system.text import redact
@@ -119,7 +119,7 @@ class LockRequest:
         theirs = [x.name if x in freed and not x.is_direct else x.text for x in items]
         limits = [x.text for x in self._theirs(self.user.constraints) if x not in freed]
         limits += [f"{name}=={version}" for name in releases.DISTRIBUTIONS if version]
-        exact = {x.name: x.name + specifier(x) for x in freed if Entry(x.text).version}
+        exact = {x.name: x.name + x.specifier for x in freed if x.version}
         prefer = [*exact.values(), *(x for x in self.prefer if project_name(x) not in exact)]
         resolve = partial(resolver.resolve, constraints=limits, prefer=prefer, hashes=hashes)
         pins = resolve([*self.wanted, *theirs])
@@ -137,7 +137,7 @@ class LockRequest:
         dropped: list[Requirement] = []
         for _ in range(_ROUNDS):
             named = [x for x in lines if x not in dropped and mentions(explanation, x.name)]
-            fresh = [x for x in named if x not in why and specifier(x)]
+            fresh = [x for x in named if x not in why and x.specifier]
             if not named:
                 break
             # An explanation starts from the package that is at fault.
@@ -168,11 +168,11 @@ class LockRequest:
 
     def _problem(self, line: Requirement, explanation: str, versions: dict[str, str]) -> Problem:
         broken = (bound for bound in self.lock.bounds if clashes(line, bound))
-        reasons = [f"{bound.reason} It needs {bound.requirement}." for bound in broken]
+        reasons = [f"{bound.reason} It needs {bound.text}." for bound in broken]
         cause = f"{redact(line.text)} ({line.origin}) cannot work with {self._subject}."
         if BUILD_FAILED in explanation:
             fix = "Pin a version that has a wheel, install what the build needs, or drop the line"
-            if line.name in versions and specifier(line):
+            if line.name in versions and line.specifier:
                 fix = f"Change it to {line.name}=={versions[line.name]}, or repair the build"
         elif line.is_direct:
             fix = "Change what that project requires, or drop the line"
@@ -200,4 +200,4 @@ def mentions(explanation: str, name: str) -> bool:
 
 def _is_met(line: Requirement, versions: dict[str, str]) -> bool:
     version = versions.get(line.name)
-    return version is None or SpecifierSet(specifier(line)).contains(version, prereleases=True)
+    return version is None or SpecifierSet(line.specifier).contains(version, prereleases=True)

@@ -15,7 +15,7 @@ from packaging.requirements import Requirement as Parsed
 from packaging.utils import canonicalize_name
 
 from tfrecipes.model import BadInput, Problem, Requirement, Requirements, Tie
-from tfrecipes.model.locks import LockedRequirements, read_header
+from tfrecipes.model.locks import read_header
 from tfrecipes.model.requirements import logical_lines
 from tfrecipes.resolve.local_builds import FILL_SUBMODULES, is_in_empty_submodule
 from tfrecipes.resolve.ties import indexes_in, private_extras
@@ -84,7 +84,7 @@ def read_requirements(path: Path, text: str | None = None) -> Requirements:
         tuple(reader.ties),
     )
     header = read_header(text, str(path))
-    return LockedRequirements(*parts, header) if header else Requirements(*parts)
+    return Requirements(*parts, header)
 
 
 def is_unhashable(line: Requirement) -> bool:

@@ -10,8 +10,8 @@ from pathlib import Path
 import tomli
 
 from tfrecipes.model import BadInput, Lock, version_tuple
-from tfrecipes.model.locks import Header, bounds_text, read_header
-from tfrecipes.model.requirements import project_name
+from tfrecipes.model.locks import bounds_text, read_header
+from tfrecipes.model.requirements import Header, project_name
 from tfrecipes.model.targets import OLDEST_GLIBC, Target
 from tfrecipes.system.home import constraint_file, content_roots, shipped_content
 from tfrecipes.system.storage import key_of

@@ -11,7 +11,6 @@ from urllib.parse import unquote, urlsplit
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
-from tfrecipes.knowledge.requested import specifier
 from tfrecipes.model import Problem, Requirement, Requirements, Tie
 from tfrecipes.model.targets import Target
 from tfrecipes.resolve.index import Index, IndexUnreachable, Published
@@ -144,10 +143,10 @@ def _lists(
     index: _OneIndex, line: Requirement, requirements: Requirements, target: Target | None
 ) -> bool:
     """Return whether the index has a version that the line and its constraints allow."""
-    allowed = SpecifierSet(specifier(line))
+    allowed = SpecifierSet(line.specifier)
     for constraint in requirements.constraints:
         if constraint.name == line.name:
-            allowed &= SpecifierSet(specifier(constraint))
+            allowed &= SpecifierSet(constraint.specifier)
     versions = list(index.versions(line.name))
     if target and index.is_folder:  # Such a folder is often filled for one platform alone.
         versions = [x for x in versions if x.has_wheel(target) or x.has_source(target.python)]

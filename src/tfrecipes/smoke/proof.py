@@ -10,7 +10,7 @@ from typing import Any
 from tfrecipes.envs.constraints import pinned_defects
 from tfrecipes.envs.payload import run_payload
 from tfrecipes.envs.prefixes import Prefix
-from tfrecipes.model import BadInput, Finding, Problem, Smoke, StepFailed
+from tfrecipes.model import BadInput, Problem, Smoke, StepFailed
 from tfrecipes.smoke import datasets
 from tfrecipes.system import process
 from tfrecipes.system.work_context import QUIET, WorkContext
@@ -158,7 +158,7 @@ def _fix(name: str, result: dict[str, Any]) -> str:
 _USER_SITE = "import site; print(site.getusersitepackages())"
 
 
-def stray_plugin(python: Path) -> Finding | None:
+def stray_plugin(python: Path) -> Problem | None:
     """Report a plugin in the user's site folder, where Apple's `pip3 install` puts it.
 
     Some releases load it even inside a virtualenv, and whatever `PYTHONNOUSERSITE` says.
@@ -172,10 +172,10 @@ def stray_plugin(python: Path) -> Finding | None:
     if not names:
         return None
     paths = [folder, *sorted(site.glob("tensorflow[_-]metal*"))]
-    return Finding(
-        "stray-plugin",
-        "warning",
+    return Problem(
         f"Your user folder {folder} holds {', '.join(names)}. TensorFlow can load that into any "
         'environment of this Python, and then aborts with "platform is already registered".',
         f"Remove it: {shlex.join(['rm', '-r', *map(str, paths)])}",
+        kind="stray-plugin",
+        severity="warning",
     )

@@ -81,14 +81,14 @@ def changed_by_hand(work: Path) -> list[str]:
     if not is_marked(work):
         return []
     left, found = (work / _LEFT).stat().st_mtime_ns, []
-    for folder, folders, names in os.walk(work):
+    for parent, folders, names in os.walk(work):
         folders[:] = [name for name in folders if name != "__pycache__"]
         # `clean --plan` reads this folder while a build may be deleting files in it.
         try:
-            has_new_entries = os.stat(folder).st_mtime_ns > left
+            has_new_entries = os.stat(parent).st_mtime_ns > left
         except FileNotFoundError:
             continue
-        for path in (Path(folder, name) for name in names):
+        for path in (Path(parent, name) for name in names):
             try:
                 status = path.lstat()
             except FileNotFoundError:

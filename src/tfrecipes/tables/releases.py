@@ -12,7 +12,7 @@ from typing import Any
 
 import tomli
 
-from tfrecipes.model import Bound, minor, version_tuple
+from tfrecipes.model import Requirement, minor, version_tuple
 from tfrecipes.model.targets import Target
 from tfrecipes.tables import companions
 
@@ -36,14 +36,6 @@ _VERSION = re.compile(r"[0-9]{1,4}(\.[0-9]{1,4}){1,2}((a|b|rc|\.post)[0-9]{1,4})
 
 
 @dataclass(frozen=True)
-class Limit(Bound):
-    """A bound outside which a release is broken."""
-
-    #: The fault that follows, as `diagnose` names it.
-    kind: str = ""
-
-
-@dataclass(frozen=True)
 class Defect:
     """A version of a package that runs, but trains wrongly."""
 
@@ -60,8 +52,8 @@ class Defect:
         return f"{self.package}=={self.version}"
 
     @property
-    def exclusion(self) -> Bound:
-        return Bound(f"{self.package}!={self.version}", self.reason)
+    def exclusion(self) -> Requirement:
+        return Requirement.of(f"{self.package}!={self.version}", reason=self.reason)
 
 
 @dataclass(frozen=True)
@@ -90,7 +82,7 @@ class Wheel:
     #: An extra of the package, such as `and-cuda`.
     extra: str = ""
     #: NVIDIA's packages that go with it, beyond those of the extra.
-    libraries: tuple[Bound, ...] = ()
+    libraries: tuple[Requirement, ...] = ()
     #: Tells the lock from the release's usual one, such as `-pre-turing`.
     variant: str = ""
 
@@ -210,10 +202,12 @@ def all_pythons() -> tuple[str, ...]:
     return tuple(sorted(found, key=version_tuple))
 
 
-def bounds(version: str) -> tuple[Limit, ...]:
+def bounds(version: str) -> tuple[Requirement, ...]:
     """Return the limits outside which a release is broken. They apply to a self-built one too."""
     rows = _rows("limit", version)
-    return tuple(Limit(row["requirement"], row["reason"], row["kind"]) for row in rows)
+    return tuple(
+        Requirement.of(row["requirement"], reason=row["reason"], kind=row["kind"]) for row in rows
+    )
 
 
 def defects(version: str) -> tuple[Defect, ...]:
@@ -224,21 +218,21 @@ def defects(version: str) -> tuple[Defect, ...]:
     )
 
 
-def lock_bounds(version: str) -> tuple[Bound, ...]:
+def lock_bounds(version: str) -> tuple[Requirement, ...]:
     """Return all that our own locks of a release obey."""
     exclusions = [defect.exclusion for defect in defects(version)]
     return (*bounds(version), *exclusions, *preferences(version))
 
 
-def preferences(version: str, named: frozenset[str] = frozenset()) -> tuple[Bound, ...]:
+def preferences(version: str, named: frozenset[str] = frozenset()) -> tuple[Requirement, ...]:
     """Return the bounds that a user's own may override. `named` lists the user's projects."""
     rows = (row for row in _rows("preference", version) if row.get("if_named", "") in {"", *named})
     timely = (
-        Bound(name + bound, f"A later {name} is made for a later TensorFlow.")
+        Requirement.of(name + bound, reason=f"A later {name} is made for a later TensorFlow.")
         for name in companions.NAMES
         if name in named and (bound := companions.preferred(name, version))
     )
-    return (*(Bound(row["requirement"], row["reason"]) for row in rows), *timely)
+    return (*(Requirement.of(row["requirement"], reason=row["reason"]) for row in rows), *timely)
 
 
 def supplied(version: str) -> dict[str, str]:
@@ -352,15 +346,17 @@ def installed_defects(pins: Mapping[str, str]) -> list[Defect]:
     return [defect for defect in defects(version) if pins.get(defect.package) == defect.version]
 
 
-def guards(pins: Mapping[str, str]) -> tuple[Bound, ...]:
+def guards(pins: Mapping[str, str]) -> tuple[Requirement, ...]:
     """Return the constraints that keep an environment working, given its versions by project."""
     version = _installed_release(pins)
     if not version:
         return ()
     why = "Another TensorFlow would overwrite this one's files."
-    found = [Bound(f"{name}=={pins.get(name, version)}", why) for name in DISTRIBUTIONS]
+    found = [
+        Requirement.of(f"{name}=={pins.get(name, version)}", reason=why) for name in DISTRIBUTIONS
+    ]
     if METAL in pins:
-        found.append(Bound(f"{METAL}=={pins[METAL]}", "No other plugin loads."))
+        found.append(Requirement.of(f"{METAL}=={pins[METAL]}", reason="No other plugin loads."))
     for defect in defects(version):
         if defect not in installed_defects(pins):
             found.append(defect.exclusion)

@@ -91,7 +91,7 @@ def test_the_catalogue_explains_only_what_it_has():
 
 
 def test_the_docs_list_every_kind():
-    page = (DATA.parents[2] / "docs" / "reference" / "diagnose.md").read_text("utf-8")
+    page = (DATA.parents[3] / "docs" / "reference" / "diagnose.md").read_text("utf-8")
     assert {kind for kind in all_kinds() if f"`{kind}`" not in page} == set()
 
 

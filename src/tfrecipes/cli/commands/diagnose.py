@@ -50,4 +50,4 @@ def diagnose(options: Options, reporter: Reporter) -> Result:
         lines = [f"This log is not recognised: it holds no known fault. {_NEXT}"]
     elif all(finding.severity == "harmless" for finding in findings):
         lines += ["", f"If something failed, its cause is not recognised. {_NEXT}"]
-    return Result({"findings": [finding.as_json() for finding in findings]}, lines)
+    return Result({"findings": [finding.as_finding() for finding in findings]}, lines)

@@ -52,6 +52,6 @@ def execute(options: Options, reporter: Reporter) -> Result:
         "status": done.status,
         "fast": launched.fast,
         "settings": {"env": launched.variables},
-        "findings": [finding.as_json() for finding in findings],
+        "findings": [finding.as_finding() for finding in findings],
     }
     return Result(data, ok=done.ok, status=done.status)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 
 from tfrecipes.cli.command import Result, command, table
 from tfrecipes.engine.catalogue import catalogue
@@ -37,7 +37,7 @@ def list_recipes(options: ListOptions, reporter: Reporter) -> Result:
                 "summary": recipe.summary,
                 "evidence": recipe.evidence.value,
                 "fits": not refusals,
-                "refusals": [asdict(problem) for problem in refusals],
+                "refusals": [problem.as_json() for problem in refusals],
                 "locks": locks,
                 "folder": str(recipes.folders[name]),
             }
@@ -49,7 +49,7 @@ def list_recipes(options: ListOptions, reporter: Reporter) -> Result:
         if options.locks:
             rows += [[f"  {lock['row']}", lock["evidence"], "", "", ""] for lock in locks]
     rows += [[name, "broken", "-", "no", problem.cause] for name, problem in recipes.broken.items()]
-    broken = [{"name": name, **asdict(problem)} for name, problem in recipes.broken.items()]
+    broken = [{"name": name, **problem.as_json()} for name, problem in recipes.broken.items()]
     lines = table(["Recipe", "Evidence", "Locks", "Fits", "What it does"], rows)
     return Result({"recipes": entries, "broken": broken}, lines)
 

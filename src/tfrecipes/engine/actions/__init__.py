@@ -1,6 +1,6 @@
 """The implementations of the actions. Each module registers its own when it is imported."""
 
-from tfrecipes.engine.actions import (
+from tfrecipes.engine.actions import (  # noqa: F401
     carrying,
     checks,
     commands,
@@ -11,6 +11,6 @@ from tfrecipes.engine.actions import (
     wheels,
 )
 from tfrecipes.engine.actions.dispatch import examine, is_known, perform
-from tfrecipes.engine.bazel import compilers, preflight, source_tree, steps
+from tfrecipes.engine.bazel import compilers, preflight, source_tree, steps  # noqa: F401
 
 __all__ = ["examine", "is_known", "perform"]

@@ -19,7 +19,6 @@ from tfrecipes.envs.payload import scratch_folder
 from tfrecipes.envs.prefixes import Distribution, Prefix
 from tfrecipes.envs.records import KEPT_LOCK, Record
 from tfrecipes.envs.user_changes import user_changes
-from tfrecipes.knowledge.requested import specifier
 from tfrecipes.model import ENV, Action, Values
 from tfrecipes.tables.releases import OF_ONE_RELEASE
 
@@ -74,9 +73,7 @@ class _Carrier:
         pins = self.prefix.path / PINS
         lines = [pins.read_text("ascii", "replace") if pins.is_file() else ""]
         # Lines that only repeat the old environment's lock must not undo the user's changes to it.
-        lines += [
-            f"{x.name}{specifier(x)}" for x in asked if specifier(x) and x.origin != KEPT_LOCK
-        ]
+        lines += [f"{x.name}{x.specifier}" for x in asked if x.specifier and x.origin != KEPT_LOCK]
         lines += [f"{package.name}<0" for package in lost]
         (self.scratch / "constraints.txt").write_text("\n".join(lines), "utf-8")
         (self.scratch / "excludes.txt").write_text("\n".join(OF_ONE_RELEASE), "utf-8")

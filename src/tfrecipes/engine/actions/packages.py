@@ -17,10 +17,10 @@ from tfrecipes.engine.execution import Execution
 from tfrecipes.envs import installer
 from tfrecipes.envs.constraints import protect_pins
 from tfrecipes.envs.prefixes import SEED_PACKAGES, Prefix
-from tfrecipes.envs.records import FILE, KEPT_LOCK, Entry, Record, read_entries
+from tfrecipes.envs.records import FILE, KEPT_LOCK, Record, read_entries
 from tfrecipes.envs.variables import required, set_required
 from tfrecipes.machines.pythons import ensure_python
-from tfrecipes.model import ENV, Environment, Install, Lock, SetVariables, StepFailed
+from tfrecipes.model import ENV, Environment, Install, Lock, Requirement, SetVariables, StepFailed
 from tfrecipes.model.requirements import without
 from tfrecipes.model.targets import OLDEST_GLIBC, Target
 from tfrecipes.resolve import on_demand
@@ -171,12 +171,12 @@ def _install_folders(folders: Sequence[str], prefix: Prefix, run: Execution) -> 
 
 
 def _by_index(
-    entries: Sequence[Entry], lock: Path, run: Execution
-) -> list[tuple[list[str], list[Entry]]]:
+    entries: Sequence[Requirement], lock: Path, run: Execution
+) -> list[tuple[list[str], list[Requirement]]]:
     """Group a lock's entries by the index that it names for them, each with uv's flags for it."""
     # A bundle holds every file itself.
     indexes = {} if run.settings.bundle_lock else indexes_in(lock.read_text("utf-8", "replace"))
-    groups: dict[str, list[Entry]] = {}
+    groups: dict[str, list[Requirement]] = {}
     for entry in entries:
         groups.setdefault(indexes.get(entry.name, ""), []).append(entry)
     return [
@@ -186,7 +186,7 @@ def _by_index(
 
 
 def _install_entries(
-    entries: Sequence[Entry],
+    entries: Sequence[Requirement],
     index_flags: Sequence[str],
     prefix: Prefix,
     run: Execution,
@@ -223,7 +223,7 @@ def _install_entries(
         mark.touch()
 
 
-def _write_entries(file: Path, entries: Sequence[Entry]) -> None:
+def _write_entries(file: Path, entries: Sequence[Requirement]) -> None:
     file.write_text("".join(f"{entry.line}\n" for entry in entries), encoding="utf-8")
 
 
@@ -236,12 +236,12 @@ def _old_sources(index_flags: Sequence[str], prefix: Prefix, run: Execution) -> 
 
 def _install_old_source(
     failed: Completed,
-    entries: Sequence[Entry],
+    entries: Sequence[Requirement],
     sources: OldSources,
     prefix: Prefix,
     run: Execution,
     again: bool,
-) -> Entry:
+) -> Requirement:
     """Install the entry whose build failed with older build tools, or raise the failure."""
     name, version = failed_build(failed.tail) or ("", "")
     # A lock for several Pythons may pin a project twice, each time with a marker.
@@ -254,13 +254,13 @@ def _install_old_source(
 
 
 def _install_built(
-    entry: Entry, built: Built | None, prefix: Prefix, run: Execution, again: bool
+    entry: Requirement, built: Built | None, prefix: Prefix, run: Execution, again: bool
 ) -> bool:
     """Install the wheel built from an entry's source archive. Return whether that worked."""
     if built is None or not entry.version:
         return False
     # Given by name, it is not recorded as a local file, and the entry's marker still applies.
-    command: list[str | Path] = ["pip", "install", "--python", prefix.python, entry.requirement]
+    command: list[str | Path] = ["pip", "install", "--python", prefix.python, entry.text]
     command += ["--no-deps", "--no-index", "--no-cache", *(["--reinstall"] if again else [])]
     links = {
         "UV_FIND_LINKS": built.wheel.parent.as_uri(),

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tfrecipes.knowledge.bazel.options import BuildOptions
-from tfrecipes.model import Bound, Evidence, Lock
+from tfrecipes.model import Evidence, Lock, Requirement
 from tfrecipes.tables import releases
 from tfrecipes.tables.eras import Era, era_of
 
@@ -97,8 +97,11 @@ class Release:
         with.
         """
         bounds = (
-            *(Bound(line, f"TensorFlow {self.version} requires it.") for line in self.requires),
-            *(Bound(line, reason) for line, reason in self.build_requires.items()),
+            *(
+                Requirement.of(line, reason=f"TensorFlow {self.version} requires it.")
+                for line in self.requires
+            ),
+            *(Requirement.of(line, reason=reason) for line, reason in self.build_requires.items()),
             *releases.lock_bounds(self.version),
         )
         label = f"tf{self.version}"

@@ -8,7 +8,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from tfrecipes.knowledge.user_requirements import DeclaredRequirements
 from tfrecipes.model import BadInput, Problem, Requirements
 from tfrecipes.projects.facts import Declaration, LeftOut
 from tfrecipes.projects.readers import pip_files, pyproject, variants
@@ -79,8 +78,15 @@ def read_requirements_file(path: Path) -> Requirements:
         if not line.is_direct and (why := refusal_of(line.name, found.ties)):
             raise BadInput(why, "Correct that place, or drop the line.")
     left_out = tuple((each.reason, each.text) for each in found.left_out)
-    parts = (found.items, found.constraints, found.options, found.ties, found.python, left_out)
-    return DeclaredRequirements(str(path), *parts)
+    return Requirements(
+        str(path),
+        found.items,
+        found.constraints,
+        found.options,
+        found.ties,
+        python=found.python,
+        left_out=left_out,
+    )
 
 
 def _with_local_packages(requirements: Requirements, source: Source) -> Requirements:

@@ -7,7 +7,6 @@ from collections import defaultdict
 from collections.abc import Iterator
 from urllib.parse import unquote
 
-from tfrecipes.knowledge.requested import specifier
 from tfrecipes.model import version_tuple
 from tfrecipes.projects.readers.pip_commands import from_command, ties_of_command
 from tfrecipes.projects.readers.source import CONSTRAINTS, Source
@@ -46,9 +45,9 @@ def read(source: Source) -> None:
             # It also offers a vendor's builds for several GPUs, of which none need be this one.
             source.ties += [tie for tie in ties if not is_vendors(tie.index)]
             for item in from_command(command, origin):
-                if not item.is_direct and specifier(item):
+                if not item.is_direct and item.specifier:
                     name = "tensorflow" if item.name in releases.DISTRIBUTIONS else item.name
-                    commanded[name].append((specifier(item), origin))
+                    commanded[name].append((item.specifier, origin))
         for name, versions in _statements(line):
             stated[name].append((versions, origin))
     for name, found in {**stated, **commanded}.items():

@@ -9,13 +9,13 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from tfrecipes.envs.prefixes import Prefix
-from tfrecipes.model import BadInput, Unsupported
+from tfrecipes.model import BadInput, Problem, Unsupported
 from tfrecipes.system.work_context import QUIET, WorkContext
 from tfrecipes.tables.cpus import find_cpu
 from tfrecipes.tools.audit.binaries import Binary
 from tfrecipes.tools.audit.elf import Elf, architecture
 from tfrecipes.tools.audit.macho import is_macho
-from tfrecipes.tools.audit.report import AuditReport, Incompatibility
+from tfrecipes.tools.audit.report import AuditReport
 from tfrecipes.tools.audit.trees import InstalledTree, Tree, WheelTree
 
 #: How many functions to decode across all binaries, and the minimum for each binary.
@@ -194,7 +194,7 @@ def _variants(names: Sequence[str]) -> list[str]:
     return list(filter(is_variant, names))
 
 
-def _lacking(feature: str, files: dict[str, str], cpu: str) -> Incompatibility:
+def _lacking(feature: str, files: dict[str, str], cpu: str) -> Problem:
     from tfrecipes.tools.audit.instructions import AT_LOAD
 
     file = min(files, key=lambda name: files[name] != AT_LOAD)  # Prefer the strongest evidence.
@@ -206,7 +206,7 @@ def _lacking(feature: str, files: dict[str, str], cpu: str) -> Incompatibility:
             "Use `tfrecipes install-no-avx`, which needs no build, "
             f"or `tfrecipes build-old-cpu --cpu {cpu}`."
         )
-    return Incompatibility("cpu", feature, file, cause, fix)
+    return Problem(cause, fix, kind="cpu", name=feature, file=file)
 
 
 def _count(binaries: int) -> str:

@@ -7,11 +7,11 @@ from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
 
 from tfrecipes.envs.prefixes import Prefix
-from tfrecipes.model import BadInput, version_tuple
+from tfrecipes.model import BadInput, Problem, version_tuple
 from tfrecipes.tools.audit.binaries import Binary
 from tfrecipes.tools.audit.dyld import Process
 from tfrecipes.tools.audit.macho import Image, is_macho, slices
-from tfrecipes.tools.audit.report import AuditReport, Incompatibility
+from tfrecipes.tools.audit.report import AuditReport
 from tfrecipes.tools.audit.trees import InstalledTree, Tree, WheelTree
 
 _PLUGINS = "tensorflow-plugins"
@@ -87,17 +87,17 @@ def audit(tensorflow: Tree, plugin: Tree | None, macos: str = "") -> AuditReport
     return AuditReport(summary, tuple(dict.fromkeys(problems)), tuple(notes), facts)
 
 
-def _missing_libraries(process: Process) -> list[Incompatibility]:
+def _missing_libraries(process: Process) -> list[Problem]:
     missing = []
     for image, library in process.missing_libraries:
         file = image.binary.name
         cause = f"{_base(file)} needs the library {library}, which TensorFlow does not provide."
         fix = _PAIR if file.startswith(_PLUGINS) else "Install TensorFlow again."
-        missing.append(Incompatibility("library", library, file, cause, fix))
+        missing.append(Problem(cause, fix, kind="library", name=library, file=file))
     return missing
 
 
-def _missing_symbols(process: Process, image: Image) -> list[Incompatibility]:
+def _missing_symbols(process: Process, image: Image) -> list[Problem]:
     with image.binary.parsing():
         imports = image.imports()
         image.binary.finish()
@@ -108,7 +108,7 @@ def _missing_symbols(process: Process, image: Image) -> list[Incompatibility]:
             if wanted.ordinal > 0:
                 where = f"{_base(image.dependencies[wanted.ordinal - 1].name)} does not export"
             cause = f"{_base(file)} needs the symbol {wanted.symbol}, which {where}."
-            missing.append(Incompatibility("symbol", wanted.symbol, file, cause, _PAIR))
+            missing.append(Problem(cause, _PAIR, kind="symbol", name=wanted.symbol, file=file))
     return missing
 
 
@@ -162,17 +162,19 @@ def _architectures(binary: Binary, tree: Tree) -> set[str]:
     )
 
 
-def _wrong_architecture(binary: Binary, ours: set[str], theirs: set[str]) -> Incompatibility:
+def _wrong_architecture(binary: Binary, ours: set[str], theirs: set[str]) -> Problem:
     wanted, built = " and ".join(sorted(ours)), " and ".join(sorted(theirs))
     cause = f"{_base(binary.name)} is built for {built}, and TensorFlow for {wanted}."
     fix = "Take both wheels for the same architecture. On Apple silicon, that is arm64."
-    return Incompatibility("architecture", f"a TensorFlow for {built}", binary.name, cause, fix)
+    return Problem(
+        cause, fix, kind="architecture", name=f"a TensorFlow for {built}", file=binary.name
+    )
 
 
-def _old_macos(file: str, needed: str, macos: str) -> Incompatibility:
+def _old_macos(file: str, needed: str, macos: str) -> Problem:
     cause = f"{_base(file)} was built for macOS {needed} or later, and the machine has {macos}."
     fix = "Update macOS, or run `tfrecipes doctor` to see what fits this one."
-    return Incompatibility("macos", needed, file, cause, fix)
+    return Problem(cause, fix, kind="macos", name=needed, file=file)
 
 
 def _tags(tree: Tree) -> Sequence[str]:

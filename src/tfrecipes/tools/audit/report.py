@@ -3,22 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from typing import Any
 
-
-@dataclass(frozen=True)
-class Incompatibility:
-    """One reason why the binaries will not run."""
-
-    #: `cpu`, `symbol`, `library`, `architecture` or `macos`.
-    kind: str
-    #: The CPU feature, symbol, library, architecture or macOS version that is missing.
-    name: str
-    #: The binary that needs it.
-    file: str
-    cause: str
-    fix: str
+from tfrecipes.model import Problem
 
 
 @dataclass(frozen=True)
@@ -28,7 +16,7 @@ class AuditReport:
     #: The verdict in one sentence.
     summary: str
     #: In the order in which a user would meet them.
-    problems: tuple[Incompatibility, ...] = ()
+    problems: tuple[Problem, ...] = ()
     #: Sentences that qualify the verdict.
     notes: tuple[str, ...] = ()
     #: More keys for the JSON.
@@ -42,7 +30,10 @@ class AuditReport:
         return {
             "ok": self.ok,
             "summary": self.summary,
-            "problems": [asdict(problem) for problem in self.problems],
+            "problems": [
+                {**problem.as_json(), "name": problem.name, "file": problem.file}
+                for problem in self.problems
+            ],
             "notes": list(self.notes),
             **self.facts,
         }

@@ -7,19 +7,18 @@ from pathlib import Path
 from typing import BinaryIO
 
 from tfrecipes.envs.prefixes import Prefix
-from tfrecipes.model import BadInput, Machine
-from tfrecipes.model.problems import Finding
+from tfrecipes.model import BadInput, Machine, Problem
 from tfrecipes.tools.diagnose.catalogue import load_catalogue
 from tfrecipes.tools.diagnose.reading import pieces
 from tfrecipes.tools.diagnose.scanning import scan
 from tfrecipes.tools.diagnose.verdict import conclude
 
-__all__ = ["Finding", "diagnose_file", "diagnose_stream", "diagnose_text"]
+__all__ = ["Problem", "diagnose_file", "diagnose_stream", "diagnose_text"]
 
 
 def diagnose_stream(
     stream: BinaryIO, machine: Machine | None = None, env: Prefix | None = None
-) -> list[Finding]:
+) -> list[Problem]:
     """Return a log's findings, likeliest first. `machine` and `env` are those that wrote it."""
     catalogue = load_catalogue()
     return conclude(scan(pieces(stream), catalogue.symptoms), catalogue, machine, env)
@@ -27,13 +26,13 @@ def diagnose_stream(
 
 def diagnose_text(
     text: str, machine: Machine | None = None, env: Prefix | None = None
-) -> list[Finding]:
+) -> list[Problem]:
     return diagnose_stream(io.BytesIO(text.encode(errors="replace")), machine, env)
 
 
 def diagnose_file(
     path: Path, machine: Machine | None = None, env: Prefix | None = None
-) -> list[Finding]:
+) -> list[Problem]:
     try:
         with path.open("rb") as stream:
             return diagnose_stream(stream, machine, env)

@@ -12,8 +12,7 @@ from typing import Any
 
 import tomli
 
-from tfrecipes.model import BadInput
-from tfrecipes.model.problems import Finding
+from tfrecipes.model import BadInput, Problem
 from tfrecipes.system.home import content_roots
 from tfrecipes.system.text import read_text
 from tfrecipes.tools.diagnose.fixes import check_recipe
@@ -44,7 +43,7 @@ class KnownFault:
 
     #: What the catalogue calls it: its kind, unless two entries share that.
     name: str
-    finding: Finding
+    finding: Problem
     #: A minor fault ranks after other errors: it is often a side effect, or is not fatal.
     minor: bool
     #: Kinds whose messages this fault also causes. They are left out when this one is certain.
@@ -168,11 +167,11 @@ def _fault(entry: Mapping[str, Any]) -> KnownFault:
         entry.get("check", ""),
     )
     cause, fix, check = (" ".join(text.split()) for text in texts)
-    finding = Finding(
-        entry["kind"],
-        severity,
+    finding = Problem(
         cause,
         fix,
+        kind=entry["kind"],
+        severity=severity,
         check=check,
         confirmed=entry.get("confirmed", False),
         report=entry.get("report", ""),

@@ -79,7 +79,7 @@ def situation_of(log: Excerpt, machine: Machine | None, env: Prefix | None) -> S
     if env:
         situation = _with_environment(situation, env)
     elif version:
-        limits = map(Requirement, (bound.requirement for bound in releases.bounds(version)))
+        limits = map(Requirement, (bound.text for bound in releases.bounds(version)))
         situation = replace(situation, limits={each.name: str(each.specifier) for each in limits})
     return replace(situation, releases=_releases(text, situation))
 
@@ -135,9 +135,9 @@ def _limits(env: Prefix, versions: Mapping[str, str]) -> Iterator[tuple[str, str
     """Yield what the environment's pins, the release table and TensorFlow itself require."""
     lines = []
     if (env.path / PINS).is_file():
-        lines += [entry.requirement for entry in entries(read_text(env.path / PINS, "pins file"))]
+        lines += [entry.text for entry in entries(read_text(env.path / PINS, "pins file"))]
     if "tensorflow" in versions:
-        lines += [bound.requirement for bound in releases.bounds(versions["tensorflow"])]
+        lines += [bound.text for bound in releases.bounds(versions["tensorflow"])]
     for name, package in env.distributions().items():
         if name in releases.DISTRIBUTIONS:
             declared = importlib.metadata.PathDistribution(package.info).requires or ()

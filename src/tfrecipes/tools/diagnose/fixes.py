@@ -160,8 +160,8 @@ def _requirements(wheel: releases.Wheel, situation: Situation) -> list[str]:
     is_own_pc = situation.os == "linux" and situation.arch != "arm64" and not situation.is_hosted
     if with_cuda and situation.wants_gpu and is_own_pc:
         name += "[and-cuda]"
-    limits = [limit.requirement for limit in releases.bounds(wheel.version)]
-    limits += [defect.exclusion.requirement for defect in releases.defects(wheel.version)]
+    limits = [limit.text for limit in releases.bounds(wheel.version)]
+    limits += [defect.exclusion.text for defect in releases.defects(wheel.version)]
     return [f"{name}=={minor(wheel.version)}.*", *limits]
 
 

@@ -10,8 +10,7 @@ from typing import NamedTuple
 from packaging.requirements import Requirement
 
 from tfrecipes.envs.prefixes import Prefix
-from tfrecipes.model import Machine
-from tfrecipes.model.problems import Finding
+from tfrecipes.model import Machine, Problem
 from tfrecipes.tables import releases
 from tfrecipes.tools.diagnose import fixes
 from tfrecipes.tools.diagnose.catalogue import FaultCatalogue, KnownFault
@@ -31,12 +30,12 @@ class Ranked(NamedTuple):
     is_minor: bool
     is_possible: bool
     position: float
-    finding: Finding
+    finding: Problem
 
 
 def conclude(
     scan: Scan, catalogue: FaultCatalogue, machine: Machine | None, env: Prefix | None
-) -> list[Finding]:
+) -> list[Problem]:
     """Return the findings, errors first: certain before possible, then in the log's order."""
     situation = situation_of(scan.excerpt, machine, env)
     listed = list(_listed(scan, catalogue, machine, situation))
@@ -59,7 +58,7 @@ def conclude(
     # A missing name is often the last consequence of what the catalogue found.
     ranked += [Ranked(False, a.minor, bool(a.finding.check), inf, a.finding) for a in answers]
 
-    findings: dict[str, Finding] = {}
+    findings: dict[str, Problem] = {}
     for each in sorted(ranked, key=lambda each: each[:-1]):
         finding = replace(each.finding, fix=fitted(each.finding.fix, situation))
         findings.setdefault(finding.kind, finding)
@@ -96,7 +95,7 @@ def _settled(kinds: tuple[str, ...], situation: Situation) -> tuple[str, ...]:
     if not (situation.env and version) or len(kinds) < 2:
         return kinds
     for limit in releases.bounds(version):
-        wanted = Requirement(limit.requirement)
+        wanted = Requirement(limit.text)
         installed = situation.versions.get(wanted.name)
         if limit.kind in kinds and installed and not wanted.specifier.contains(installed, True):
             return (limit.kind,)

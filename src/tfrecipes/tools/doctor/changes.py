@@ -120,10 +120,10 @@ def _resolve(
     needed = {need.name for need in needs}
     removed = {need.name for need in needs if need.action == "remove"}
     requirements = [str(need) for need in needs if need.name not in removed]
-    constraints = [limit.requirement for limit in releases.bounds(tensorflow.version)]
+    constraints = [limit.text for limit in releases.bounds(tensorflow.version)]
     for defect in releases.defects(tensorflow.version):
         if defect not in pinned_defects(inventory.prefix):
-            constraints.append(defect.exclusion.requirement)
+            constraints.append(defect.exclusion.text)
     overrides, excludes = [], set(removed)
 
     for package in (packages[name] for name in packages.keys() - needed):

@@ -12,9 +12,8 @@ from packaging.requirements import Requirement
 
 from tfrecipes.envs.constraints import pinned_defects
 from tfrecipes.knowledge import macs
-from tfrecipes.model import Machine, minor
+from tfrecipes.model import Machine, Problem, minor
 from tfrecipes.model.machine import arch_name
-from tfrecipes.model.problems import Finding
 from tfrecipes.system import native
 from tfrecipes.tables import releases
 from tfrecipes.tools.doctor.inventory import InstalledPackage, Inventory, Unmet
@@ -45,18 +44,18 @@ class Need:
 class CheckResult:
     """A finding, and the changes of packages that would fix it."""
 
-    finding: Finding
+    finding: Problem
     needs: tuple[Need, ...] = ()
     #: A suspect counts as an error only if the smoke test fails.
     suspect: bool = False
 
 
 def error(kind: str, cause: str, fix: str, *needs: Need) -> CheckResult:
-    return CheckResult(Finding(kind, "error", cause, fix), needs)
+    return CheckResult(Problem(cause, fix, kind=kind), needs)
 
 
 def suspect(kind: str, cause: str, fix: str, *needs: Need) -> CheckResult:
-    return CheckResult(Finding(kind, "warning", cause, fix), needs, suspect=True)
+    return CheckResult(Problem(cause, fix, kind=kind, severity="warning"), needs, suspect=True)
 
 
 def bounds(inventory: Inventory) -> Iterator[CheckResult]:
@@ -64,11 +63,11 @@ def bounds(inventory: Inventory) -> Iterator[CheckResult]:
     tensorflow = inventory.tensorflow
     report = suspect if tensorflow.origin == "conda" else error
     for limit in releases.bounds(tensorflow.version):
-        wanted = Requirement(limit.requirement)
+        wanted = Requirement(limit.text)
         package = inventory.packages.get(wanted.name)
         if package and not package.satisfies(wanted.specifier):
             cause = f"{_named(package)} does not suit TensorFlow {tensorflow.version}. "
-            need = Need(wanted.name, limit.requirement[len(wanted.name) :])
+            need = Need(wanted.name, limit.text[len(wanted.name) :])
             yield report(limit.kind, cause + limit.reason, f"Install {need}.", need)
 
 
@@ -80,7 +79,7 @@ def defects(inventory: Inventory) -> Iterator[CheckResult]:
             continue
         if defect in pinned_defects(inventory.prefix):
             fix = f"You asked for {defect.pin}. Drop that pin, and run `tfrecipes setup` again."
-            yield CheckResult(Finding(defect.kind, "warning", defect.reason, fix))
+            yield CheckResult(Problem(defect.reason, fix, kind=defect.kind, severity="warning"))
         else:
             need = Need(defect.package, f"!={defect.version}")
             yield error(defect.kind, defect.reason, f"Install {need}.", need)
@@ -117,7 +116,7 @@ def companions(inventory: Inventory) -> Iterator[CheckResult]:
     if not keras or "keras" in inventory.closure():
         return
     for bound in releases.preferences(inventory.tensorflow.version, frozenset({"keras"})):
-        wanted = Requirement(bound.requirement)
+        wanted = Requirement(bound.text)
         if wanted.name == "keras" and not keras.satisfies(wanted.specifier):
             need = Need("keras", str(wanted.specifier))
             cause = f"{_named(keras)} is installed. {bound.reason}"
@@ -221,7 +220,7 @@ def cpu_remedy(inventory: Inventory, machine: Machine, cause: str) -> CheckResul
     return error("cpu-lacks-instructions", cause, fix)
 
 
-def memory_limit(diagnosed: Sequence[Finding]) -> CheckResult | None:
+def memory_limit(diagnosed: Sequence[Problem]) -> CheckResult | None:
     """Blame a failed smoke test on this shell's memory limit, if the diagnosed errors allow it."""
     out_of_memory = any(finding.kind == "memory-limit" for finding in diagnosed)
     for flag, limit in native.memory_limits().items():

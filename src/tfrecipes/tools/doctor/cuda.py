@@ -11,8 +11,7 @@ from packaging.utils import canonicalize_name
 
 from tfrecipes.envs.payload import run_payload
 from tfrecipes.knowledge import cuda
-from tfrecipes.model import Machine, minor, version_tuple
-from tfrecipes.model.problems import Finding
+from tfrecipes.model import Machine, Problem, minor, version_tuple
 from tfrecipes.system.work_context import WorkContext
 from tfrecipes.tables import releases
 from tfrecipes.tables.gpus import GpuBuild, build_of
@@ -36,7 +35,7 @@ def libraries(inventory: Inventory, machine: Machine, ctx: WorkContext) -> Itera
         kind = "nvidia-driver-too-old" if card.driver else "nvidia-driver-missing"
         kind = kind if "driver" in unmet[0].what else "gpu-arch-unsupported"
         fix = f"To use the card, make an environment with `tfrecipes setup`. {unmet[0].fix}"
-        yield CheckResult(Finding(kind, "warning", unmet[0].cause, fix))
+        yield CheckResult(Problem(unmet[0].cause, fix, kind=kind, severity="warning"))
         return
     build = build_of(version, machine.os)
     # 2.16.1 is reported not to find its own wheels.
@@ -79,7 +78,7 @@ def _packages(inventory: Inventory, build: GpuBuild, machine: Machine) -> Iterat
         lines = importlib.metadata.PathDistribution(tensorflow.info).requires or ()
         wanted = [Requirement(line) for line in lines if "and-cuda" in line]
     if cuda.needs_older_cudnn(machine, tensorflow.version):
-        wanted.append(Requirement(cuda.PRE_TURING.requirement))
+        wanted.append(Requirement(cuda.PRE_TURING.text))
     for each in wanted:
         name = canonicalize_name(each.name)
         if name != cuda.COMPILER or not cuda.compiler_is_too_new(machine):

@@ -8,8 +8,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from tfrecipes.envs.prefixes import Prefix
-from tfrecipes.model import BadInput, Machine, Smoke, StepFailed, Unsupported
-from tfrecipes.model.problems import Finding
+from tfrecipes.model import BadInput, Machine, Problem, Smoke, StepFailed, Unsupported
 from tfrecipes.smoke import proof
 from tfrecipes.smoke.proof import stray_plugin
 from tfrecipes.system.text import log_tail
@@ -35,10 +34,10 @@ class Examination:
     smoke: dict[str, Any] | None = None
     #: What a failed smoke test showed beyond the checks. Fixing what the checks found may clear
     #: these symptoms too.
-    symptoms: tuple[Finding, ...] = ()
+    symptoms: tuple[Problem, ...] = ()
 
     @property
-    def findings(self) -> list[Finding]:
+    def findings(self) -> list[Problem]:
         found = [*(each.finding for each in self.checked), *self.symptoms]
         return sorted(found, key=lambda finding: finding.severity != "error")
 
@@ -124,7 +123,7 @@ def examine(prefix: Prefix, machine: Machine, ctx: WorkContext, *, is_here: bool
     return Examination(inventory, tuple(checked), result, tuple(symptoms))
 
 
-def known_errors(output: str, machine: Machine) -> list[Finding]:
+def known_errors(output: str, machine: Machine) -> list[Problem]:
     return [finding for finding in diagnose_text(output, machine) if finding.severity == "error"]
 
 
@@ -134,7 +133,7 @@ def _as_error(each: CheckResult) -> CheckResult:
 
 def _smoke(
     prefix: Prefix, machine: Machine, ctx: WorkContext
-) -> tuple[dict[str, Any] | None, list[Finding]]:
+) -> tuple[dict[str, Any] | None, list[Problem]]:
     """Run the smoke test, and return its result and findings.
 
     After a failure, the findings are the known faults in the output and then the failure itself.
@@ -151,7 +150,7 @@ def _smoke(
         known = known_errors(f"{output}\n{error}", machine)
         cause = " ".join(problem.cause.splitlines()[0][:300] for problem in error.problems)
         fix = f"The whole output is in {ctx.log}"
-        return result, [*known, Finding("smoke-failed", "error", cause, fix)]
+        return result, [*known, Problem(cause, fix, kind="smoke-failed")]
     return result, []
 
 

@@ -6,8 +6,7 @@ from collections.abc import Iterator
 
 from tfrecipes.knowledge.cuda import driver_advice
 from tfrecipes.knowledge.macs import LEAVE_ROSETTA, OLDEST_METAL_MACOS, metal_gpu
-from tfrecipes.model import Gpu, Machine, version_tuple
-from tfrecipes.model.problems import Finding
+from tfrecipes.model import Gpu, Machine, Problem, version_tuple
 from tfrecipes.tables import releases
 from tfrecipes.tools.doctor import windows
 
@@ -43,7 +42,7 @@ def describe(machine: Machine) -> list[tuple[str, str]]:
     ]
 
 
-def check_machine(machine: Machine) -> list[Finding]:
+def check_machine(machine: Machine) -> list[Problem]:
     """Return everything worth telling the machine's owner, errors first."""
     checks = (
         _platform,
@@ -69,93 +68,89 @@ def _describe_gpu(gpu: Gpu) -> str:
     return ", ".join(details)
 
 
-def _platform(machine: Machine) -> Iterator[Finding]:
+def _platform(machine: Machine) -> Iterator[Problem]:
     if not releases.cpu_wheels(machine.os, machine.arch):
-        yield Finding(
-            "unsupported-platform",
-            "error",
+        yield Problem(
             f"No recipe serves {machine.os} on {machine.arch}.",
             releases.SUPPORTED,
+            kind="unsupported-platform",
         )
     elif machine.process_arch == "32-bit":
-        yield Finding(
-            "python-32-bit",
-            "error",
+        yield Problem(
             "This is a 32-bit Python, and TensorFlow is built only for 64-bit ones.",
             "Install a 64-bit system and Python.",
+            kind="python-32-bit",
         )
     elif machine.os == "linux" and not machine.glibc:
-        yield Finding(
-            "no-glibc",
-            "error",
+        yield Problem(
             "This Linux has no glibc (Alpine has musl), and every TensorFlow build needs it.",
             "Use a distribution or an image with glibc, such as Debian.",
+            kind="no-glibc",
         )
 
 
-def _rosetta(machine: Machine) -> Iterator[Finding]:
+def _rosetta(machine: Machine) -> Iterator[Problem]:
     if machine.under_rosetta:
-        yield Finding(
-            "rosetta",
-            "error",
+        yield Problem(
             "This is an x86_64 Python under Rosetta on Apple silicon. It would get Intel's "
             "TensorFlow, which crashes or crawls there and cannot use the GPU.",
             LEAVE_ROSETTA,
+            kind="rosetta",
         )
 
 
-def _avx(machine: Machine) -> Iterator[Finding]:
+def _avx(machine: Machine) -> Iterator[Problem]:
     # No features at all means that they could not be read.
     if machine.arch == "x86_64" and machine.cpu_features and "avx" not in machine.cpu_features:
         instead = "Use the recommended recipe and not `pip install tensorflow`."
         if machine.os == "windows":
             instead = "Only Linux has builds that do without: see `tfrecipes install-no-avx`."
-        yield Finding(
-            "no-avx",
-            "warning",
+        yield Problem(
             "The CPU has no AVX, so the official TensorFlow wheels die with `Illegal instruction`.",
             f"{instead} In a virtual machine, first try passing the host's CPU type through.",
+            kind="no-avx",
+            severity="warning",
         )
 
 
-def _nvidia_driver(machine: Machine) -> Iterator[Finding]:
+def _nvidia_driver(machine: Machine) -> Iterator[Problem]:
     gpu = machine.gpu("nvidia")
     if machine.os == "linux" and gpu and not gpu.driver:
-        yield Finding(
-            "nvidia-driver-missing",
-            "warning",
+        yield Problem(
             f"There is an NVIDIA card ({gpu.name}), but `nvidia-smi` reaches no driver.",
             f"{driver_advice(machine)} Then run `tfrecipes install-cuda`.",
+            kind="nvidia-driver-missing",
+            severity="warning",
         )
 
 
-def _metal_macos(machine: Machine) -> Iterator[Finding]:
+def _metal_macos(machine: Machine) -> Iterator[Problem]:
     gpu = metal_gpu(machine)
     if gpu and not machine.macos_at_least(OLDEST_METAL_MACOS):
-        yield Finding(
-            "macos-too-old-for-metal",
-            "warning",
+        yield Problem(
             f"TensorFlow's Metal plugin needs macOS {OLDEST_METAL_MACOS} to use the {gpu.name}, "
             f"and this is {machine.os_version}.",
             "Upgrade macOS, then run `tfrecipes install-metal`.",
+            kind="macos-too-old-for-metal",
+            severity="warning",
         )
 
 
-def _memory(machine: Machine) -> Iterator[Finding]:
+def _memory(machine: Machine) -> Iterator[Problem]:
     if 0 < machine.memory_gb < _LITTLE_MEMORY_GB:
-        yield Finding(
-            "low-memory",
-            "warning",
+        yield Problem(
             f"Only {machine.memory_gb:g} GB of memory can be used, so training may be killed.",
             f"Give the machine or its container at least {_LITTLE_MEMORY_GB} GB.",
+            kind="low-memory",
+            severity="warning",
         )
 
 
-def _disk(machine: Machine) -> Iterator[Finding]:
+def _disk(machine: Machine) -> Iterator[Problem]:
     if machine.disk_free_gb < _LITTLE_DISK_GB:
-        yield Finding(
-            "low-disk",
-            "warning",
+        yield Problem(
             f"Only {machine.disk_free_gb:g} GB are free where environments are kept.",
             "Run `tfrecipes clean`, or set TFRECIPES_HOME to a folder on a larger disk.",
+            kind="low-disk",
+            severity="warning",
         )

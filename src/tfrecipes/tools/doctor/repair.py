@@ -47,14 +47,16 @@ class Repair:
         undone = None if self.fixed else self.after
         version = inventory.tensorflow.version if inventory and inventory.tensorflows else None
         return {
-            "findings": [finding.as_json() for finding in now.findings],
+            "findings": [finding.as_finding() for finding in now.findings],
             "tensorflow": version,
             "smoke": now.smoke,
             "change": self.change.as_json() if self.change else None,
             "fixed": self.fixed,
-            "mended": [f.as_json() for f in self.before.findings if f not in now.findings],
+            "mended": [f.as_finding() for f in self.before.findings if f not in now.findings],
             "restored": bool(undone),
-            "after_change": [finding.as_json() for finding in undone.findings] if undone else None,
+            "after_change": [finding.as_finding() for finding in undone.findings]
+            if undone
+            else None,
             "kept": str(self.kept) if self.kept else None,
         }
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import groupby
 
-from tfrecipes.model.problems import Finding
+from tfrecipes.model import Problem
 from tfrecipes.tables import releases
 
 
@@ -14,7 +14,7 @@ from tfrecipes.tables import releases
 class Answer:
     """A computed finding. Give it a `check` if it is one of several possible causes."""
 
-    finding: Finding
+    finding: Problem
     #: The catalogue's kinds that it says more exactly, or shows to be wrong here.
     replaces: tuple[str, ...] = ()
     #: True if it holds only where the catalogue finds no error, as for any missing module.
@@ -23,8 +23,8 @@ class Answer:
     minor: bool = False
 
 
-def error(kind: str, cause: str, fix: str, evidence: str, check: str = "") -> Finding:
-    return Finding(kind, "error", cause, fix, evidence, check)
+def error(kind: str, cause: str, fix: str, evidence: str, check: str = "") -> Problem:
+    return Problem(cause, fix, kind=kind, evidence=evidence, check=check)
 
 
 def spans(minors: Sequence[str]) -> str:

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator, Sequence
 from itertools import groupby, islice
 
-from tfrecipes.model.problems import Finding
+from tfrecipes.model import Problem
 from tfrecipes.tables import companions, releases
 from tfrecipes.tools.diagnose import fixes
 from tfrecipes.tools.diagnose.excerpts import Excerpt
@@ -66,7 +66,7 @@ def _failed_import(text: str, situation: Situation) -> Iterator[Answer]:
 
 def mismatch(
     module: str, why: str, evidence: str, situation: Situation, having: Sequence[str] = ()
-) -> Finding:
+) -> Problem:
     """Name the companion's version for the reader's release. `having` may work with this one."""
     name = DISTRIBUTIONS.get(module, module.replace("_", "-"))
     cause = f"This {name} was made for another TensorFlow release. {why}"

@@ -7,8 +7,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
 from tfrecipes.knowledge import names
-from tfrecipes.model import version_tuple
-from tfrecipes.model.problems import Finding
+from tfrecipes.model import Problem, version_tuple
 from tfrecipes.tables import early_names, releases
 from tfrecipes.tables.name_table import PACKAGES
 from tfrecipes.tools.diagnose import fixes
@@ -91,7 +90,7 @@ def _history(missing: Missing, situation: Situation) -> History:
     return History(missing, having, tuple(dict.fromkeys(lacking)))
 
 
-def _findings(history: History, situation: Situation) -> Iterator[Finding]:
+def _findings(history: History, situation: Situation) -> Iterator[Problem]:
     missing = history.missing
     caller = missing.caller
     if not missing.callers and _USED_BY_KERAS.search(missing.name):
@@ -123,7 +122,7 @@ def _findings(history: History, situation: Situation) -> Iterator[Finding]:
         yield _in_other_releases(history, situation)
 
 
-def _other_keras(history: History, caller: str, situation: Situation) -> Finding:
+def _other_keras(history: History, caller: str, situation: Situation) -> Problem:
     """Keras and Estimator use TensorFlow's private parts, so each suits one release."""
     package = history.missing.package if caller == "tensorflow" else caller
     project, release = package.replace("_", "-"), situation.release
@@ -144,7 +143,7 @@ def _other_keras(history: History, caller: str, situation: Situation) -> Finding
     return error("keras-version-mismatch", cause, fix, history.missing.message)
 
 
-def _in_no_release(history: History, situation: Situation) -> Finding:
+def _in_no_release(history: History, situation: Situation) -> Problem:
     missing = history.missing
     name, evidence = missing.name, missing.message
     is_keras = "keras" in name
@@ -172,7 +171,7 @@ def _in_no_release(history: History, situation: Situation) -> Finding:
     return error("unknown-name", history.sentence, fix, evidence)
 
 
-def _in_every_release(history: History, situation: Situation) -> Iterator[Finding]:
+def _in_every_release(history: History, situation: Situation) -> Iterator[Problem]:
     """The name should be there, so the install is older than the table, or is not what it seems."""
     missing = history.missing
     could_be_old = not situation.release and version_tuple(situation.python) < (3, 8)
@@ -197,7 +196,7 @@ def _in_every_release(history: History, situation: Situation) -> Iterator[Findin
         yield from ((*broken, old) if is_basic else (old, *broken))
 
 
-def _undecided(history: History, situation: Situation) -> Finding:
+def _undecided(history: History, situation: Situation) -> Problem:
     missing = history.missing
     if missing.name == "tensorflow.__version__":
         return presence.not_the_real_one(missing, situation)[0]
@@ -207,7 +206,7 @@ def _undecided(history: History, situation: Situation) -> Finding:
     return error("tensorflow-too-new", cause, fix, missing.message, "The name is spelled right.")
 
 
-def _in_other_releases(history: History, situation: Situation) -> Finding:
+def _in_other_releases(history: History, situation: Situation) -> Problem:
     missing, having = history.missing, history.having
     name, yours = missing.name, history.lacking[-1]
     is_keras = "keras" in name

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Sequence
 
-from tfrecipes.model.problems import Finding
+from tfrecipes.model import Problem
 from tfrecipes.tables import import_names
 from tfrecipes.tables.name_table import PACKAGES
 from tfrecipes.tools.diagnose import fixes
@@ -36,7 +36,7 @@ def _project(module: str) -> str:
     return import_names.distribution(module) or module.partition(".")[0]
 
 
-def _missing_name(missing: Missing, situation: Situation) -> Finding | None:
+def _missing_name(missing: Missing, situation: Situation) -> Problem | None:
     has_own_rule = missing.package in (*PACKAGES, *DISTRIBUTIONS) or "." not in missing.name
     if has_own_rule or import_names.is_standard(missing.package):
         return None
@@ -57,7 +57,7 @@ def _missing_name(missing: Missing, situation: Situation) -> Finding | None:
     return error(KINDS[0], cause, fix, missing.message, "The import has worked elsewhere.")
 
 
-def _failed_import(frames: Sequence[Frame], situation: Situation) -> Finding | None:
+def _failed_import(frames: Sequence[Frame], situation: Situation) -> Problem | None:
     if not any(each.is_import and each.package in ("tensorflow", "keras") for each in frames):
         return None
     if frames[-1].package in ("", *PACKAGES):
@@ -70,7 +70,7 @@ def _failed_import(frames: Sequence[Frame], situation: Situation) -> Finding | N
     return error(KINDS[0], cause, _reinstall(project, situation), "")
 
 
-def _wrong_call(text: str, frames: Sequence[Frame], situation: Situation) -> Finding | None:
+def _wrong_call(text: str, frames: Sequence[Frame], situation: Situation) -> Problem | None:
     """A published package makes a call that only another version of its library accepts."""
     found = _WRONG_CALL.search(text)
     if not (found and frames and frames[-1].package) or not re.search("tensorflow|keras", text):

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 
-from tfrecipes.model.problems import Finding
+from tfrecipes.model import Problem
 from tfrecipes.tables import import_names
 from tfrecipes.tables.companions import NAMES
 from tfrecipes.tools.diagnose import fixes
@@ -70,7 +70,7 @@ def _other_python(situation: Situation) -> str:
     )
 
 
-def _no_tensorflow(missing: Missing, situation: Situation) -> Finding:
+def _no_tensorflow(missing: Missing, situation: Situation) -> Problem:
     if version := situation.env and situation.versions.get("tensorflow"):
         cause = f"Another Python ran the program: {situation.env} has TensorFlow {version}."
         return error("tensorflow-missing", cause, _other_python(situation), missing.message)
@@ -81,7 +81,7 @@ def _no_tensorflow(missing: Missing, situation: Situation) -> Finding:
     return error("tensorflow-missing", cause, fix, missing.message)
 
 
-def _no_package(project: str, missing: Missing, situation: Situation) -> Finding:
+def _no_package(project: str, missing: Missing, situation: Situation) -> Problem:
     cause = f"{project} is not installed for the Python that ran the program."
     if project in situation.versions and situation.env:
         cause = f"Another Python ran the program: {situation.env} has {project}."
@@ -102,7 +102,7 @@ def _no_package(project: str, missing: Missing, situation: Situation) -> Finding
     return error("package-missing", cause, fix, missing.message)
 
 
-def _shadowed(package: str, evidence: str) -> Finding:
+def _shadowed(package: str, evidence: str) -> Problem:
     return error(
         "tensorflow-shadowed",
         f"A file or folder named `{package}` is imported in place of the installed package. "
@@ -112,7 +112,7 @@ def _shadowed(package: str, evidence: str) -> Finding:
     )
 
 
-def mixed_files(missing: Missing, situation: Situation) -> Finding:
+def mixed_files(missing: Missing, situation: Situation) -> Problem:
     """A package lacks a part of itself, so its files come from two releases."""
     is_keras = missing.package == "keras"
     copies = (
@@ -132,7 +132,7 @@ def mixed_files(missing: Missing, situation: Situation) -> Finding:
     )
 
 
-def not_the_real_one(missing: Missing, situation: Situation) -> tuple[Finding, ...]:
+def not_the_real_one(missing: Missing, situation: Situation) -> tuple[Problem, ...]:
     """Return the causes of a name's absence from a release that has it."""
     where = f'`python -c "import {missing.package}; print({missing.package})"` shows'
     return (
