@@ -16,9 +16,10 @@ import zipfile
 from dataclasses import replace
 from pathlib import Path
 
+from tfrecipes.engine import pipeline
 from tfrecipes.engine.catalogue import catalogue
 from tfrecipes.engine.execution import Execution
-from tfrecipes.engine.executor import Request, execute
+from tfrecipes.engine.request import Choice, OnlyChoice
 from tfrecipes.envs import installer, pipconfig
 from tfrecipes.envs.payload import scratch_folder
 from tfrecipes.envs.records import read_entries
@@ -111,7 +112,7 @@ def rehearse(scratch: Path, log: Path) -> None:
     steps = catalogue().plan(NAME, MAC, options).own_steps
     plan = Plan(tuple(replace(step, actions=tuple(map(local, step.actions))) for step in steps))
     run = Execution(MAC, WorkContext(log=log))
-    execute(Request(NAME, plan, options), run)
+    pipeline.run(OnlyChoice(Choice(NAME, plan, run, options=options)))
     process.run([run.receipt.as_json()["python"], "-c", IMPORTS], log=log)
     if len(run.receipt.as_json()["steps"]) != len(steps):
         raise StepFailed("The executor found damaged files, and ran the steps again.")

@@ -96,7 +96,7 @@ def test_a_plan_installs_from_a_mirror_and_never_changes_a_proven_prefix(
     perform(CondaEnvironment(LOCK), run)
     assert installed(prefix) == {"app": "1.0", "base": "2.0"}
     assert Record.read(prefix).recipe == "mine"
-    run.as_it_stands = True
+    run.proves_again = True
     (prefix / "lib/app.py").write_text("VERSION = 'edited'")
     perform(CondaEnvironment(LOCK), run)
     assert installed(prefix)["app"] == "edited"

@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import pytest
 
+from support.engine import choose_recipe
 from tfrecipes.cli.machine_report import machine_report
 from tfrecipes.engine.catalogue import catalogue
-from tfrecipes.engine.choosing import choose_recipe
 from tfrecipes.model import Gpu, Unsupported
 from tfrecipes.tables.profiles import PROFILES
 

@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import pytest
 
+from support.engine import choose_recipe
 from tfrecipes.engine.catalogue import catalogue
-from tfrecipes.engine.choosing import choose_recipe
 from tfrecipes.knowledge.requested import clashes
 from tfrecipes.model import BadInput, Install, Python, Requirement, minor
 from tfrecipes.resolve.requirements import read_requirements

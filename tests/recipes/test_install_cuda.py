@@ -4,10 +4,10 @@ from dataclasses import replace
 
 import pytest
 
+from support.engine import choose_recipe
 from support.program import ROOT
 from support.releases import pins
 from tfrecipes.engine.catalogue import catalogue
-from tfrecipes.engine.choosing import choose_recipe
 from tfrecipes.model import Install, SetVariables, Smoke
 from tfrecipes.resolve.requirements import read_requirements
 from tfrecipes.tables.profiles import PROFILES

@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import pytest
 
+from support.engine import choose_recipe
 from tfrecipes.engine.catalogue import catalogue
-from tfrecipes.engine.choosing import choose_recipe
 from tfrecipes.envs.prefixes import Prefix
 from tfrecipes.knowledge.windows import LONG_PATHS, RUNTIME
 from tfrecipes.model import Gpu, Install, Python

@@ -13,8 +13,9 @@ from support.releases import fill_index, platform_wheel
 from tfrecipes.engine import bundles
 from tfrecipes.engine.catalogue import catalogue
 from tfrecipes.engine.execution import Execution
-from tfrecipes.engine.extending import continuing
+from tfrecipes.engine.extending import keeping
 from tfrecipes.model import BadInput, Install
+from tfrecipes.model.selection import Selection
 from tfrecipes.resolve import beside_conda, on_demand
 from tfrecipes.resolve.requirements import read_requirements
 from tfrecipes.system.credentials import with_stand_ins
@@ -142,7 +143,7 @@ def test_an_extended_environment_keeps_its_ties(cli, public, corp, tmp_path, pla
     # The recipe's last step would make this link, but it needs a real TensorFlow.
     (tmp_path / "link").symlink_to(done.json["prefix"])
     with_stand_ins(corp.login)  # This stands for the user, who sets the login's variable.
-    again = continuing(Extension, {}, str(tmp_path / "link"))["requirements"]
+    again = keeping(str(tmp_path / "link"), Selection()).requirements
     assert digest(corp.wheel) in locked(again)
 
 

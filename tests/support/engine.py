@@ -12,6 +12,15 @@ import zipfile
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+from tfrecipes.engine.catalogue import catalogue
+from tfrecipes.model.selection import Selection
+
+
+def choose_recipe(machine, options, gpu=True):
+    """The recipe that `setup` runs with these options."""
+    given = options if gpu else {**options, "gpu": False}
+    return catalogue().choose(machine, *Selection.split(given))
+
 
 def make_wheel(folder, name, version, requires=()):
     """A wheel whose module has `VERSION`."""

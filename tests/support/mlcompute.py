@@ -13,9 +13,10 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from typing import Any
 
+from tfrecipes.engine import pipeline
 from tfrecipes.engine.catalogue import catalogue
 from tfrecipes.engine.execution import Execution
-from tfrecipes.engine.executor import Request, execute
+from tfrecipes.engine.request import Choice, OnlyChoice
 from tfrecipes.model import Action, Download, Install, Machine
 from tfrecipes.system.home import new_log
 from tfrecipes.system.work_context import Reporter, WorkContext
@@ -93,5 +94,7 @@ def rehearse(
     steps = (replace(each, actions=tuple(map(local, each.actions))) for each in plan.own_steps)
     reporter = _Notes()
     run = Execution(machine, WorkContext(log=new_log(NAME), reporter=reporter))
-    execute(Request(NAME, replace(plan, steps=tuple(steps)), options, step=step), run)
+    pipeline.run(
+        OnlyChoice(Choice(NAME, replace(plan, steps=tuple(steps)), run, step=step, options=options))
+    )
     return run.receipt.as_json(), reporter.notes

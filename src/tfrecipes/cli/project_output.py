@@ -6,8 +6,8 @@ from pathlib import Path
 
 from tfrecipes.cli.command import Result
 from tfrecipes.cli.recipe_output import present
+from tfrecipes.engine.pipeline import Finished
 from tfrecipes.engine.preview import Preview
-from tfrecipes.engine.running import Finished
 from tfrecipes.envs import environments
 from tfrecipes.projects import checking, proof
 from tfrecipes.projects.reading import read_project

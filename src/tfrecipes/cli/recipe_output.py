@@ -6,8 +6,8 @@ from dataclasses import asdict
 from pathlib import Path
 
 from tfrecipes.cli.command import Result
+from tfrecipes.engine.pipeline import Finished
 from tfrecipes.engine.preview import Preview
-from tfrecipes.engine.running import Finished
 from tfrecipes.envs.prefixes import Prefix
 from tfrecipes.system import native
 from tfrecipes.system.shells import shell
@@ -31,7 +31,7 @@ def _plan(plan: Preview) -> list[str]:
 
 
 def _summary(run: Finished, verdict: str) -> list[str]:
-    receipt, step = run.receipt, run.request.step
+    receipt, step = run.receipt, run.choice.step
     lines = [f"Note: {note}" for note in receipt.notes]
     if receipt.wheel:
         lines.append(f"Wheel: {receipt.wheel}")
@@ -51,6 +51,6 @@ def _summary(run: Finished, verdict: str) -> list[str]:
     if receipt.published is not None:
         lines.append(f"Not yet proven or published. Its interpreter: {receipt.python}")
     task = f"{receipt.recipe}.{step}" if step else receipt.recipe
-    idle = [s.summary for s in run.request.plan.own_steps if s.name == step and not s.actions]
+    idle = [s.summary for s in run.choice.plan.own_steps if s.name == step and not s.actions]
     outcome = f"had nothing to do with these options: {idle[0]}" if idle else "is done"
     return [*lines, f"{task} {outcome}."]

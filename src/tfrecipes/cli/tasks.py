@@ -13,7 +13,10 @@ from tfrecipes.cli.flag_task import FlagTask
 from tfrecipes.cli.flags import given
 from tfrecipes.cli.recipe_output import present
 from tfrecipes.engine.catalogue import BrokenRecipe, catalogue
-from tfrecipes.engine.running import RunFlags, run_recipe
+from tfrecipes.engine.choosing import choice_of
+from tfrecipes.engine.pipeline import plan_or_run
+from tfrecipes.engine.request import OnlyChoice, Request, RunFlags
+from tfrecipes.machines.lookup import machine_for
 from tfrecipes.model import Problem, RecipesError
 from tfrecipes.system.home import home
 from tfrecipes.system.storage import using_home
@@ -63,7 +66,9 @@ def _recipe_tasks(name: str) -> Collection:
             options = given(recipe.options, values)
             shared = {key: value for key, value in values.items() if key not in options}
             flags = RunFlags(**given(RunFlags, shared))
-            return present(run_recipe(name, options, flags, reporter, step=step))
+            request = Request.of(machine_for(flags.machine), options, flags, reporter)
+            chooser = OnlyChoice(choice_of(name, request, step))
+            return present(plan_or_run(chooser, flags, reporter))
 
         return FlagTask(step or "all", help, [recipe.options, RunFlags], work, shorthands)
 

@@ -4,22 +4,20 @@ from __future__ import annotations
 
 import re
 import shutil
-from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from tfrecipes.conda import install as conda
 from tfrecipes.conda import locks as conda_locks
 from tfrecipes.engine import bundle_manifest as bundles
 from tfrecipes.engine.actions.packages import lock_file
 from tfrecipes.engine.catalogue import catalogue
-from tfrecipes.engine.choosing import run_or_use_cpu
+from tfrecipes.engine.choosing import SetupChooser
 from tfrecipes.engine.execution import Execution
-from tfrecipes.engine.preview import Preview
-from tfrecipes.engine.running import Finished, RunFlags
+from tfrecipes.engine.request import Chooser, Request
 from tfrecipes.envs.records import read_entries
 from tfrecipes.fetch.downloads import fetch
+from tfrecipes.knowledge.installs import InstallOptions
 from tfrecipes.model import (
     BadInput,
     CondaEnvironment,
@@ -40,6 +38,7 @@ from tfrecipes.model import (
     version_tuple,
 )
 from tfrecipes.model.actions import Check
+from tfrecipes.model.selection import Selection
 from tfrecipes.model.targets import Target
 from tfrecipes.resolve.collect import collect, collect_wheels
 from tfrecipes.resolve.requirements import unlocked
@@ -80,14 +79,13 @@ def make_bundle(
         (partial / bundles.FILES).mkdir(parents=True)
         try:
             with reporter.step("collect", f"Download all that {name} installs"):
-                options = _collect_plan(plan, partial, run)
+                selection = _collect_plan(plan, partial, run)
             with reporter.step("tool", "Add tfrecipes itself"):
                 recipe_folder = catalogue().folders[name]
                 own = None if shipped_content() in recipe_folder.parents else recipe_folder
                 bundles.add_tool(partial, f"python{tool_python}", own)
                 _collect_tool(partial / bundles.TOOL / "wheels", tool_python, run)
-            takes = catalogue().option_names(name)
-            options = {option: value for option, value in options.items() if option in takes}
+            options = selection.as_options(catalogue().recipe(name).options)
             manifest = bundles.seal(partial, name, options, machine.os, machine.arch)
             partial.replace(output)
         finally:
@@ -95,17 +93,15 @@ def make_bundle(
     return manifest
 
 
-def install_bundle(
-    folder: Path,
-    requested: Mapping[str, Any],
-    flags: RunFlags,
-    machine: Machine,
-    reporter: Reporter,
-) -> Preview | Finished:
+def bundle_chooser(folder: Path, request: Request) -> Chooser:
+    """Check the bundle, and return the chooser that installs from it."""
     manifest = bundles.read_manifest(folder)
-    fixed = sorted(requested.keys() - {"model", "data"})
-    if fixed:
-        raise BadInput(f"A bundle's --{fixed[0]} is fixed.", "Give that flag to `bundle` instead.")
+    machine = request.machine
+    asked = request.selection.as_options(InstallOptions)
+    if asked:
+        raise BadInput(
+            f"A bundle's --{min(asked)} is fixed.", "Give that flag to `bundle` instead."
+        )
     if (manifest.os, manifest.arch) != (machine.os, machine.arch):
         raise Unsupported(
             f"This bundle is for {manifest.os} on {manifest.arch}, "
@@ -113,11 +109,10 @@ def install_bundle(
             "Save `doctor --json` here, and make a bundle with `--machine` and that file.",
         )
     bundles.verify(folder, manifest)
-    flags = replace(flags, mirror=str(folder / bundles.FILES))
-    options = {**manifest.options, **requested}
-    return run_or_use_cpu(
-        manifest.recipe, options, flags, reporter, machine, bundle_lock=folder / bundles.LOCK
-    )
+    selection, _ = Selection.split(manifest.options)
+    flags = replace(request.flags, mirror=str(folder / bundles.FILES))
+    offline = replace(request, flags=flags, selection=selection, bundle_lock=folder / bundles.LOCK)
+    return SetupChooser(offline, manifest.recipe)
 
 
 def _check_plan(name: str, plan: Plan) -> None:
@@ -174,22 +169,22 @@ def _collect_tool(folder: Path, needed: str, run: Execution) -> None:
     (folder / "pythons").write_text(" ".join(served), encoding="utf-8")  # `run` chooses by it.
 
 
-def _collect_plan(plan: Plan, folder: Path, run: Execution) -> dict[str, str]:
-    """Download what each action would, and return the options that pin the plan's choices."""
-    options: dict[str, str] = {}
+def _collect_plan(plan: Plan, folder: Path, run: Execution) -> Selection:
+    """Download what each action would, and return the release and Python that the plan chose."""
+    release = python = ""
     files, machine = folder / bundles.FILES, run.machine
     for action in plan.actions():
         if isinstance(action, Environment):
-            options["python"] = action.python
+            python = action.python
             own = CondaLock("python", f"py{action.python}-{machine.os}-{machine.arch}")
             guessed = machine in PROFILES.values() and conda_locks.find_lock(own)
             if guessed or action.python not in machine.python_minors:
                 _collect_conda(own, files, run)
         elif isinstance(action, CondaEnvironment):
-            options.update(re.findall(r"(tf)([\d.]+)", action.lock.row))
-            options.update(
-                ("python", found) for found in re.findall(r"py([\d.]+)", action.lock.row)
-            )
+            if named := re.search(r"tf([\d.]+)", action.lock.row):
+                release = named[1]
+            if named := re.search(r"py([\d.]+)", action.lock.row):
+                python = named[1]
             _collect_conda(action.lock, files, run)
         elif isinstance(action, ConnectCuda) and action.lock:
             _collect_conda(action.lock, files, run)
@@ -198,14 +193,16 @@ def _collect_plan(plan: Plan, folder: Path, run: Execution) -> dict[str, str]:
         elif isinstance(action, Install) and action.lock:
             shutil.copyfile(lock_file(action, run), folder / bundles.LOCK)
             entries = read_entries(folder / bundles.LOCK)
-            options.update(("tf", e.version) for e in entries if e.name in releases.DISTRIBUTIONS)
+            for entry in entries:
+                if entry.name in releases.DISTRIBUTIONS:
+                    release = entry.version
             lock = action.lock
             replaced = lock.from_source if action.wheels and isinstance(lock, Lock) else ()
             wanted = [entry for entry in entries if entry.name not in replaced]
             indexes = indexes_in((folder / bundles.LOCK).read_text("utf-8"))
-            target = _target(machine, options["python"])
+            target = _target(machine, python)
             collect(wanted, indexes, run.index_flags, target, files, run.ctx)
-    return options
+    return Selection(release, python)
 
 
 def _collect_conda(lock: CondaLock, files: Path, run: Execution) -> None:

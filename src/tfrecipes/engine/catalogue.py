@@ -12,11 +12,13 @@ from dataclasses import replace
 from functools import cache, lru_cache
 from itertools import chain
 from pathlib import Path
+from typing import Any
 
 from tfrecipes.engine.actions import is_known
 from tfrecipes.engine.jobs import JOBS
 from tfrecipes.model import (
     FOLDER,
+    SETUP,
     Action,
     BadInput,
     Job,
@@ -30,6 +32,7 @@ from tfrecipes.model import (
     Use,
 )
 from tfrecipes.model.refs import bind
+from tfrecipes.model.selection import CPU, Selection
 from tfrecipes.system.home import content_roots
 
 #: A valid name for a recipe or a step. A dot would break every Invoke task.
@@ -109,6 +112,53 @@ class Catalogue:
         }
         return [name for _, name in sorted((r, n) for n, r in ranks.items() if r is not None)]
 
+    def options_for(
+        self, name: str, selection: Selection, others: Mapping[str, Any]
+    ) -> dict[str, Any]:
+        """Return all the options with which a recipe is to plan."""
+        return {**selection.as_options(self.recipe(name).options), **others}
+
+    def choose(
+        self,
+        machine: Machine,
+        selection: Selection,
+        others: Mapping[str, Any],
+        *,
+        as_base: bool = False,
+    ) -> str:
+        """Return the recipe of lowest rank that takes these options and fits this machine."""
+        # The device decides between recipes here. It is not to change what one of them does.
+        without_device = replace(selection, device="")
+        refusals: dict[str, list[Problem]] = {}
+        for name in self.ranked(machine):
+            if as_base and self.extends(name, machine):
+                continue  # It may build on this very choice.
+            if not selection.suits(self.recipe(name).options):
+                continue
+            if not others.keys() <= self.option_names(name):
+                continue
+            try:
+                plan = self.plan(name, machine, self.options_for(name, without_device, others))
+            except (Unsupported, BrokenRecipe) as error:
+                refusals[name] = list(error.problems)
+                continue
+            if plan.refusals():
+                refusals[name] = plan.refusals()
+            elif selection.device != CPU or not plan.needs_gpu:
+                return name
+        raise Unsupported.of(self._why_none_fits(machine, refusals))
+
+    def _why_none_fits(self, machine: Machine, refusals: dict[str, list[Problem]]) -> list[Problem]:
+        # Recipes that suit the machine itself say what is wrong with the options.
+        speakers = [name for name in refusals if not self.refusals(name, machine)]
+        if not speakers:  # The fallback recipe says what is wrong with the machine.
+            speakers = [name for name in refusals if self.recipe(name).is_fallback]
+        if not speakers:
+            return [
+                Problem("No recipe fits this machine with these flags.", "`doctor` says what fits.")
+            ]
+        return [problem for name in speakers for problem in refusals[name]]
+
     def best(self, machine: Machine) -> str | None:
         return next(
             (name for name in self.ranked(machine) if not self.refusals(name, machine)), None
@@ -169,6 +219,10 @@ class Catalogue:
         raise ValueError(f"there is no job {name!r}")
 
     def _borrow(self, use: Use, machine: Machine, users: tuple[str, ...]) -> list[Step]:
+        if use.recipe == SETUP:
+            selection, others = Selection.split(use.options)
+            chosen = self.choose(machine, selection, others, as_base=True)
+            use = replace(use, recipe=chosen, options=self.options_for(chosen, selection, others))
         if use.recipe in users:
             raise ValueError(f"recipes use each other: {' > '.join((*users, use.recipe))}")
         if use.recipe not in self.folders:

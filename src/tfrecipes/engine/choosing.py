@@ -1,89 +1,104 @@
-"""Which recipe `setup` runs, and what it does when the GPU fails its test."""
+"""The first stage of the pipeline: from a request to the plan that is to run."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from dataclasses import replace
-from functools import partial
-from pathlib import Path
-from typing import Any
 
-from tfrecipes.engine.catalogue import BrokenRecipe, catalogue
-from tfrecipes.engine.preview import Preview
-from tfrecipes.engine.running import (
-    NOTHING_MORE,
-    Additions,
-    Finished,
-    RunFlags,
-    run_recipe,
-    with_python_of_env,
-)
-from tfrecipes.model import Machine, Plan, Problem, RecipesError, Smoke, StepFailed, Unsupported
-from tfrecipes.system.work_context import Reporter
+from tfrecipes.engine import extending
+from tfrecipes.engine.catalogue import catalogue
+from tfrecipes.engine.request import Choice, Chooser, Request
+from tfrecipes.envs import environments
+from tfrecipes.envs.prefixes import Prefix
+from tfrecipes.model import Plan, RecipesError, StepFailed, Unsupported
+from tfrecipes.model.problems import SMOKE_FAILED
+from tfrecipes.model.selection import CPU, can_leave_gpu_out
 
 
-def needs_gpu(plan: Plan) -> bool:
-    return any(isinstance(action, Smoke) and action.device == "gpu" for action in plan.actions())
+class SetupChooser(Chooser):
+    """Chooses the best recipe for the machine, and the CPU if the GPU fails its smoke test.
 
-
-def choose_recipe(
-    machine: Machine, options: Mapping[str, Any], *, env: str = "", gpu: bool = True
-) -> str:
-    """Return the recipe of lowest rank that takes these options and fits this machine."""
-    recipes = catalogue()
-    refusals: dict[str, list[Problem]] = {}
-    for name in recipes.ranked(machine):
-        if not options.keys() <= catalogue().option_names(name):
-            continue
-        try:
-            plan = recipes.plan(name, machine, with_python_of_env(name, options, env))
-        except (Unsupported, BrokenRecipe) as error:
-            refusals[name] = list(error.problems)
-            continue
-        refusals[name] = plan.refusals()
-        if not refusals[name] and (gpu or not needs_gpu(plan)):
-            return name
-    # Recipes that suit the machine itself say what is wrong with the options. If there are none,
-    # the fallback recipe says what is wrong with the machine.
-    suited = [name for name in refusals if refusals[name] and not recipes.refusals(name, machine)]
-    plainest = [name for name in refusals if recipes.recipe(name).is_fallback]
-    problems = [problem for name in suited or plainest for problem in refusals[name]]
-    fallback = Problem("No recipe fits this machine with these flags.", "`doctor` says what fits.")
-    raise Unsupported.of(list(dict.fromkeys(problems)) or [fallback])
-
-
-def run_or_use_cpu(
-    name: str,
-    options: Mapping[str, Any],
-    flags: RunFlags,
-    reporter: Reporter,
-    machine: Machine,
-    *,
-    bundle_lock: Path | None = None,
-    more: Additions = NOTHING_MORE,
-) -> Preview | Finished:
-    """Run a recipe, and fall back to the CPU if the GPU fails its smoke test.
-
-    A GPU that computes wrong values is worse than none, and the user came for a TensorFlow. A
-    recipe with a `gpu` option runs again without it, and so keeps what it has downloaded.
+    A GPU that computes wrong values is worse than none, and the user came for a TensorFlow.
     """
-    run = partial(
-        run_recipe, flags=flags, reporter=reporter, machine=machine, bundle_lock=bundle_lock
-    )
-    try:
-        return run(name, options, more=more)
-    except StepFailed as error:
-        if error.step != "smoke" or not needs_gpu(catalogue().plan(name, machine, options)):
-            raise
-        note = f"{name} failed its smoke test on the GPU (log: {error.log}): {error}"
-        if "gpu" in catalogue().option_names(name):
-            options = {**options, "gpu": False}
-        elif bundle_lock:
-            raise
+
+    def __init__(self, request: Request, recipe: str) -> None:
+        self.request = request
+        self.recipe = recipe
+        #: Says why the GPU was given up.
+        self.notes: tuple[str, ...] = ()
+
+    def choose(self) -> Choice:
+        choice = choice_of(self.recipe, self.request)
+        plan = replace(choice.plan, notes=(*self.notes, *choice.plan.notes))
+        return replace(choice, plan=plan)
+
+    def rule_out(self, failure: StepFailed) -> None:
+        if not self.fall_back_to_cpu(failure):
+            raise failure
+
+    def fall_back_to_cpu(self, failure: StepFailed) -> bool:
+        """Choose the CPU if it is the GPU that failed. Return whether there is such a choice."""
+        if not failure.has(SMOKE_FAILED) or not fitting_plan(self.recipe, self.request).needs_gpu:
+            return False
+        on_cpu = replace(self.request, selection=replace(self.request.selection, device=CPU))
+        if can_leave_gpu_out(catalogue().recipe(self.recipe).options):
+            recipe = self.recipe  # It keeps what it has downloaded.
+        elif self.request.bundle_lock:
+            return False  # A bundle holds the files of one recipe.
         else:
             try:
-                name = choose_recipe(machine, options, env=flags.env, gpu=False)
+                recipe = best_recipe(on_cpu)
             except RecipesError:
-                raise error from None
-    reporter.note(f"{note}\nGoing on with {name}, for the CPU.")
-    return run(name, options, more=replace(more, notes=(*more.notes, note)))
+                return False
+
+        note = f"{self.recipe} failed its smoke test on the GPU (log: {failure.log}): {failure}"
+        self.request.reporter.note(f"{note}\nGoing on with {recipe}, for the CPU.")
+        self.request = on_cpu
+        self.recipe = recipe
+        self.notes = (note,)
+        return True
+
+
+def best_recipe(request: Request) -> str:
+    """Return the recipe that `setup` runs for this request."""
+    request = with_python_of_env(request)
+    return catalogue().choose(request.machine, request.selection, request.options)
+
+
+def choice_of(recipe: str, request: Request, step: str = "") -> Choice:
+    """Plan a recipe, or one step of it, for the environment that it is to make or add to."""
+    request = with_python_of_env(request)
+    request = extending.with_existing_environment(recipe, request)
+    plan = fitting_plan(recipe, request, step)
+    options = catalogue().options_for(recipe, request.selection, request.options)
+    return Choice(recipe, plan, request.execution(recipe), request.flags, options, step)
+
+
+def with_python_of_env(request: Request) -> Request:
+    """Default to the Python of a virtualenv that is filled in place, as Nox's is."""
+    if request.selection.python or not request.flags.env:
+        return request
+    place = environments.location(request.flags.env)
+    if not Prefix(place).exists or environments.links_to_store(place):
+        return request
+    selection = replace(request.selection, python=Prefix(place).python_version)
+    return replace(request, selection=selection)
+
+
+def fitting_plan(recipe: str, request: Request, step: str = "") -> Plan:
+    """Return the recipe's plan, or raise `Unsupported` and name a recipe that fits."""
+    recipes = catalogue()
+    options = recipes.options_for(recipe, request.selection, request.options)
+    try:
+        plan = recipes.plan(recipe, request.machine, options)
+        selected = plan.up_to(step) if step else plan
+        problems = selected.refusals()
+    except Unsupported as error:
+        problems = list(error.problems)
+    if not problems:
+        return plan
+
+    best = recipes.best(request.machine)
+    if best and best != recipe and not any(best in problem.fix for problem in problems):
+        fix = f"{problems[-1].fix} What fits this machine: {best}."
+        problems[-1] = replace(problems[-1], fix=fix.strip())
+    raise Unsupported.of(problems)

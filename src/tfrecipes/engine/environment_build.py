@@ -1,269 +1,247 @@
-"""Running a plan that makes an environment: test the one in use, or build its replacement."""
+"""The environment that a plan makes: prove the one in use again, or build its replacement."""
 
 from __future__ import annotations
 
 import shutil
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
-from pathlib import Path
+from contextlib import ExitStack
+from dataclasses import replace
 
-from tfrecipes.conda import locks as conda_locks
-from tfrecipes.engine.actions import packages
+from tfrecipes.engine.actions import carrying, packages
 from tfrecipes.engine.actions.carrying import CarryOver
-from tfrecipes.engine.execution import Execution
 from tfrecipes.engine.identity import Identity
+from tfrecipes.engine.request import Choice
 from tfrecipes.envs import environments, in_use, project_link, staging
-from tfrecipes.envs.prefixes import Distribution, Prefix, damaged_packages
+from tfrecipes.envs.prefixes import Prefix, damaged_packages
 from tfrecipes.envs.records import KEPT_LOCK, Record, kept_lock, read_entries
-from tfrecipes.envs.user_changes import UserChanges, listed, user_changes
-from tfrecipes.envs.variables import persisted
-from tfrecipes.model import (
-    ENV,
-    BadInput,
-    CondaEnvironment,
-    Environment,
-    Install,
-    Plan,
-    Problem,
-    Smoke,
-    Step,
-    StepFailed,
-)
+from tfrecipes.envs.user_changes import UserChanges, user_changes
+from tfrecipes.model import ENV, BadInput, Environment, Install, Plan, Problem, Step, StepFailed
+from tfrecipes.model.problems import DAMAGED_FILES, OTHER_WHEELS, SMOKE_FAILED
 from tfrecipes.resolve.requirements import unlocked
 from tfrecipes.system import native
 from tfrecipes.system.home import cache
 
 
-@dataclass
 class EnvironmentBuild:
-    """One run of a plan that makes an environment, at one destination."""
+    """One choice's environment at one destination, through all the rounds that it takes."""
 
-    recipe: str
-    plan: Plan
-    place: staging.Destination
-    #: The requested steps. The environment is published only if they are all of the plan's steps.
-    steps: list[Step]
-    run: Execution
-    run_steps: Callable[[Sequence[Step]], None]
-
-    def __post_init__(self) -> None:
-        self.old = self.place.current
+    def __init__(self, choice: Choice, place: staging.Destination, held: ExitStack) -> None:
+        self.choice = choice
+        self.run = choice.run
+        self.place = place
+        self.identity = Identity.of(choice.plan, self.run.lock_files)
+        #: The environment that is now in use there, and what the user has done to it.
+        self.old = place.current
         self.changes = user_changes(self.old) if self.old else UserChanges()
-        self.same_lock = bool(self.old and self.identity.matches(self.old))
-        whole = self.steps == [step for step in self.plan.own_steps if step.actions]
-        self.publishes = whole and self.plan.proves
-        self.later = [step for step in self.steps if step.after_publishing and self.publishes]
-        self.steps = [step for step in self.steps if step not in self.later]
+        self.same_lock = self.old is not None and self.identity.matches(self.old)
 
-    @cached_property
-    def identity(self) -> Identity:
-        found = Identity()
-        for action in self.plan.actions():
-            if isinstance(action, Environment) and action.at == ENV:
-                found = replace(found, python=action.python)
-            elif isinstance(action, Install) and action.into == ENV and action.lock is not None:
-                entries = tuple(read_entries(self.run.lock_files[action]))
-                found = replace(found, locks=(*found.locks, entries))
-            elif isinstance(action, CondaEnvironment) and action.at == ENV:
-                lock = conda_locks.find_lock(action.lock)
-                found = replace(
-                    found,
-                    conda=conda_locks.read_lock(lock).packages if lock else (),
-                    on_top=action.extra.items if action.extra else (),
-                )
-        return found
+        # Part of a plan proves nothing, so only the whole of it is published.
+        steps = choice.selected.busy_steps
+        self.publishes = steps == choice.plan.busy_steps and choice.plan.proves
+        self.announcing_steps = [step for step in steps if step.after_publishing and self.publishes]
+        self.steps = [step for step in steps if step not in self.announcing_steps]
 
-    def execute(self) -> None:
         if self.old and project_link.has_project(self.old.path):
             self._refuse_namesakes(self.old)
-        path = self._prove_as_it_stands() or self._build()
+
+        #: The environment of the present round.
+        self.prefix = Prefix(place.path)
+        #: The ways of building, which `find_another_way` goes through in this order.
+        self.reuses_old = self._can_reuse_old()
+        self.has_reinstalled = False
+        self.carry_overs = self._ways_to_carry()
+
+        #: Keeps commands out of a virtualenv while it is filled in place.
+        self._changing = held.enter_context(ExitStack())
+        self._is_emptied = False
+
+    @staticmethod
+    def check_python(place: staging.Destination, plan: Plan) -> None:
+        """Refuse to fill a virtualenv in place if its Python, which stays, is not the plan's."""
+        if not place.in_place:
+            return
+        has = Prefix(place.path).python_version
+        wanted = [a.python for a in plan.actions() if isinstance(a, Environment) and a.at == ENV]
+        if wanted != [has]:
+            needs = f"Python {wanted[0]}" if wanted else "a conda prefix"
+            raise BadInput(
+                f"{place.path} is a virtualenv of Python {has}, and this plan needs {needs}.",
+                "Give --env a new name or path.",
+            )
+
+    def start_round(self) -> list[Step]:
+        """Point the run at the folder to work in, and return the steps to run there."""
+        steps = list(self.steps)
+        if self.old and self.reuses_old:
+            path = self.old.path
+        else:
+            if self.place.in_place and not self._is_emptied:
+                self._empty_in_place()
+            path = staging.stage(self.place, self.choice.recipe, self.identity.key)
+            if self.carry_overs:
+                steps = carrying.before_smoke(steps, self.carry_overs[0])
+        self.prefix = Prefix(path)
+        self.run.point_at(path, self.place.name)
+        self.run.proves_again = self.reuses_old
+        return steps
+
+    def check_files(self) -> None:
+        """Fail on a file that a damaged cache spoilt, and that the smoke test never loads."""
+        if self.publishes and not self.reuses_old and self._mark_for_reinstall():
+            raise StepFailed("Some installed files are damaged.", kind=DAMAGED_FILES)
+
+    def find_another_way(self, failure: StepFailed) -> bool:
+        """Prepare a round that could pass where this one failed. Return False if there is none."""
+        if self.reuses_old:
+            return self._give_up_old(failure)
+        if failure.has(DAMAGED_FILES):
+            return True
+        if not failure.has(SMOKE_FAILED):
+            return False
+        if self._mark_for_reinstall():
+            return True
+        if self.carry_overs:
+            self.run.ctx.reporter.note("It fails with what was carried over: trying with less.")
+            del self.carry_overs[0]
+            self.has_reinstalled = False
+            return True
+        return False
+
+    def publish(self) -> None:
+        """Put the environment into use, and tell the user what became of their changes."""
         receipt = self.run.receipt
+        self._changing.close()
+        self.run.proves_again = False
+        if self.reuses_old:
+            receipt.differences = self.changes
+            if differences := self.changes.describe():
+                receipt.notes.append(
+                    f"It is as you left it, and differs from its lock: {differences}. "
+                    "--fresh builds it anew."
+                )
         receipt.published = self.publishes
         if not self.publishes:
             return
-        # A run for a project has made its own link.
-        if self.old and self.old.path != path and not receipt.project:
-            project_link.carry(self.old, Prefix(path))
-        staging.publish(self.place, path, self.recipe, receipt.tensorflow or "")
-        if self.old and self.old.path != path:
-            receipt.notes += self._what_became_of(self.old, Prefix(path))
-            receipt.replaced = self.old.name
+
+        replaced = self.old if self.old and self.old.path != self.prefix.path else None
+        if replaced and not receipt.project:  # A run for a project has made its own link.
+            project_link.carry(replaced, self.prefix)
+        staging.publish(self.place, self.prefix.path, self.choice.recipe, receipt.tensorflow or "")
+        if replaced:
+            receipt.notes += carrying.what_arrived(replaced, self.prefix, self.changes)
+            receipt.notes.append(_where_it_is_kept(replaced))
+            receipt.replaced = replaced.name
         self.run.point_at(native.reached_by(self.place.path), self.place.name)
-        self.run_steps(self.later)
 
     def _refuse_namesakes(self, old: Prefix) -> None:
         """Refuse a lock in which a pin that was kept from `old` has turned into other files.
 
         Unless the lock names its index, a private package may be looked up on a public one.
         """
-        before = {(entry.name, entry.version): entry for entry in kept_lock(old.path)}
+        hashes_before = {(entry.name, entry.version): entry.hashes for entry in kept_lock(old.path)}
         for action, lock in self.run.lock_files.items():
             lines = action.extra.items if action.extra else ()
             kept = {line.name for line in lines if line.origin == KEPT_LOCK}
             for entry in read_entries(lock):
-                earlier = before.get((entry.name, entry.version))
-                if entry.name not in kept or not earlier or not earlier.hashes:
-                    continue
-                if set(earlier.hashes).isdisjoint(entry.hashes):
+                before = hashes_before.get((entry.name, entry.version))
+                if entry.name in kept and before and set(before).isdisjoint(entry.hashes):
                     raise BadInput(
                         f"The index has other files for {entry.name}=={entry.version} than those "
                         f"that {self.place.name} was made from.",
                         "Put the index that the project uses in pip's settings.",
                     )
 
-    def _prove_as_it_stands(self) -> Path | None:
-        """Return the path of the environment in use, if it matches the plan and passes its test."""
-        old, run, changes = self.old, self.run, self.changes
-        usable = old and old.exists and not environments.was_moved(self.place.path)
-        if not (old and usable and self.same_lock) or run.settings.fresh:
-            return None
-        if self._reinstalls_folders() and in_use.is_running(old.path):
-            return None
-        run.point_at(old.path, self.place.name)
-        run.as_it_stands = True
-        try:
-            self.run_steps(self.steps)
-        except packages.OtherWheels:
+    def _can_reuse_old(self) -> bool:
+        if self.old is None or not self.same_lock or self.run.settings.fresh:
+            return False
+        if not self.old.exists or environments.was_moved(self.place.path):
+            return False
+        # Code that no lock pins is installed again by every run, which must not disturb a command.
+        for action in self.choice.plan.actions():
+            if isinstance(action, Install) and action.extra and unlocked(action.extra):
+                return not in_use.is_running(self.old.path)
+        return True
+
+    def _give_up_old(self, failure: StepFailed) -> bool:
+        """Turn to a new environment, unless the failure is better put to the user."""
+        if failure.has(OTHER_WHEELS):
             self.same_lock = False
-            return None
-        except StepFailed as error:
-            if not self._is_smoke_failure(error):
-                raise
-            theirs = changes.packages or changes.removed or changes.settings
-            if not self._forget_damaged(old) and theirs:
+            self.carry_overs = self._ways_to_carry()
+        elif not failure.has(SMOKE_FAILED):
+            return False
+        else:
+            changes = self.changes
+            is_damaged = bool(self._forget_damaged())
+            if not is_damaged and (changes.packages or changes.removed or changes.settings):
+                # A new one would silently lose the change that broke this one.
+                cause = f"It differs from its lock: {changes.describe()}."
                 fix = "Add --fresh to build it anew, or repair it with `doctor --env` and --fix."
-                problem = Problem(f"It differs from its lock: {changes.describe()}.", fix)
-                error.problems = (*error.problems, problem)
-                raise
-            run.ctx.reporter.note(
+                failure.problems += (Problem(cause, fix),)
+                return False
+            self.run.ctx.reporter.note(
                 "The environment no longer passes its smoke test: making a new one."
             )
-            return None
-        finally:
-            run.as_it_stands = False
-        run.receipt.differences = changes
-        if differences := changes.describe():
-            run.receipt.notes.append(
-                f"It is as you left it, and differs from its lock: {differences}. "
-                "--fresh builds it anew."
-            )
-        return old.path
+        self.reuses_old = False
+        return True
 
-    def _reinstalls_folders(self) -> bool:
-        """Return whether the plan installs code that no lock pins, which every run does again."""
-        for action in self.plan.actions():
-            if isinstance(action, Install) and action.extra and unlocked(action.extra):
-                return True
-        return False
+    def _ways_to_carry(self) -> list[CarryOver]:
+        """Return what of the user's changes to try in the new environment, the most first."""
+        if self.old is None or not self.publishes:
+            return []
+        if self.place.in_place or self.run.settings.fresh:
+            return []
+        theirs = tuple(carrying.their_packages(self.old, self.changes))
+        has_settings = bool(self.changes.settings)
+        everything = CarryOver(self.old, theirs, has_settings, self.same_lock)
+        if theirs and has_settings:
+            only_packages = replace(everything, settings=False)
+            only_settings = replace(everything, packages=())
+            return [everything, only_packages, only_settings]
+        if theirs or has_settings:
+            return [everything]
+        return []
 
-    def _build(self) -> Path:
-        if not self.place.in_place:
-            return self._build_with_changes()
+    def _empty_in_place(self) -> None:
+        """Take the tool's earlier packages out of a virtualenv that is filled in place."""
         prefix = Prefix(self.place.path)
-        with in_use.changing(prefix):
-            staging.require_untouched(prefix)
-            if self.old or Record.read(prefix.path).identity != self.identity.key:
-                packages.uninstall_ours(prefix, self.run)
-                Record(self.recipe, identity=self.identity.key).write(prefix.path)
-            return self._build_with_changes()
+        self._changing.enter_context(in_use.changing(prefix))
+        staging.require_untouched(prefix)
+        is_resumed = self.old is None and Record.read(prefix.path).identity == self.identity.key
+        if not is_resumed:
+            packages.uninstall_ours(prefix, self.run)
+            Record(self.choice.recipe, identity=self.identity.key).write(prefix.path)
+        self._is_emptied = True
 
-    def _build_with_changes(self) -> Path:
-        """Build the environment with all the user's changes, then with fewer, until it passes."""
-        for carry in self._ways_to_carry():
-            try:
-                return self._attempt(_before_smoke(self.steps, carry))
-            except StepFailed as error:
-                if not self._is_smoke_failure(error):
-                    raise
-                self.run.ctx.reporter.note("It fails with what was carried over: trying with less.")
-        return self._attempt(self.steps)
+    def _mark_for_reinstall(self) -> bool:
+        """If files are damaged, have the next round install them afresh. It is tried once."""
+        if self.has_reinstalled:
+            return False
+        damaged = self._forget_damaged()
+        if not damaged:
+            return False
+        record = Record.read(self.prefix.path)
+        record.installing = True
+        if "pip" in damaged:
+            record.identity = ""  # Only a new virtualenv gets a new pip.
+        record.write(self.prefix.path)
+        self.has_reinstalled = True
+        return True
 
-    def _ways_to_carry(self) -> Iterator[CarryOver]:
-        if self.old and self.publishes and not (self.place.in_place or self.run.settings.fresh):
-            theirs, settings = tuple(self._their_packages(self.old)), bool(self.changes.settings)
-            for way in dict.fromkeys([(theirs, settings), (theirs, False), ((), settings)]):
-                if any(way):
-                    yield CarryOver(self.old, *way, self.same_lock)
-
-    def _their_packages(self, old: Prefix) -> list[Distribution]:
-        """Return the packages that the user added, changed, or requested by folder or URL."""
-        built = Record.read(old.path).wheels
-        return [
-            package
-            for package in old.distributions().values()
-            if package.name in self.changes.packages
-            or (package.is_local and package.name not in built and not old.is_conda)
-        ]
-
-    def _attempt(self, steps: Sequence[Step], *, again: bool = True) -> Path:
-        """Run the steps in a staged environment, and once more if its files prove damaged."""
-        path = staging.stage(self.place, self.recipe, self.identity.key)
-        self.run.point_at(path, self.place.name)
-        try:
-            self.run_steps(steps)
-            # A damaged cache can spoil a file that the smoke test never loads.
-            if not (again and self.publishes and self._prepare_reinstall(path)):
-                return path
-        except StepFailed as error:
-            if not (again and self._is_smoke_failure(error) and self._prepare_reinstall(path)):
-                raise
-        return self._attempt(steps, again=False)
-
-    def _is_smoke_failure(self, error: StepFailed) -> bool:
-        return any(step.name == error.step and Plan((step,)).proves for step in self.steps)
-
-    def _forget_damaged(self, prefix: Prefix) -> list[str]:
+    def _forget_damaged(self) -> list[str]:
         """Return the damaged packages, and drop them from the caches that share their files."""
-        damaged = damaged_packages(prefix) if prefix.exists and not prefix.is_conda else []
+        if not self.prefix.exists or self.prefix.is_conda:
+            return []
+        damaged = damaged_packages(self.prefix)
         if damaged:
-            self.run.ctx.reporter.note(
-                f"Files of {', '.join(damaged)} are damaged: installing afresh."
-            )
+            names = ", ".join(damaged)
+            self.run.ctx.reporter.note(f"Files of {names} are damaged: installing afresh.")
             packages.forget_cached(damaged, self.run)
         if "pip" in damaged:  # pip comes from virtualenv's cache, not uv's.
             shutil.rmtree(cache("virtualenv"), ignore_errors=True)
         return damaged
 
-    def _prepare_reinstall(self, path: Path) -> bool:
-        damaged = self._forget_damaged(Prefix(path))
-        if damaged:
-            record = Record.read(path)
-            record.installing = True
-            if "pip" in damaged:
-                record.identity = ""  # Only a new virtualenv gets a new pip.
-            record.write(path)
-        return bool(damaged)
 
-    def _what_became_of(self, old: Prefix, new: Prefix) -> list[str]:
-        """Return notes on which of the user's changes were carried over, and which were not."""
-        have, carried, left = new.packages(), [], []
-        for package in self._their_packages(old):
-            now = have.get(package.name)
-            if now != package.version:
-                left.append(f"{package.pin} (it has {now} now)" if now else package.pin)
-            elif package.name in self.changes.packages:
-                carried.append(package.pin)
-        arrived = persisted(new) == self.changes.settings
-        (carried if arrived else left).extend(self.changes.assignments)
-        if self.changes.files:
-            left.append(f"the files {listed(self.changes.files)}")
-        notes = [f"Carried over: {', '.join(carried)}."] if carried else []
-        notes += [f"Not carried over: {', '.join(left)}."] if left else []
-        kept = f"The environment that this one replaces is kept at {old.path}"
-        if in_use.is_running(old.path):
-            return [*notes, f"{kept}. It is in use and was left alone: {in_use.RUNNING}."]
-        return [*notes, f"{kept}. To remove it: tfrecipes clean --env {old.name}"]
-
-
-def _before_smoke(steps: Sequence[Step], carry: CarryOver) -> list[Step]:
-    """Return the steps with `carry` inserted before the last smoke test that must pass."""
-    at, place = [
-        (at, place)
-        for at, step in enumerate(steps)
-        for place, action in enumerate(step.actions)
-        if isinstance(action, Smoke) and not action.optional
-    ][-1]
-    actions = steps[at].actions
-    step = replace(steps[at], actions=(*actions[:place], carry, *actions[place:]))
-    return [*steps[:at], step, *steps[at + 1 :]]
+def _where_it_is_kept(old: Prefix) -> str:
+    kept = f"The environment that this one replaces is kept at {old.path}"
+    if in_use.is_running(old.path):
+        return f"{kept}. It is in use and was left alone: {in_use.RUNNING}."
+    return f"{kept}. To remove it: tfrecipes clean --env {old.name}"

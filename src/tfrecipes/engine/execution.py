@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -17,14 +18,18 @@ from tfrecipes.model import (
     PYTHON,
     Install,
     Machine,
+    Problem,
+    RecipesError,
     Ref,
     StepFailed,
     Text,
+    Unsupported,
     Values,
 )
+from tfrecipes.model.actions import Check
 from tfrecipes.model.refs import refs_in
 from tfrecipes.system import process
-from tfrecipes.system.home import home, mark_in_cache
+from tfrecipes.system.home import cache, mark_in_cache
 from tfrecipes.system.work_context import WorkContext
 
 
@@ -40,11 +45,6 @@ class RunSettings:
     fresh: bool = False
 
 
-def starting_values() -> dict[Ref, str]:
-    """Return the references that have a value before any step runs."""
-    return {CACHE: str(home() / "cache"), PATH: os.environ.get("PATH", os.defpath)}
-
-
 @dataclass
 class Execution:
     """One run of one plan."""
@@ -57,7 +57,37 @@ class Execution:
     lock_files: dict[Install, Path] = field(default_factory=dict)
     receipt: Receipt = field(default_factory=Receipt)
     #: The environment is in use and is only being proven again, so no install may touch it.
-    as_it_stands: bool = False
+    proves_again: bool = False
+    #: The references that had a value before any step ran.
+    at_start: frozenset[Ref] = frozenset()
+    #: The checks that passed before any step, and so are not run again.
+    passed_checks: list[Check] = field(default_factory=list)
+    #: What might explain a failure, and is said only after one.
+    suspects: list[Problem] = field(default_factory=list)
+
+    def start(self, recipe: str, notes: Sequence[str]) -> None:
+        self.receipt.recipe = recipe
+        self.receipt.log = str(self.ctx.log)
+        self.receipt.notes += notes
+        self.known[CACHE] = str(cache())
+        self.known[PATH] = os.environ.get("PATH", os.defpath)
+        self.at_start = frozenset(self.known)
+
+    def store_success(self, options: object) -> None:
+        self.receipt.ok = True
+        self.receipt.store(self.machine, options)
+
+    def store_failure(self, error: BaseException, options: object) -> None:
+        """Store the receipt, and give the error what `--json` and the diagnosis need."""
+        self.receipt.ok = False
+        self.receipt.error = str(error) or type(error).__name__
+        with suppress(OSError):  # A full disk must not hide the error that it caused.
+            self.receipt.store(self.machine, options)
+        if isinstance(error, (StepFailed, Unsupported)):
+            error.problems += tuple(self.suspects)
+        if isinstance(error, RecipesError):
+            error.machine = self.machine
+            error.data = self.receipt.as_json()
 
     def point_at(self, path: Path, name: str) -> None:
         """Make `ENV` and `PYTHON` mean the environment at this path."""

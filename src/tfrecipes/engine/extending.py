@@ -1,59 +1,113 @@
-"""The options with which a recipe adds to an environment that exists."""
+"""Keeping an environment's release, Python and packages when a recipe adds to it."""
 
 from __future__ import annotations
 
-import dataclasses
-from collections.abc import Mapping
-from typing import Any
+from dataclasses import replace
 
+from tfrecipes.engine.catalogue import catalogue
+from tfrecipes.engine.request import Request
 from tfrecipes.envs import environments
 from tfrecipes.envs.prefixes import Prefix
 from tfrecipes.envs.records import KEPT_LOCK, Record
 from tfrecipes.knowledge import cuda
 from tfrecipes.model import BadInput, Requirement, Requirements, Tie
+from tfrecipes.model.selection import CPU, Selection, takes_release
 from tfrecipes.resolve.ties import indexes_in
 from tfrecipes.system.text import read_text
 from tfrecipes.tables import releases
 
 
-def continuing(options: type, given: Mapping[str, Any], env: str) -> dict[str, Any]:
-    """Add the release, Python, GPU and packages of `env` to `given`, unless it names others."""
+def with_existing_environment(recipe: str, request: Request) -> Request:
+    """Fill the request in from the environment that the recipe adds to, if there is one."""
+    recipes = catalogue()
+    if request.flags.machine or not recipes.extends(recipe, request.machine):
+        return request
+    if not takes_release(recipes.recipe(recipe).options):
+        return request  # It could not be told to keep the environment's release.
+
+    env = request.flags.env or _environment_of_project(request)
+    if not env:
+        return request
+    flags = replace(request.flags, env=env)
+    return replace(request, flags=flags, selection=keeping(env, request.selection))
+
+
+def _environment_of_project(request: Request) -> str:
+    """Return the environment of the project in the current folder, if it is the one to add to."""
+    # Any selection asks for something other than what the project was proven with.
+    if request.flags.fresh or request.selection != Selection():
+        return ""
+    env = environments.of_project()
+    if env:
+        request.reporter.note(f"Adding to {env}, this project's environment. --env names another.")
+    return env
+
+
+def keeping(env: str, asked: Selection) -> Selection:
+    """Add the release, Python, device and packages of `env` to what the user asked for."""
     path = environments.stored_at(environments.location(env))
-    fields = {field.name: field for field in dataclasses.fields(options)}
-    theirs: Requirements = given.get("requirements") or Requirements(env, ())
-    named = {line.name for line in theirs.items}
-    chosen = given.keys() & {"tf", "lock"} or named.intersection(releases.DISTRIBUTIONS)
-    if not (path and Prefix(path).has_packages and "tf" in fields) or chosen:
-        return dict(given)
-    prefix, record = Prefix(path), Record.read(path)
-    locked = record.installed(path)
-    release = next((name for name in releases.DISTRIBUTIONS if name in locked), None)
-    if prefix.is_conda or release is None or release in record.wheels:
+    if path is None or not Prefix(path).has_packages:
+        return asked
+    theirs = asked.requirements or Requirements(env, ())
+    names_tensorflow = any(line.name in releases.DISTRIBUTIONS for line in theirs.items)
+    if asked.release or asked.lock or names_tensorflow:
+        return asked
+
+    prefix = Prefix(path)
+    record = Record.read(path)
+    installed = record.installed(path)
+    tensorflow = next((name for name in releases.DISTRIBUTIONS if name in installed), None)
+    if prefix.is_conda or tensorflow is None or tensorflow in record.wheels:
         raise BadInput(
             f"The TensorFlow in {env} is not an official wheel, and this recipe would replace it.",
             "Give --env a new name, or add the packages with that environment's pip.",
         )
-    found: dict[str, Any] = {"tf": locked[release], "python": prefix.python_version}
-    if "base" in fields:
-        has_cuda = cuda.has_libraries(locked)
-        device = "metal" if releases.METAL in locked else "cuda" if has_cuda else "cpu"
-        bases = fields["base"].metadata.get("choices", ())
-        found.update(("base", base) for base in bases if base.endswith(f"-{device}"))
-    found.update(given)
-    if found["python"] == prefix.python_version:  # The pins may have no wheels for another.
-        local = [name for name, each in prefix.distributions().items() if each.is_local]
-        # A defective version that an earlier lock of ours chose must not become the user's pin.
-        defects = releases.installed_defects(locked)
-        unwanted = [defect.package for defect in defects if defect.pin not in record.own_pins]
-        pins = tuple(
-            Requirement(name, f"{name}=={version}", KEPT_LOCK)
-            for name, version in locked.items()
-            if name not in (*releases.OF_ONE_RELEASE, *named, *local, *unwanted)
-        )
-        # A package that came from a private index must come from there again.
-        kept = read_text(path / KEPT_LOCK, "lock") if (path / KEPT_LOCK).is_file() else ""
-        ties = tuple(Tie(name, index, KEPT_LOCK) for name, index in indexes_in(kept).items())
-        found["requirements"] = dataclasses.replace(
-            theirs, items=(*theirs.items, *pins), ties=(*theirs.ties, *ties)
-        )
-    return {name: value for name, value in found.items() if name in fields}
+    selection = replace(
+        asked,
+        release=installed[tensorflow],
+        python=asked.python or prefix.python_version,
+        device=asked.device or _device_of(installed),
+    )
+    if selection.python != prefix.python_version:
+        return selection  # The pins may have no wheels for another Python.
+
+    pins = _pins_to_keep(prefix, record, theirs)
+    requirements = replace(
+        theirs, items=(*theirs.items, *pins), ties=(*theirs.ties, *_ties_to_keep(prefix))
+    )
+    return replace(selection, requirements=requirements)
+
+
+def _device_of(installed: dict[str, str]) -> str:
+    if releases.METAL in installed:
+        return "metal"
+    if cuda.has_libraries(installed):
+        return "cuda"
+    return CPU
+
+
+def _pins_to_keep(prefix: Prefix, record: Record, theirs: Requirements) -> list[Requirement]:
+    installed = record.installed(prefix.path)
+    left_out = set(releases.OF_ONE_RELEASE)
+    left_out.update(line.name for line in theirs.items)
+    # A package from a folder or a URL has no version on an index.
+    left_out.update(name for name, each in prefix.distributions().items() if each.is_local)
+    # A defective version that an earlier lock of ours chose must not become the user's pin.
+    for defect in releases.installed_defects(installed):
+        if defect.pin not in record.own_pins:
+            left_out.add(defect.package)
+
+    pins = []
+    for name, version in installed.items():
+        if name not in left_out:
+            pins.append(Requirement(name, f"{name}=={version}", KEPT_LOCK))
+    return pins
+
+
+def _ties_to_keep(prefix: Prefix) -> list[Tie]:
+    """A package that came from a private index must come from there again."""
+    lock = prefix.path / KEPT_LOCK
+    if not lock.is_file():
+        return []
+    indexes = indexes_in(read_text(lock, "lock"))
+    return [Tie(name, index, KEPT_LOCK) for name, index in indexes.items()]

@@ -6,16 +6,18 @@ not, so an environment is recognised whichever release of the tool made it.
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
 
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_version
 
 from tfrecipes.conda import install as conda
-from tfrecipes.conda.locks import CondaPackage
+from tfrecipes.conda.locks import CondaPackage, find_lock, read_lock
 from tfrecipes.envs.prefixes import Prefix
-from tfrecipes.envs.records import Record, kept_lock
-from tfrecipes.model import Requirement
+from tfrecipes.envs.records import Record, kept_lock, read_entries
+from tfrecipes.model import ENV, CondaEnvironment, Environment, Install, Plan, Requirement
 from tfrecipes.system.storage import key_of
 from tfrecipes.tables import releases
 
@@ -31,6 +33,22 @@ class Identity:
     conda: tuple[CondaPackage, ...] = ()
     #: The user's packages on top of conda's.
     on_top: tuple[Requirement, ...] = ()
+
+    @classmethod
+    def of(cls, plan: Plan, lock_files: Mapping[Install, Path]) -> Identity:
+        found = cls()
+        for action in plan.actions():
+            if isinstance(action, Environment) and action.at == ENV:
+                found = replace(found, python=action.python)
+            elif isinstance(action, Install) and action.into == ENV and action.lock is not None:
+                entries = tuple(read_entries(lock_files[action]))
+                found = replace(found, locks=(*found.locks, entries))
+            elif isinstance(action, CondaEnvironment) and action.at == ENV:
+                if lock := find_lock(action.lock):
+                    found = replace(found, conda=read_lock(lock).packages)
+                if action.extra:
+                    found = replace(found, on_top=action.extra.items)
+        return found
 
     @property
     def key(self) -> str:

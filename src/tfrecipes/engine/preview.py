@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from tfrecipes.engine.request import Choice
 from tfrecipes.envs import environments
 from tfrecipes.machines.pythons import find_pythons
 from tfrecipes.model import CACHE, ENV, PYTHON, WORK, Install, Lock, Plan, Ref, Values
@@ -26,16 +27,18 @@ class Preview:
     notes: tuple[str, ...]
 
 
-def preview(recipe: str, plan: Plan, step: str, env: str, *, here: bool) -> Preview:
+def preview(choice: Choice) -> Preview:
     """Describe a plan, with real paths where they are known. For another machine, few are."""
+    plan = choice.plan
+    env = choice.flags.env
     if plan.makes_environment:
-        env = environments.name_of(environments.location(env or plan.env or recipe))
-    values = Values(_known(recipe, plan, env, here))
-    steps = tuple(
-        ShownStep(item.name, item.summary, [x for a in item.actions for x in a.describe(values)])
-        for item in (plan.up_to(step) if step else plan).own_steps
-    )
-    return Preview(recipe, env, steps, plan.notes)
+        env = environments.name_of(environments.location(env or plan.env or choice.recipe))
+    values = Values(_known(choice.recipe, plan, env, here=not choice.flags.machine))
+    steps = []
+    for step in choice.selected.own_steps:
+        commands = [line for action in step.actions for line in action.describe(values)]
+        steps.append(ShownStep(step.name, step.summary, commands))
+    return Preview(choice.recipe, env, tuple(steps), plan.notes)
 
 
 def _known(recipe: str, plan: Plan, env: str, here: bool) -> dict[Ref, str]:

@@ -12,6 +12,7 @@ from tfrecipes.envs.prefixes import Prefix
 from tfrecipes.machines.pythons import ensure_python
 from tfrecipes.model import ENV, PYTHON, Environment, RecipesError, Smoke
 from tfrecipes.model.refs import refs_in
+from tfrecipes.model.selection import takes_python
 from tfrecipes.system.storage import using_home
 from tfrecipes.system.work_context import WorkContext
 from tfrecipes.tables.profiles import PROFILES
@@ -56,9 +57,13 @@ def recipe_sessions(
         uses = refs_in(actions) & {ENV, PYTHON} or any(isinstance(a, Smoke) for a in actions)
         borrows = bool(uses) and not plan.makes_environment
         pythons = list(recipe.pythons or own) or None
-        takes_python = "python" in recipes.option_names(name)
         yield RecipeSession(
-            name, recipe.summary, pythons, bool(own) or borrows, borrows, takes_python
+            name,
+            recipe.summary,
+            pythons,
+            bool(own) or borrows,
+            borrows,
+            takes_python(recipe.options),
         )
 
 

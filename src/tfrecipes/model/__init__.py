@@ -20,7 +20,7 @@ from tfrecipes.model.actions import (
 )
 from tfrecipes.model.locks import Evidence, Lock
 from tfrecipes.model.machine import Gpu, Machine, Python, minor, version_tuple
-from tfrecipes.model.plan import Plan, Step, Use
+from tfrecipes.model.plan import SETUP, Plan, Step, Use
 from tfrecipes.model.problems import (
     BadInput,
     Problem,
@@ -38,6 +38,7 @@ __all__ = [
     "FOLDER",
     "PATH",
     "PYTHON",
+    "SETUP",
     "WORK",
     "Action",
     "BadInput",

@@ -7,7 +7,10 @@ from dataclasses import dataclass, field, replace
 
 from tfrecipes.model.actions import Action, CondaEnvironment, Environment, Notice, Require, Smoke
 from tfrecipes.model.problems import BadInput, Problem
-from tfrecipes.model.refs import ENV
+from tfrecipes.model.refs import ENV, PYTHON, refs_in
+
+#: In a `Use`, this stands for whichever recipe `setup` would choose for the machine and options.
+SETUP = "setup"
 
 
 @dataclass(frozen=True)
@@ -27,6 +30,11 @@ class Step:
     after_publishing: bool = False
     #: Why the whole plan can do without this step. It then runs only as `<recipe>.<name>`.
     on_request: str = ""
+
+    @property
+    def proves(self) -> bool:
+        """Whether it has a smoke test that must pass."""
+        return any(isinstance(action, Smoke) and not action.optional for action in self.actions)
 
     def skipped(self) -> Step:
         """Return what stands in the whole plan for a step that runs only on request."""
@@ -68,6 +76,11 @@ class Plan:
                 steps.append(step.skipped() if step.on_request else step)
         return tuple(steps)
 
+    @property
+    def busy_steps(self) -> list[Step]:
+        """The steps that the options have not turned off."""
+        return [step for step in self.own_steps if step.actions]
+
     def actions(self) -> Iterator[Action]:
         return (action for step in self.own_steps for action in step.actions)
 
@@ -80,7 +93,15 @@ class Plan:
     @property
     def proves(self) -> bool:
         """Whether the plan contains a smoke test that must pass."""
-        return any(isinstance(action, Smoke) and not action.optional for action in self.actions())
+        return any(step.proves for step in self.own_steps)
+
+    @property
+    def uses_environment(self) -> bool:
+        return self.proves or bool(refs_in(self.own_steps) & {ENV, PYTHON})
+
+    @property
+    def needs_gpu(self) -> bool:
+        return any(isinstance(each, Smoke) and each.device == "gpu" for each in self.actions())
 
     def refusals(self) -> list[Problem]:
         """Return a problem for each requirement that the machine does not meet."""

@@ -14,6 +14,13 @@ _Error = TypeVar("_Error", bound="RecipesError")
 FREE_SPACE = "Free some space (`clean` does), or set TFRECIPES_HOME to a folder on another disk."
 
 
+# The kinds of problem on which the pipeline chooses its next round.
+SMOKE_FAILED = "smoke-failed"
+BUILD_FAILED = "build-failed"
+DAMAGED_FILES = "damaged-files"
+#: The plan has built wheels that differ from those in the environment in use.
+OTHER_WHEELS = "other-wheels"
+
 #: A `warning` works now and is worth fixing. A `harmless` message only looks alarming.
 Severity = Literal["error", "warning", "harmless"]
 
@@ -76,7 +83,8 @@ class RecipesError(Exception):
 
     @classmethod
     def of(cls: type[_Error], problems: Sequence[Problem], *, log: Path | None = None) -> _Error:
-        """Report several problems together."""
+        """Report several problems together, each once."""
+        problems = list(dict.fromkeys(problems))
         error = cls("; ".join(problem.cause for problem in problems), log=log)
         error.problems = tuple(problems)
         return error

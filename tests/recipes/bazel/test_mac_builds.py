@@ -12,9 +12,10 @@ from pathlib import Path
 import pytest
 
 from support.bazel import flags_known_to, miniature_copy, script
+from tfrecipes.engine import pipeline
 from tfrecipes.engine.catalogue import catalogue
 from tfrecipes.engine.execution import Execution
-from tfrecipes.engine.executor import Request, execute
+from tfrecipes.engine.request import Choice, OnlyChoice
 from tfrecipes.machines.lookup import machine_for
 from tfrecipes.model import Environment, Install, Plan, Probe, Step, Unsupported, Values
 from tfrecipes.model.bazel import CheckBuild, ChooseFlag, Compile, JudgeClang, Notice, UseOldCxx
@@ -85,7 +86,7 @@ def rehearse(recipe, profile, step, mirror="", **options):
     ]
     bar = Bar()
     run = Execution(machine_for(""), WorkContext(log=new_log(recipe), reporter=bar, mirror=mirror))
-    execute(Request(recipe, replace(plan, steps=tuple(steps)), step=step), run)
+    pipeline.run(OnlyChoice(Choice(recipe, replace(plan, steps=tuple(steps)), run, step=step)))
     return {**run.receipt.as_json(), "bar": bar.shown}
 
 
@@ -226,9 +227,14 @@ def failing_probes(recipe, profile, tmp_path, monkeypatch, xcode, **options):
     steps = [step for step in plan.own_steps if step.name in ("require", "cuda", "cudnn", "xcode")]
     assert any(isinstance(action, Probe) for step in steps for action in step.actions)
     try:
-        execute(
-            Request(recipe, replace(plan, steps=tuple(steps))),
-            Execution(PROFILES[profile], WorkContext(log=new_log("x"))),
+        pipeline.run(
+            OnlyChoice(
+                Choice(
+                    recipe,
+                    replace(plan, steps=tuple(steps)),
+                    Execution(PROFILES[profile], WorkContext(log=new_log("x"))),
+                )
+            )
         )
     except Unsupported as error:
         return [problem.cause for problem in error.problems]
@@ -301,7 +307,7 @@ def with_compiler(kind, compiler):
     plan = catalogue().plan("build-m1", PROFILES["m1"])
     actions = tuple(replace(a, compiler=compiler) for a in plan.actions() if isinstance(a, kind))
     run = Execution(PROFILES["m1"], WorkContext(log=new_log("x"), reporter=Notes()))
-    execute(Request("build-m1", Plan((Step("compiler", "", actions),))), run)
+    pipeline.run(OnlyChoice(Choice("build-m1", Plan((Step("compiler", "", actions),)), run)))
     return run
 
 

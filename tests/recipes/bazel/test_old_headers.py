@@ -8,9 +8,10 @@ from pathlib import Path
 import pytest
 
 from support.bazel import MINIATURE, miniature_copy, script
+from tfrecipes.engine import pipeline
 from tfrecipes.engine.catalogue import catalogue
 from tfrecipes.engine.execution import Execution
-from tfrecipes.engine.executor import Request, execute
+from tfrecipes.engine.request import Choice, OnlyChoice
 from tfrecipes.knowledge.bazel.pipeline import TOOLCHAIN
 from tfrecipes.model import WORK, Plan, Step, StepFailed
 from tfrecipes.model.bazel import ChooseFlag, Compile, PatchedTree, UseOldCxx
@@ -58,7 +59,7 @@ def run_m1(kinds, clang, **options):
             actions.append(action)
     context = WorkContext(log=new_log("build-m1"), reporter=Notes())
     run = Execution(PROFILES["m1"], context, known={TOOLCHAIN: "stand-in"})
-    execute(Request("build-m1", Plan((Step("steps", "", tuple(actions)),))), run)
+    pipeline.run(OnlyChoice(Choice("build-m1", Plan((Step("steps", "", tuple(actions)),)), run)))
     return run
 
 

@@ -7,9 +7,10 @@ from dataclasses import replace
 import pytest
 
 from support.bazel import MINIATURE, miniature_copy, script
+from tfrecipes.engine import pipeline
 from tfrecipes.engine.catalogue import catalogue
 from tfrecipes.engine.execution import Execution
-from tfrecipes.engine.executor import Request, execute
+from tfrecipes.engine.request import Choice, OnlyChoice
 from tfrecipes.model import BadInput, Gpu, Smoke, Unsupported, Values
 from tfrecipes.model.bazel import BazelBuild
 from tfrecipes.system.home import new_log
@@ -107,7 +108,7 @@ def test_a_disk_too_small_for_the_whole_build_is_refused_in_the_first_step(monke
     monkeypatch.setattr("tfrecipes.knowledge.bazel.pipeline.DISK_GB", 10**9)
     run = Execution(PROFILES["xeon-x5670"], WorkContext(log=new_log("build")))
     with pytest.raises(Unsupported, match="needs 1000000000 GB"):
-        execute(Request("build-old-cpu", plan(), step="compile"), run)
+        pipeline.run(OnlyChoice(Choice("build-old-cpu", plan(), run, step="compile")))
     assert [step["name"] for step in run.receipt.as_json()["steps"]] == ["require"]
 
 

@@ -9,8 +9,8 @@ from typing import Optional
 from tfrecipes.cli.command import Result, command
 from tfrecipes.cli.flags import changed, flags_of
 from tfrecipes.engine.catalogue import catalogue
-from tfrecipes.engine.choosing import choose_recipe
-from tfrecipes.engine.running import fitting_plan
+from tfrecipes.engine.choosing import best_recipe, fitting_plan
+from tfrecipes.engine.request import Request, RunFlags
 from tfrecipes.knowledge.installs import InstallOptions
 from tfrecipes.machines.lookup import machine_for
 from tfrecipes.model import BadInput, option
@@ -32,7 +32,8 @@ def bundle(options: BundleOptions, reporter: Reporter) -> Result:
     from tfrecipes.engine.bundles import make_bundle
 
     machine, requested = machine_for(options.machine), changed(InstallOptions, options)
-    name = options.recipe or choose_recipe(machine, requested)
+    request = Request.of(machine, requested, RunFlags(), reporter)
+    name = options.recipe or best_recipe(request)
     takes = {flag.name for flag in flags_of(catalogue().recipe(name).options)} - {"model", "data"}
     if refused := sorted(requested.keys() - takes):
         raise BadInput(
@@ -40,7 +41,7 @@ def bundle(options: BundleOptions, reporter: Reporter) -> Result:
             "Drop it. --model and --data go to the bundle's `install` script.",
         )
     output = options.output or Path("tfrecipes-bundle").resolve()
-    plan = fitting_plan(name, machine, requested)
+    plan = fitting_plan(name, request)
     manifest = make_bundle(name, plan, machine, output, reporter)
     size = sum(path.stat().st_size for path in output.rglob("*") if path.is_file())
     start = f"sh {output.name}/install"

@@ -9,11 +9,12 @@ from typing import Optional
 from tfrecipes.cli.command import Result, command
 from tfrecipes.cli.flags import changed
 from tfrecipes.cli.recipe_output import present
-from tfrecipes.engine.choosing import choose_recipe, run_or_use_cpu
-from tfrecipes.engine.running import RunFlags
+from tfrecipes.engine.choosing import SetupChooser, best_recipe
+from tfrecipes.engine.pipeline import plan_or_run
+from tfrecipes.engine.request import Request, RunFlags
 from tfrecipes.knowledge.installs import InstallOptions
 from tfrecipes.machines.lookup import machine_for
-from tfrecipes.model import BadInput, Machine, option
+from tfrecipes.model import BadInput, option
 from tfrecipes.system.work_context import Reporter
 
 
@@ -32,26 +33,29 @@ class SetupOptions(RunFlags, InstallOptions):
 @command("setup", SetupOptions)
 def setup(options: SetupOptions, reporter: Reporter) -> Result:
     """Install and prove the best TensorFlow for a machine or a project."""
-    machine = machine_for(options.machine)
-    requested = changed(InstallOptions, options)
+    given = changed(InstallOptions, options)
+    if not options.gpu:
+        given["gpu"] = False
+    request = Request.of(machine_for(options.machine), given, options, reporter)
     if options.project:
-        return _for_project(options.project, options, machine, reporter)
+        return _for_project(options.project, options, request)
     if options.date or options.prove or options.force:
         raise BadInput("--date, --prove and --force are for a project.", "Add --project DIR.")
+
     if options.bundle:
-        from tfrecipes.engine.bundles import install_bundle
+        from tfrecipes.engine.bundles import bundle_chooser
 
-        return present(install_bundle(options.bundle, requested, options, machine, reporter))
-    name = choose_recipe(machine, requested, env=options.env, gpu=options.gpu)
-    reporter.note(f"Recipe: {name}")
-    return present(run_or_use_cpu(name, requested, options, reporter, machine))
+        chooser = bundle_chooser(options.bundle, request)
+    else:
+        recipe = best_recipe(request)
+        reporter.note(f"Recipe: {recipe}")
+        chooser = SetupChooser(request, recipe)
+    return present(plan_or_run(chooser, options, reporter))
 
 
-def _for_project(
-    folder: Path, options: SetupOptions, machine: Machine, reporter: Reporter
-) -> Result:
+def _for_project(folder: Path, options: SetupOptions, request: Request) -> Result:
     from tfrecipes.cli.project_output import present_project
-    from tfrecipes.engine.project_setup import ProjectSetup
+    from tfrecipes.engine.project_setup import set_up_project
     from tfrecipes.projects.checking import parse_date
     from tfrecipes.projects.reading import read_project
 
@@ -60,8 +64,5 @@ def _for_project(
     dated = parse_date(options.date) if options.date else None
     project = read_project(folder)
     project = replace(project, dated=dated or project.dated)
-    requested = changed(InstallOptions, options)
-    work = ProjectSetup(
-        project, requested, options, machine, reporter, options.prove, options.force, options.gpu
-    )
-    return present_project(*work.run())
+    outcome, report = set_up_project(project, request, options.prove, options.force)
+    return present_project(outcome, report)

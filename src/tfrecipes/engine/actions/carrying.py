@@ -8,7 +8,7 @@ or a URL.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from tfrecipes.engine.actions.dispatch import perform
@@ -18,14 +18,14 @@ from tfrecipes.envs.constraints import PINS
 from tfrecipes.envs.payload import scratch_folder
 from tfrecipes.envs.prefixes import Distribution, Prefix
 from tfrecipes.envs.records import KEPT_LOCK, Record
-from tfrecipes.envs.user_changes import user_changes
-from tfrecipes.model import ENV, Action, Values
+from tfrecipes.envs.user_changes import UserChanges, listed, user_changes
+from tfrecipes.model import ENV, Action, Smoke, Step, Values
 from tfrecipes.tables.releases import OF_ONE_RELEASE
 
 
 @dataclass(frozen=True)
 class CarryOver(Action):
-    """Carry over whatever is compatible. The executor adds this before the smoke test."""
+    """Carry over whatever is compatible. The pipeline adds this before the smoke test."""
 
     source: Prefix
     packages: tuple[Distribution, ...]
@@ -35,6 +35,56 @@ class CarryOver(Action):
 
     def describe(self, values: Values) -> list[str]:
         return [f"carry over what you added to {self.source.name}"]
+
+
+def their_packages(old: Prefix, changes: UserChanges) -> list[Distribution]:
+    """Return the packages that the user added, changed, or requested by folder or URL."""
+    built = Record.read(old.path).wheels
+    theirs = []
+    for package in old.distributions().values():
+        # conda's packages, and the wheels that the tool built, are recorded as local files too.
+        is_requested = package.is_local and package.name not in built and not old.is_conda
+        if is_requested or package.name in changes.packages:
+            theirs.append(package)
+    return theirs
+
+
+def before_smoke(steps: Sequence[Step], carry: CarryOver) -> list[Step]:
+    """Return the steps with `carry` inserted before the last smoke test that must pass."""
+    last = [step for step in steps if step.proves][-1]
+    actions = list(last.actions)
+    smoke = [each for each in actions if isinstance(each, Smoke) and not each.optional][-1]
+    actions.insert(actions.index(smoke), carry)
+    changed = replace(last, actions=tuple(actions))
+    return [changed if step is last else step for step in steps]
+
+
+def what_arrived(old: Prefix, new: Prefix, changes: UserChanges) -> list[str]:
+    """Return notes on which of the user's changes were carried over, and which were not."""
+    installed = new.packages()
+    carried = []
+    left = []
+    for package in their_packages(old, changes):
+        now = installed.get(package.name)
+        if now is None:
+            left.append(package.pin)
+        elif now != package.version:
+            left.append(f"{package.pin} (it has {now} now)")
+        elif package.name in changes.packages:
+            carried.append(package.pin)
+    if variables.persisted(new) == changes.settings:
+        carried += changes.assignments
+    else:
+        left += changes.assignments
+    if changes.files:
+        left.append(f"the files {listed(changes.files)}")
+
+    notes = []
+    if carried:
+        notes.append(f"Carried over: {', '.join(carried)}.")
+    if left:
+        notes.append(f"Not carried over: {', '.join(left)}.")
+    return notes
 
 
 @perform.register

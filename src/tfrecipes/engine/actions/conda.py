@@ -29,7 +29,7 @@ def _environment(action: CondaEnvironment, run: Execution) -> None:
     run.record_hash(lock, file_sha256(lock))
     prefix, packages = Prefix(run.path(action.at)), read_lock(lock).packages
     record = Record.read(prefix.path)
-    if run.as_it_stands and action.at == ENV:
+    if run.proves_again and action.at == ENV:
         return
     versions = {package.name: package.version for package in packages}
     if action.extra:

@@ -21,11 +21,12 @@ from tfrecipes.envs.records import FILE, KEPT_LOCK, Record, read_entries
 from tfrecipes.envs.variables import required, set_required
 from tfrecipes.machines.pythons import ensure_python
 from tfrecipes.model import ENV, Environment, Install, Lock, Requirement, SetVariables, StepFailed
+from tfrecipes.model.problems import BUILD_FAILED, OTHER_WHEELS
 from tfrecipes.model.requirements import without
 from tfrecipes.model.targets import OLDEST_GLIBC, Target
 from tfrecipes.resolve import on_demand
 from tfrecipes.resolve.local_builds import building_elsewhere
-from tfrecipes.resolve.old_sources import Built, OldSources, failed_build
+from tfrecipes.resolve.old_sources import NO_BUILD, Built, OldSources, failed_build
 from tfrecipes.resolve.requirements import unlocked
 from tfrecipes.resolve.tied_indexes import with_index
 from tfrecipes.resolve.ties import indexes_in
@@ -36,10 +37,6 @@ from tfrecipes.tables import releases
 
 #: How uv fails on files in its own cache, as opposed to a download.
 _BAD_CACHE = re.compile(r"Failed to install:|Failed to (read|deserialize|parse).*(cache|wheel)")
-
-
-class OtherWheels(Exception):
-    """The plan has built wheels that differ from those in the environment in use."""
 
 
 def lock_file(action: Install, run: Execution) -> Path:
@@ -61,7 +58,7 @@ def lock_file(action: Install, run: Execution) -> Path:
 
 @perform.register
 def _environment(action: Environment, run: Execution) -> None:
-    if run.as_it_stands and action.at == ENV:
+    if run.proves_again and action.at == ENV:
         return
     path = run.path(action.at)
     with exclusive(path, run.ctx.reporter.note):
@@ -88,8 +85,8 @@ def _install(action: Install, run: Execution) -> None:
     files = [newest_match(run.path(wheel)) for wheel in action.wheels]
     wheels: dict[str, Path] = {canonicalize_name(f.name.partition("-")[0]): f for f in files}
     lock = None if action.lock is None else lock_file(action, run)
-    if run.as_it_stands and action.into == ENV:
-        _leave_as_it_stands(action, lock, wheels, run)
+    if run.proves_again and action.into == ENV:
+        _install_only_folders(action, lock, wheels, run)
         return
     entries = [entry for entry in read_entries(lock) if entry.name not in wheels] if lock else []
     with exclusive(prefix.path, run.ctx.reporter.note):
@@ -129,7 +126,7 @@ def _own_pins(prefix: Prefix) -> list[str]:
     return [defect.pin for defect in releases.installed_defects(prefix.packages())]
 
 
-def _leave_as_it_stands(
+def _install_only_folders(
     action: Install, lock: Path | None, wheels: Mapping[str, Path], run: Execution
 ) -> None:
     """Install only the requested folders and repositories, whose code no lock can pin."""
@@ -137,7 +134,7 @@ def _leave_as_it_stands(
     record = Record.read(prefix.path)
     digests = {name: file_sha256(wheel) for name, wheel in wheels.items()}
     if not digests.items() <= record.wheels.items():
-        raise OtherWheels
+        raise StepFailed("The environment has other wheels than the plan.", kind=OTHER_WHEELS)
     for file in filter(None, (lock, *wheels.values())):
         run.record_hash(file, file_sha256(file))
     if action.extra and (folders := unlocked(action.extra)):
@@ -310,7 +307,9 @@ def _try_install(
 
 
 def _failure(done: Completed, run: Execution) -> StepFailed:
-    return StepFailed(f"uv {done.ending}.\n{done.last_lines()}".rstrip(), log=run.ctx.log)
+    kind = BUILD_FAILED if NO_BUILD.search(done.tail) else ""
+    cause = f"uv {done.ending}.\n{done.last_lines()}".rstrip()
+    return StepFailed(cause, kind=kind, log=run.ctx.log)
 
 
 def forget_cached(names: Collection[str], run: Execution) -> None:
