@@ -14,7 +14,6 @@ from tfrecipes.knowledge.installs import (
     shipped_lock,
 )
 from tfrecipes.knowledge.pins import load_pins
-from tfrecipes.knowledge.requested import clashes
 from tfrecipes.knowledge.windows import LAST_WITH_CUDA, NEEDS_WSL
 from tfrecipes.model import (
     Action,
@@ -27,7 +26,6 @@ from tfrecipes.model import (
     SetVariables,
     Unsupported,
 )
-from tfrecipes.tables.gpus import build_of
 
 NAME = "install-cuda"
 LOCKS = tuple(
@@ -56,7 +54,7 @@ def plan(machine: Machine, options: InstallOptions) -> Plan:
         )
     choice = _choose(machine, options)
     version = choice.wheel.version
-    build, card = build_of(version, machine.os), cuda.main_card(machine)
+    build, card = cuda.build_of(version, machine.os), cuda.main_card(machine)
     if cuda.compiler_is_too_new(machine):  # The driver then compiles for XLA itself.
         choice = replace(choice, install=replace(choice.install, without=(cuda.COMPILER,)))
     connect: list[Action] = [ConnectCuda(version, build.conda, build.conda_specs)]
@@ -95,7 +93,7 @@ def _lock_requires(machine: Machine, options: InstallOptions, version: str) -> l
         return []
     return [
         Require(
-            not any(clashes(line, cuda.PRE_TURING) for line in options.lock.items),
+            not any(line.clashes_with(cuda.PRE_TURING) for line in options.lock.items),
             cuda.PRE_TURING.text,
             f"{options.lock.path} has too late a cuDNN for this card. {cuda.PRE_TURING.reason}",
             f"Drop --lock, and pass --tf {version}.",

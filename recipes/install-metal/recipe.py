@@ -14,7 +14,7 @@ from tfrecipes.knowledge.installs import (
     shipped_lock,
 )
 from tfrecipes.knowledge.pins import load_pins
-from tfrecipes.knowledge.releases import Wheel, project_name
+from tfrecipes.knowledge.releases import Wheel
 from tfrecipes.model import (
     ENV,
     Action,
@@ -35,6 +35,7 @@ from tfrecipes.model import (
     option,
     version_tuple,
 )
+from tfrecipes.model.requirements import project_name
 
 NAME = "install-metal"
 PINS = load_pins(__file__)

@@ -1,11 +1,11 @@
 """Files that a release wrote open whole. Those in `data/format-1` are never regenerated."""
 
 import json
+import shutil
 from dataclasses import asdict
 from pathlib import Path
 
 import pytest
-from compatibility.surface import stored_environment
 
 from tfrecipes.engine import bundle_manifest as bundles
 from tfrecipes.envs import variables
@@ -54,3 +54,17 @@ def test_a_bundles_manifest_still_vouches_for_its_files():
     manifest = bundles.read_manifest(STORED)
     assert stored("bundle.json").items() <= asdict(manifest).items()
     bundles.verify(STORED, manifest)
+
+
+def stored_environment(home):
+    """Put the environment `old` in a home, as the first release stored it. It cannot run."""
+    path = home / "store" / "old-0a1b2c3d"
+    site = path / "lib" / "python3.7" / "site-packages"
+    site.mkdir(parents=True)
+    (path / "bin").mkdir()
+    (path / "bin" / "python").touch()
+    shutil.copy(STORED / "tfrecipes.json", path)
+    shutil.copy(STORED / "tfrecipes-variables.pth", site)
+    (home / "envs").mkdir()
+    (home / "envs" / "old").symlink_to(path)
+    return path

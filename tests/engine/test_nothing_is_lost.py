@@ -205,7 +205,8 @@ def test_a_virtualenv_filled_in_place_keeps_the_users_version(tool, tmp_path, sh
 
 def test_wording_is_no_part_of_an_identity_and_a_hash_is(tool, index, recipe, cli):
     first = Path(tool()["prefix"]).resolve()
-    reworded = "Lock('small', 'test', '3.9', 'any', (Bound('alpha', 'Why.'),), (), Evidence.RAN)"
+    bounds = "(Requirement.of('alpha', reason='Why.'),)"
+    reworded = f"Lock('small', 'test', '3.9', 'any', {bounds}, (), Evidence.RAN)"
     assert Path(tool(lock=reworded)["prefix"]).resolve() == first
     lock = "".join(pin(make_wheel(index.folder, name, "1.0")) for name in ("alpha", "beta"))
     recipe("small", STEPS.format(lock="LOCK"), head=HEAD, options="Options", lock=lock)

@@ -6,7 +6,6 @@ import pytest
 
 from support.engine import choose_recipe
 from tfrecipes.engine.catalogue import catalogue
-from tfrecipes.knowledge.requested import clashes
 from tfrecipes.model import BadInput, Install, Python, Requirement, minor
 from tfrecipes.resolve.requirements import read_requirements
 from tfrecipes.tables import releases
@@ -245,7 +244,7 @@ def test_a_preference_yields_only_to_a_line_that_excludes_it(file, line, yields)
 )
 def test_clashes(theirs, clash):
     assert (
-        clashes(Requirement("keras", f"keras{theirs}", ""), Requirement.of("keras>=2.6,<2.7"))
+        Requirement("keras", f"keras{theirs}", "").clashes_with(Requirement.of("keras>=2.6,<2.7"))
         == clash
     )
 

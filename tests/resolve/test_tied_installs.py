@@ -2,7 +2,6 @@
 
 import shutil
 import sys
-from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
@@ -123,13 +122,6 @@ def test_conda_takes_a_name_from_a_folder(corp):
 def test_conda_refuses_a_name_that_one_index_alone_may_give(corp):
     with pytest.raises(BadInput, match=r"r\.txt gives acme a source of its own"):
         in_conda(read("acme\n    # index: {url}\n", corp))
-
-
-@dataclass
-class Extension:
-    tf: str = ""
-    python: str = ""
-    requirements: object = None
 
 
 @pytest.mark.slow

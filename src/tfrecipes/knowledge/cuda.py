@@ -8,7 +8,8 @@ from functools import cache
 
 from tfrecipes.model import Gpu, Machine, Require, Requirement, minor, version_tuple
 from tfrecipes.tables import releases
-from tfrecipes.tables.gpus import GpuBuild, build_of, builds
+from tfrecipes.tables.gpus import GpuBuild, builds
+from tfrecipes.tables.gpus import build_of as build_of
 from tfrecipes.tables.releases import Wheel
 
 #: The largest shipped lock unpacks to 7.2 GB.

@@ -8,7 +8,6 @@ from dataclasses import dataclass, replace
 
 from tfrecipes.knowledge.user_requirements import port
 from tfrecipes.model import BadInput, Machine, Requirement, Requirements, minor, version_tuple
-from tfrecipes.model.requirements import project_name
 from tfrecipes.model.targets import Target
 from tfrecipes.tables import releases
 
@@ -184,19 +183,6 @@ def _from_line(line: Requirement, possible: Sequence[str]) -> ReleaseRequest:
 def _choices(wanted: str) -> str:
     patches = [version for version in releases.versions() if minor(version) == minor(wanted)]
     return f"Choose from: {listing(patches or releases.versions())}."
-
-
-def clashes(line: Requirement, bound: Requirement) -> bool:
-    """Return whether the line and the bound name the same project, and no version suits both."""
-    if project_name(bound.text) != line.name:
-        return False
-    from packaging.specifiers import SpecifierSet
-
-    both = SpecifierSet(line.specifier) & SpecifierSet(Requirement.of(bound.text).specifier)
-    # If any version satisfies both, then so does one at a limit or just above it.
-    limits = {"0", *(part.version.removesuffix(".*") for part in both)}
-    above = {".".join(map(str, (*version_tuple(limit), 0, 0, 0, 1))) for limit in limits}
-    return not any(both.filter(filter(_is_version, limits | above), prereleases=True))
 
 
 def _is_version(text: str) -> bool:

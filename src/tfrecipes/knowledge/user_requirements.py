@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 from dataclasses import replace
 
-from tfrecipes.knowledge.requested import clashes
 from tfrecipes.model import Install, Lock, Requirement, Requirements
 from tfrecipes.model.targets import Target
 from tfrecipes.tables import releases
@@ -105,10 +104,10 @@ def beside(lock: Lock, wheel: Wheel, asked: Requirements) -> tuple[Install, tupl
 
     bounds = [bound for bound in lock.bounds if bound not in releases.preferences(wheel.version)]
     lines, named = (*theirs.items, *theirs.constraints), {x.name for x in theirs.items}
-    if any(clashes(x, Requirement.of("numpy>=2")) for x in lines):
+    if any(x.clashes_with(Requirement.of("numpy>=2")) for x in lines):
         named.add("numpy<2")
     for bound in releases.preferences(wheel.version, frozenset(named)):
-        line = next((x for x in lines if clashes(x, bound)), None)
+        line = next((x for x in lines if x.clashes_with(bound)), None)
         if line is None:
             bounds.append(bound)
         else:
@@ -127,5 +126,5 @@ def _insists_on(line: Requirement, defect: Defect) -> bool:
 
     A later one may not exist yet, so `>=` that version insists on it as `==` does.
     """
-    allows_it = not clashes(line, Requirement.of(defect.pin))
-    return allows_it and clashes(line, Requirement.of(f"{defect.package}<{defect.version}"))
+    allows_it = not line.clashes_with(Requirement.of(defect.pin))
+    return allows_it and line.clashes_with(Requirement.of(f"{defect.package}<{defect.version}"))

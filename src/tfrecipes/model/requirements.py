@@ -69,6 +69,15 @@ class Requirement:
         """Whether it names a file, a folder or a URL, which no index package may replace."""
         return bool(re.match(r"[^;]*(@|://)", self.text))
 
+    def clashes_with(self, other: Requirement) -> bool:
+        """Return whether both name the same project, and no version suits both."""
+        if self.name != other.name:
+            return False
+        from packaging.specifiers import SpecifierSet  # Slow to import.
+
+        both = SpecifierSet(self.specifier) & SpecifierSet(other.specifier)
+        return both.is_unsatisfiable()
+
 
 FORMAT = 1
 

@@ -6,7 +6,6 @@ from collections.abc import Iterable, Sequence
 from functools import cache
 
 from tfrecipes.knowledge import names
-from tfrecipes.knowledge.requested import clashes
 from tfrecipes.model import Requirement, minor
 from tfrecipes.model.requirements import project_name
 from tfrecipes.projects.facts import Use
@@ -36,7 +35,7 @@ def missing_names(uses: Sequence[Use], release: str, keras: str = "") -> list[Us
 def _conflict(line: Requirement, release: str) -> str:
     subject = f"TensorFlow {release}"
     for bound in releases.bounds(release):
-        if clashes(line, bound):
+        if line.clashes_with(bound):
             return f"{subject} needs {bound.text}. {bound.reason}"
     if _is_for_another_release(line, release) and _is_certain(line.name, release):
         allowed = companions.allowed(line.name, release)
@@ -51,7 +50,9 @@ def _conflict(line: Requirement, release: str) -> str:
 
 def _is_for_another_release(line: Requirement, release: str) -> bool:
     allowed = companions.allowed(line.name, release) if line.name in companions.NAMES else ""
-    return allowed is None or bool(allowed and clashes(line, Requirement.of(line.name + allowed)))
+    return allowed is None or bool(
+        allowed and line.clashes_with(Requirement.of(line.name + allowed))
+    )
 
 
 def _is_certain(name: str, release: str) -> bool:

@@ -9,7 +9,6 @@ from functools import partial
 
 from packaging.specifiers import SpecifierSet
 
-from tfrecipes.knowledge.requested import clashes
 from tfrecipes.model import BadInput, Lock, Problem, Requirement, Requirements
 from tfrecipes.model.requirements import entries, project_name
 from tfrecipes.resolve.resolver import BUILD_FAILED, NoSolution, Resolver
@@ -167,7 +166,7 @@ class LockRequest:
         return f"{name} on Python {self.lock.python}"
 
     def _problem(self, line: Requirement, explanation: str, versions: dict[str, str]) -> Problem:
-        broken = (bound for bound in self.lock.bounds if clashes(line, bound))
+        broken = (bound for bound in self.lock.bounds if line.clashes_with(bound))
         reasons = [f"{bound.reason} It needs {bound.text}." for bound in broken]
         cause = f"{redact(line.text)} ({line.origin}) cannot work with {self._subject}."
         if BUILD_FAILED in explanation:
