@@ -78,6 +78,22 @@ def test_a_new_build_recipe_plans_and_passes_the_contract(cli, tmp_path):
     assert_passes_the_contract(cli, "build-mine", tmp_path)
 
 
+@pytest.mark.parametrize(
+    ("profile", "flags", "installs"),
+    [
+        ("xeon-x5670", (), "constraints/install-no-avx/"),
+        ("m1", (), "constraints/install-metal/"),
+        ("m1", ("--no-gpu",), "constraints/install-cpu/"),
+        ("linux-nvidia", (), "constraints/install-cuda/"),
+    ],
+)
+def test_a_new_recipe_builds_on_what_setup_would_choose(cli, tmp_path, profile, flags, installs):
+    assert cli("new-recipe", "install-bars", "--into", tmp_path).returncode == 0
+    done = cli("install-bars", "--machine", profile, *flags, env={"TFRECIPES_PATH": tmp_path})
+    assert installs in done.stdout, done.stderr
+    assert "resolve the recipe's packages with" in done.stdout
+
+
 def test_new_recipe_never_writes_over_a_recipe(cli, tmp_path):
     file = tmp_path / "recipes" / "build-mine" / "pins.toml"
     file.parent.mkdir(parents=True)
@@ -94,7 +110,6 @@ def test_a_new_recipe_needs_no_edit_elsewhere(cli, tmp_path, tensorflow_env):
     env = {"TFRECIPES_PATH": tmp_path}
     assert "install-bars.packages" in cli("--list", env=env).stdout
     assert "install-bars" in cli("list", env=env).stdout
-    assert cli("lock", "install-bars", "--check", env=env).returncode == 0
     nox = (sys.executable, "-m", "nox", "-f", ROOT / "noxfile.py")
     assert "install-bars-3.9" in cli("-l", env=env, program=nox).stdout
     assert_passes_the_contract(cli, "install-bars", tmp_path)

@@ -12,10 +12,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from support.fetch import serving, sha256, tar_bytes
-from tfrecipes.engine.actions import (
-    files,  # noqa: F401
-    perform,
-)
+from tfrecipes.engine.actions import perform
 from tfrecipes.engine.execution import Execution
 from tfrecipes.fetch.archives import unpack
 from tfrecipes.model import Download, Ref, StepFailed, Unpack

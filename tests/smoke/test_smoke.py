@@ -6,8 +6,8 @@ import struct
 import pytest
 
 from support.smoke import after_import, npy, stripes, write_idx, write_npz
+from tfrecipes.engine.actions import commands as _handler  # noqa: F401
 from tfrecipes.engine.actions import perform
-from tfrecipes.engine.actions import proving as _handler  # noqa: F401
 from tfrecipes.engine.execution import Execution
 from tfrecipes.envs.prefixes import Prefix
 from tfrecipes.machines.lookup import machine_for

@@ -5,8 +5,7 @@ from __future__ import annotations
 import re
 from typing import Any
 
-from tfrecipes.cli.command import Verbatim, program_name
-from tfrecipes.cli.commands import COMMANDS
+from tfrecipes.cli.command import COMMANDS, Verbatim, program_name
 from tfrecipes.engine.catalogue import catalogue
 
 #: Advice stands in backticks, or it starts a line, or it follows a colon or `&&`.
@@ -32,10 +31,13 @@ def as_typed(text: str) -> str:
 
     def rename(match: re.Match[str]) -> str:
         is_task = match["task"] in COMMANDS or match["task"] in catalogue().folders
-        is_command = is_task or match["before"] == "`"
-        return f"{match['before']}{program_name()} " if is_command else match[0]
+        if is_task or match["before"] == "`":
+            return f"{match['before']}{program_name()} "
+        return match[0]  # The tool's name, in a sentence.
 
-    return text if isinstance(text, Verbatim) else _COMMAND.sub(rename, text)
+    if isinstance(text, Verbatim):
+        return text
+    return _COMMAND.sub(rename, text)
 
 
 def json_as_typed(value: Any, key: str = "") -> Any:
@@ -44,4 +46,6 @@ def json_as_typed(value: Any, key: str = "") -> Any:
         return {name: json_as_typed(item, name) for name, item in value.items()}
     if isinstance(value, list):
         return [json_as_typed(item, key) for item in value]
-    return as_typed(value) if isinstance(value, str) and key in _ADVICE_KEYS else value
+    if isinstance(value, str) and key in _ADVICE_KEYS:
+        return as_typed(value)
+    return value

@@ -48,6 +48,10 @@ class Command:
     uses_home: bool = False
 
 
+#: Every command by its name. Importing `cli.commands` fills it.
+COMMANDS: dict[str, Command] = {}
+
+
 def command(
     name: str, options: type[_Options], *, uses_home: bool = False
 ) -> Callable[[Callable[[_Options, Reporter], Result]], Command]:
@@ -56,7 +60,12 @@ def command(
     The function's module is imported even for `--help`, so import the code that does the work
     inside the function.
     """
-    return lambda run: Command(name, run.__doc__ or "", options, run, uses_home)
+
+    def register(run: Callable[[_Options, Reporter], Result]) -> Command:
+        COMMANDS[name] = Command(name, run.__doc__ or "", options, run, uses_home)
+        return COMMANDS[name]
+
+    return register
 
 
 def table(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> list[str]:
@@ -69,8 +78,9 @@ def table(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> list[str]:
 def started_by_invoke() -> bool:
     """Return whether the user typed `invoke`, `inv` or `python -m invoke`."""
     script = Path(sys.argv[0])
-    name = (script.parent if script.name == "__main__.py" else script).name
-    return name.removesuffix(".exe") in ("invoke", "inv")
+    if script.name == "__main__.py":
+        script = script.parent
+    return script.name.removesuffix(".exe") in ("invoke", "inv")
 
 
 def program_name() -> str:

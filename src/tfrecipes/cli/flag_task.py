@@ -73,9 +73,7 @@ class FlagTask(Task[Callable[..., None]]):
 
 
 def _flags(options: Sequence[type]) -> list[Flag]:
-    flags: dict[str, Flag] = {}
-    for flag in (flag for each in (*options, Display) for flag in flags_of(each)):
-        if flag.name in flags:
-            raise ValueError("one of its options has the name of a flag that all recipes share")
-        flags.setdefault(flag.name, flag)
-    return list(flags.values())
+    flags = [flag for each in (*options, Display) for flag in flags_of(each)]
+    if len({flag.name for flag in flags}) < len(flags):
+        raise ValueError("one of its options has the name of a flag that all recipes share")
+    return flags

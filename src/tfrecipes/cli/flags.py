@@ -42,7 +42,11 @@ class Flag:
             text += f" One of: {', '.join(self.choices)}."
         if self.kind not in (bool, tuple) and self.default not in (None, "", 0):
             text += f" Default: {self.default}."
-        kind = bool if self.kind is bool else list if self.kind is tuple else str
+        kind: type = str
+        if self.kind is bool:
+            kind = bool
+        elif self.kind is tuple:
+            kind = list
         return Argument(
             names=(self.spelling[2:],),
             kind=kind,
@@ -55,7 +59,8 @@ class Flag:
         if self.kind is bool:
             return value
         if self.kind is tuple:
-            return tuple(map(self._choose, [value] if isinstance(value, str) else value))
+            values = [value] if isinstance(value, str) else value  # `call` may pass just one.
+            return tuple(self._choose(each) for each in values)
         try:
             return _CONVERTERS[self.kind](self._choose(str(value)))
         except ValueError:
@@ -65,8 +70,9 @@ class Flag:
     def _choose(self, value: str) -> str:
         if not self.choices:
             return value
+        normalised = value.strip().lower().replace("_", "-")
         for choice in self.choices:
-            if choice.lower() == value.strip().lower().replace("_", "-") or choice == value:
+            if choice == value or choice.lower() == normalised:
                 return choice
         fix = f"Choose from: {', '.join(self.choices)}."
         raise BadInput(f"{self.spelling} cannot be {value!r}.", fix)
@@ -81,7 +87,9 @@ def _number(text: str) -> float:
 def _path(text: str) -> Path:
     if not text:
         raise ValueError(text)
-    return Path(text if text == "-" else os.path.abspath(os.path.expanduser(text)))
+    if text == "-":  # Standard input.
+        return Path(text)
+    return Path(os.path.abspath(os.path.expanduser(text)))
 
 
 def _requirements(text: str) -> Requirements:
@@ -107,7 +115,10 @@ def flags_of(options: type) -> tuple[Flag, ...]:
 
 def _flag(item: dataclasses.Field[Any], hint: Any) -> Flag:
     parts = typing.get_args(hint)
-    kind = parts[0] if type(None) in parts else typing.get_origin(hint) or hint
+    if type(None) in parts:  # Optional[kind]
+        kind = parts[0]
+    else:
+        kind = typing.get_origin(hint) or hint
     if kind not in (bool, tuple, *_CONVERTERS) or item.default is dataclasses.MISSING:
         raise TypeError(f"the option {item.name} needs a default, and a type that `option` lists")
     details = item.metadata
@@ -123,14 +134,22 @@ def _flag(item: dataclasses.Field[Any], hint: Any) -> Flag:
 
 def given(options: type, values: Mapping[str, Any]) -> dict[str, Any]:
     """Return the options of this class that the user set, converted to their types."""
-    return {
-        flag.name: flag.convert(values[flag.name])
-        for flag in flags_of(options)
-        if values.get(flag.name) not in (None, [], flag.default if flag.kind is bool else None)
-    }
+    found = {}
+    for flag in flags_of(options):
+        value = values.get(flag.name)
+        if value is None or value == []:
+            continue
+        if flag.kind is bool and value == flag.default:  # Invoke passes every switch.
+            continue
+        found[flag.name] = flag.convert(value)
+    return found
 
 
 def changed(options: type, values: object) -> dict[str, Any]:
     """Return the options of this class whose value in `values` is not the default."""
-    pairs = ((flag, getattr(values, flag.name)) for flag in flags_of(options))
-    return {flag.name: value for flag, value in pairs if value != flag.default}
+    found = {}
+    for flag in flags_of(options):
+        value = getattr(values, flag.name)
+        if value != flag.default:
+            found[flag.name] = value
+    return found

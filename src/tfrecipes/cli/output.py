@@ -44,7 +44,9 @@ def conclude(work: Callable[[Reporter], Result], display: Display, command_line:
             _show(result, display)
         if result.status < 0:
             native.die_of(result.status)
-        return result.status or (0 if result.ok else 1)
+        if result.status:
+            return result.status
+        return 0 if result.ok else 1
     except BrokenPipeError:
         return reader_left()
     except (Exception, KeyboardInterrupt) as error:
@@ -77,7 +79,8 @@ def as_failure(error: BaseException) -> RecipesError:
 
 
 def _print_json(data: dict[str, Any]) -> None:
-    print(json.dumps(json_as_typed(plain({"format": FORMAT, **data})), indent=2), flush=True)
+    values = json_as_typed(plain({"format": FORMAT, **data}))
+    print(json.dumps(values, indent=2), flush=True)
 
 
 def _show(result: Result, display: Display) -> None:

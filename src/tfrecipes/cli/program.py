@@ -57,7 +57,10 @@ class _Program(Program):
         self.config.set_project_location(folder)
         self.config.load_project()
         self.collection = Collection.from_module(module, loaded_from=folder)
-        # Invoke ignores the plain tasks of a module that has a namespace.
+        self._add_plain_tasks(module)
+
+    def _add_plain_tasks(self, module: object) -> None:
+        """Invoke ignores the plain tasks of a module that has a namespace."""
         known = list(self._tasks().values())
         for value in vars(module).values():
             if isinstance(value, Task) and value not in known:
@@ -90,9 +93,11 @@ class _Program(Program):
         return Parser(contexts, self.initial_context)
 
     def _read_help_or_tasks(self) -> None:
-        tasks, words = self._tasks(), self.core.unparsed
+        tasks = self._tasks()
+        words = self.core.unparsed
         if words[:1] == ["help"] and "help" not in tasks:
-            self.args.help.set_value(words[1] if words[1:] else True, cast=False)
+            # `help TASK` is Invoke's `--help TASK`, and a bare `--help` has the value True.
+            self.args.help.set_value(words[1] if len(words) > 1 else True, cast=False)
             words = []
         topic = self.args.help.value
         if isinstance(topic, str) and topic not in tasks:
@@ -107,8 +112,11 @@ class _Program(Program):
 
     def _tasks(self) -> dict[str, Task[Any]]:
         """Return every task, keyed by each of its names."""
-        names = self.collection.task_names.items()
-        return {name: self.collection[main] for main, aliases in names for name in (main, *aliases)}
+        tasks = {}
+        for name, aliases in self.collection.task_names.items():
+            for each in (name, *aliases):
+                tasks[each] = self.collection[name]
+        return tasks
 
     def print_help(self) -> None:
         print(overview(self.collection))

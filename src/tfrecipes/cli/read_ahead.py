@@ -13,14 +13,14 @@ from invoke.parser.context import ParserContext
 from invoke.parser.parser import Parser
 from invoke.tasks import Task
 
+from tfrecipes.cli.commands import COMMANDS
 from tfrecipes.cli.flag_task import FlagTask
-from tfrecipes.cli.flags import Flag
+from tfrecipes.cli.flags import Flag, flags_of
 from tfrecipes.engine.catalogue import BrokenRecipe, catalogue
 from tfrecipes.model import BadInput, RecipesError
 
 #: Invoke's own flags that make sense after the name of one of our tasks.
 _CORE_FLAGS = ("--dry", "--echo", "--no-dedupe", "--write-pyc", "--list", "-l")
-_EXEC_FLAGS_WITH_VALUES = ("--env", "--command", "--threads")
 
 
 def pack_command(words: Sequence[str]) -> list[str]:
@@ -28,15 +28,34 @@ def pack_command(words: Sequence[str]) -> list[str]:
 
     They begin after `--`, or at the first word that is not one of its own flags.
     """
-    words = list(words)
-    for place, (before, word) in enumerate(zip(["", *words], words)):
-        if word == "exec" and (before in _CORE_FLAGS or not before.startswith("-")):
-            start = place + 1
-            while start < len(words) and words[start].startswith("-") and words[start] != "--":
-                start += 2 if words[start] in _EXEC_FLAGS_WITH_VALUES else 1
-            command = words[start + 1 :] if words[start : start + 1] == ["--"] else words[start:]
-            return [*words[:start], *(["--command", shlex.join(command)] if command else [])]
-    return list(words)
+    start = _after_exec(words)
+    if start is None:
+        return list(words)
+    while start < len(words) and words[start].startswith("-") and words[start] != "--":
+        start += 2 if _takes_a_value(words[start]) else 1
+    own = list(words[:start])
+    command = list(words[start:])
+    if command[:1] == ["--"]:
+        del command[0]
+    if not command:
+        return own
+    return [*own, "--command", shlex.join(command)]
+
+
+def _after_exec(words: Sequence[str]) -> int | None:
+    """Return the position after the task `exec`, or None if the command line has no such task."""
+    before = ""
+    for place, word in enumerate(words):
+        is_a_value = before.startswith("-") and before not in _CORE_FLAGS
+        if word == "exec" and not is_a_value:
+            return place + 1
+        before = word
+    return None
+
+
+def _takes_a_value(word: str) -> bool:
+    flags = flags_of(COMMANDS["exec"].options)
+    return any(flag.spelling == word and flag.kind is not bool for flag in flags)
 
 
 def spell_out(
@@ -46,7 +65,8 @@ def spell_out(
 
     Raises `BadInput`, with the choices, for an unknown task or flag.
     """
-    rest, spelled = list(words), []
+    rest = list(words)
+    spelled = []
     while rest:
         name = rest.pop(0)
         task = tasks.get(name)
@@ -54,16 +74,23 @@ def spell_out(
             raise unknown_task(name, tasks)
         if isinstance(task, FlagTask):
             spelled += [name, *_take_arguments(rest, name, task, tasks)]
-        else:  # Invoke itself says where the arguments of a plain task end.
-            context = ParserContext(name, args=task.get_arguments())
-            unparsed = (
-                Parser([context], core, ignore_unknown=True).parse_argv([name, *rest]).unparsed
-            )
-            if unparsed and unparsed[0].startswith("-"):
-                raise _unknown("flag", unparsed[0], context.flag_names())
-            spelled += [name, *rest[: len(rest) - len(unparsed)]]
-            rest = unparsed
+        else:
+            spelled += [name, *_take_plain_arguments(rest, name, task, core)]
     return spelled
+
+
+def _take_plain_arguments(
+    rest: list[str], name: str, task: Task[Any], core: ParserContext
+) -> list[str]:
+    """Remove the arguments of a task in tasks.py from `rest`. Invoke says where they end."""
+    context = ParserContext(name, args=task.get_arguments())
+    parser = Parser([context], core, ignore_unknown=True)
+    unparsed = parser.parse_argv([name, *rest]).unparsed
+    if unparsed and unparsed[0].startswith("-"):
+        raise _unknown("flag", unparsed[0], context.flag_names())
+    taken = rest[: len(rest) - len(unparsed)]
+    del rest[: len(taken)]
+    return taken
 
 
 def _take_arguments(
@@ -71,7 +98,9 @@ def _take_arguments(
 ) -> list[str]:
     """Remove this task's arguments from the start of `rest`, and return them as flags."""
     flags = {flag.spelling: flag for flag in task.flags}
-    flags.update({f"--no-{s[2:]}": flag for s, flag in flags.items() if flag.default is True})
+    for flag in task.flags:
+        if flag.default is True:
+            flags[flag.spelling.replace("--", "--no-", 1)] = flag
     spelled: list[str] = []
     seen: set[Flag] = set()
     while rest:
@@ -116,6 +145,7 @@ def _flag_for(
     for name, pattern in task.shorthands.items():
         if re.fullmatch(pattern, word):
             flag = next(flag for flag in task.flags if flag.name == name)
+            # A word that is no folder, and is like a task's name, is that name misspelt.
             is_missing = name == "project" and not os.path.exists(os.path.expanduser(word))
             if is_missing and difflib.get_close_matches(word, task_names, cutoff=0.75):
                 return None

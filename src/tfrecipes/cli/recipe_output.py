@@ -31,7 +31,8 @@ def _plan(plan: Preview) -> list[str]:
 
 
 def _summary(run: Finished, verdict: str) -> list[str]:
-    receipt, step = run.receipt, run.choice.step
+    receipt = run.receipt
+    step = run.choice.step
     lines = [f"Note: {note}" for note in receipt.notes]
     if receipt.wheel:
         lines.append(f"Wheel: {receipt.wheel}")
@@ -51,6 +52,7 @@ def _summary(run: Finished, verdict: str) -> list[str]:
     if receipt.published is not None:
         lines.append(f"Not yet proven or published. Its interpreter: {receipt.python}")
     task = f"{receipt.recipe}.{step}" if step else receipt.recipe
-    idle = [s.summary for s in run.choice.plan.own_steps if s.name == step and not s.actions]
-    outcome = f"had nothing to do with these options: {idle[0]}" if idle else "is done"
-    return [*lines, f"{task} {outcome}."]
+    for each in run.choice.plan.own_steps:
+        if each.name == step and not each.actions:
+            return [*lines, f"{task} had nothing to do with these options: {each.summary}."]
+    return [*lines, f"{task} is done."]

@@ -18,6 +18,7 @@ from tfrecipes.engine.pipeline import plan_or_run
 from tfrecipes.engine.request import OnlyChoice, Request, RunFlags
 from tfrecipes.machines.lookup import machine_for
 from tfrecipes.model import Problem, RecipesError
+from tfrecipes.model.selection import takes_release
 from tfrecipes.system.home import home
 from tfrecipes.system.storage import using_home
 from tfrecipes.system.work_context import Reporter
@@ -26,7 +27,10 @@ from tfrecipes.tables.profiles import PROFILES
 
 def build_namespace() -> Collection:
     """Return every task. A broken recipe is left out and recorded in the catalogue's faults."""
-    namespace, recipes = Collection(*map(_command_task, COMMANDS.values())), catalogue()
+    namespace = Collection()
+    for command in COMMANDS.values():
+        namespace.add_task(_command_task(command))
+    recipes = catalogue()
     for name, folder in recipes.folders.items():
         try:
             namespace.add_collection(_recipe_tasks(name))
@@ -59,7 +63,7 @@ def _recipe_tasks(name: str) -> Collection:
     recipe = catalogue().recipe(name)
     if recipe.example not in PROFILES:
         raise ValueError(f"its example must be one of {', '.join(PROFILES)}")
-    shorthands = RELEASE if "tf" in catalogue().option_names(name) else {}
+    shorthands = RELEASE if takes_release(recipe.options) else {}
 
     def task(step: str, help: str) -> FlagTask:
         def work(values: dict[str, Any], reporter: Reporter) -> Result:

@@ -12,7 +12,10 @@ from tfrecipes.system.home import PACKAGE, shipped_content
 from tfrecipes.system.schemas import Invalid, structure
 from tfrecipes.system.storage import file_sha256, read_json, write_json
 
-MANIFEST, LOCK, FILES, TOOL = "bundle.json", "lock.txt", "files", "tool"
+MANIFEST = "bundle.json"
+LOCK = "lock.txt"
+FILES = "files"
+TOOL = "tool"
 _INSTALL = """\
 #!/bin/sh
 # Installs this bundle with no network. Arguments go to `setup`: sh install --env NAME

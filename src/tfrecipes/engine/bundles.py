@@ -122,7 +122,7 @@ def _check_plan(name: str, plan: Plan) -> None:
             "Choose --tf 2.4 or later, or run `tfrecipes bundle install-cpu`.",
         )
     locks = [action for action in plan.actions() if isinstance(action, Install) and action.lock]
-    if locks[1:] or not all(isinstance(action, _OFFLINE) for action in plan.actions()):
+    if len(locks) > 1 or not all(isinstance(action, _OFFLINE) for action in plan.actions()):
         raise BadInput(
             f"With these options {name} does more than install one lock, so it cannot be bundled.",
             "Bundle an install recipe and a release whose packages all come ready-made.",
@@ -177,6 +177,7 @@ def _collect_plan(plan: Plan, folder: Path, run: Execution) -> Selection:
         if isinstance(action, Environment):
             python = action.python
             own = CondaLock("python", f"py{action.python}-{machine.os}-{machine.arch}")
+            # A profile only guesses which Pythons the real machine has.
             guessed = machine in PROFILES.values() and conda_locks.find_lock(own)
             if guessed or action.python not in machine.python_minors:
                 _collect_conda(own, files, run)

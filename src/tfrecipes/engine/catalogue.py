@@ -51,30 +51,32 @@ class Catalogue:
         #: The problems found so far in broken recipes.
         self.faults: dict[str, Problem] = {}
         self._loaded: dict[str, Recipe] = {}
-        for file in (file for root in roots for file in sorted(root.glob("recipes/*/recipe.py"))):
-            first = self.folders.setdefault(file.parent.name, file.parent)
-            if first != file.parent:
-                self.faults[str(file.parent)] = Problem(
-                    f"The recipe in {file.parent} has the same name as the one in {first}.",
-                    "Rename its folder.",
-                )
+        for root in roots:
+            for file in sorted(root.glob("recipes/*/recipe.py")):
+                self._add(file.parent)
+
+    def _add(self, folder: Path) -> None:
+        first = self.folders.setdefault(folder.name, folder)
+        if first != folder:
+            cause = f"The recipe in {folder} has the same name as the one in {first}."
+            self.faults[str(folder)] = Problem(cause, "Rename its folder.")
 
     @property
     def recipes(self) -> dict[str, Recipe]:
         """Every recipe that loads."""
-        return self._sound(self.folders)
+        return self._working(self.folders)
 
     @property
     def broken(self) -> dict[str, Problem]:
         """The problem with each recipe that does not load."""
-        self._sound(self.folders)
+        self._working(self.folders)
         return self.faults
 
     def recipe(self, name: str) -> Recipe:
         if name not in self.folders:
             choices = f"Choose from: {', '.join(self.recipes)}."
             raise BadInput(f"There is no recipe {name!r}.", choices)
-        if not self._sound([name]):
+        if not self._working([name]):
             raise BrokenRecipe.of([self.faults[name]])
         return self._loaded[name]
 
@@ -106,11 +108,12 @@ class Catalogue:
 
     def ranked(self, machine: Machine) -> list[str]:
         """Return the recipes that `setup` chooses from, in order of preference."""
-        ranks = {
-            name: recipe.rank(machine) if callable(recipe.rank) else recipe.rank
-            for name, recipe in self.recipes.items()
-        }
-        return [name for _, name in sorted((r, n) for n, r in ranks.items() if r is not None)]
+        ranks = {}
+        for name, recipe in self.recipes.items():
+            rank = recipe.rank(machine) if callable(recipe.rank) else recipe.rank
+            if rank is not None:
+                ranks[name] = rank
+        return sorted(ranks, key=lambda name: (ranks[name], name))
 
     def options_for(
         self, name: str, selection: Selection, others: Mapping[str, Any]
@@ -160,22 +163,27 @@ class Catalogue:
         return [problem for name in speakers for problem in refusals[name]]
 
     def best(self, machine: Machine) -> str | None:
-        return next(
-            (name for name in self.ranked(machine) if not self.refusals(name, machine)), None
-        )
+        """Return the recipe that `setup` runs with no flags, or None if none fits."""
+        for name in self.ranked(machine):
+            if not self.refusals(name, machine):
+                return name
+        return None
 
-    def _sound(self, names: Iterable[str]) -> dict[str, Recipe]:
+    def _working(self, names: Iterable[str]) -> dict[str, Recipe]:
         """Load these recipes, and leave out those that are broken."""
-        sound = {}
-        for name in (name for name in names if name not in self.faults):
+        working = {}
+        for name in names:
+            if name in self.faults:
+                continue
             try:
-                sound[name] = self._loaded.get(name) or _load(self.folders[name])
+                working[name] = self._loaded.get(name) or _load(self.folders[name])
             except (Exception, SystemExit) as error:
                 self.faults[name] = _blame(self.folders[name], error)
-        self._loaded.update(sound)
-        return sound
+        self._loaded.update(working)
+        return working
 
     def _plan(self, name: str, machine: Machine, options: object, users: tuple[str, ...]) -> Plan:
+        """`users` are the recipes through whose `Use` this one was reached."""
         recipe = self.recipe(name)
         try:
             if options is None or isinstance(options, Mapping):
@@ -197,9 +205,8 @@ class Catalogue:
 
     def _bound(self, step: Step, recipe: str) -> Step:
         """Return the step with the recipe's folder and each job's function filled in."""
-        if not isinstance(step.actions, tuple) or not all(
-            isinstance(a, Action) for a in step.actions
-        ):
+        is_tuple = isinstance(step.actions, tuple)
+        if not is_tuple or not all(isinstance(action, Action) for action in step.actions):
             raise ValueError(f"step {step.name!r} must hold a tuple of actions")
         actions = []
         for action in bind(step.actions, FOLDER, str(self.folders[recipe])):
@@ -233,8 +240,10 @@ class Catalogue:
             if name not in names:
                 raise ValueError(f"{use.recipe} has no step {name!r}, only {', '.join(names)}")
         # A borrowed step brings along the steps that it needs.
-        wanted = {step.name for name in use.steps for step in plan.up_to(name).own_steps}
-        steps = [step for step in plan.own_steps if step.name in wanted or not use.steps]
+        wanted = set(use.steps or names)
+        for name in use.steps:
+            wanted.update(step.name for step in plan.up_to(name).own_steps)
+        steps = [step for step in plan.own_steps if step.name in wanted]
         return [replace(step, on_request=use.on_request.get(step.name, "")) for step in steps]
 
 

@@ -84,7 +84,11 @@ class Receipt:
             "build": {name: fact for name, fact in vars(self.build).items() if fact is not None},
             "jobs": None,
         }
-        known = {k: v for k, v in values.items() if v or v is False or k in _ALWAYS}
+        # `published: false` says something, unlike the other empty values.
+        known = {}
+        for name, value in values.items():
+            if value or value is False or name in _ALWAYS:
+                known[name] = value
         return {**known, **self.jobs}
 
     def store(self, machine: Machine, options: object) -> None:

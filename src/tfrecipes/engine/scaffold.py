@@ -8,12 +8,9 @@ from pathlib import Path
 from string import Template
 
 from tfrecipes.engine.catalogue import NAME, catalogue
-from tfrecipes.model import BadInput, StepFailed
-from tfrecipes.resolve.compiler import compile_lock
-from tfrecipes.resolve.sources import Source
-from tfrecipes.system.home import content_roots, home, new_log, shipped_content
+from tfrecipes.model import BadInput
+from tfrecipes.system.home import content_roots, home, shipped_content
 from tfrecipes.system.storage import write_atomically
-from tfrecipes.system.work_context import Reporter, WorkContext
 
 #: Reserved names: `nox` itself, and the Nox sessions that belong to no recipe.
 TAKEN = (
@@ -36,8 +33,6 @@ class NewRecipe:
     #: The folder that contains `recipes` and `constraints`.
     root: Path
     files: list[Path]
-    #: False if its lock has still to be compiled.
-    is_locked: bool = True
 
     @property
     def is_found(self) -> bool:
@@ -45,18 +40,21 @@ class NewRecipe:
         return self.root in content_roots()
 
 
-def write_recipe(
-    name: str, into: Path | None, *, build: bool, tasks: Collection[str], reporter: Reporter
-) -> NewRecipe:
+def write_recipe(name: str, into: Path | None, *, build: bool, tasks: Collection[str]) -> NewRecipe:
     """Write a recipe that installs packages or, with `build`, one that builds TensorFlow.
 
     Without `into` it goes in the checkout, or else in the tool's home folder. Its name must not be
     one of `tasks`.
     """
-    in_checkout = (shipped_content() / "noxfile.py").is_file()
-    root = (into or (shipped_content() if in_checkout else home())).resolve()
+    if into:
+        root = into.resolve()
+    elif (shipped_content() / "noxfile.py").is_file():
+        root = shipped_content().resolve()
+    else:
+        root = home().resolve()
     _check_name(name, root, tasks)
-    return _write_build(name, root) if build else _write_install(name, root, reporter)
+    files = _write_build(name, root) if build else _write_install(name, root)
+    return NewRecipe(root, files)
 
 
 def _check_name(name: str, root: Path, tasks: Collection[str]) -> None:
@@ -65,43 +63,39 @@ def _check_name(name: str, root: Path, tasks: Collection[str]) -> None:
             f"{name[:80]!r} cannot be a recipe's name." if name else "The recipe needs a name.",
             f"Use up to {_MAX_NAME} lower-case letters, digits and dashes, as in install-audio.",
         )
-    has_folder = any(
-        (each / kind / name).exists()
-        for each in (root, *content_roots())
-        for kind in ("recipes", "constraints")
-    )
-    if has_folder or name in (*tasks, *catalogue().folders, *TAKEN.split()):
+    taken = {*tasks, *catalogue().folders, *TAKEN.split()}
+    folders = []
+    for each in (root, *content_roots()):
+        folders += [each / "recipes" / name, each / "constraints" / name]
+    if name in taken or any(folder.exists() for folder in folders):
         raise BadInput(f"The name {name} is taken.", "Choose another.")
 
 
-def _write_install(name: str, root: Path, reporter: Reporter) -> NewRecipe:
-    source = Source(root / "constraints" / name / f"{_ROW}.in", _PYTHON, _PLATFORM)
-    files = [_render("constraints.in", source.path, name)]
+def _write_install(name: str, root: Path) -> list[Path]:
+    files = []
     for file in ("README.md", "pins.toml", "recipe.py"):
         files.append(_render(file, root / "recipes" / name / file, name))
-    try:
-        compile_lock(source, upgrade=False, ctx=WorkContext(log=new_log("lock"), reporter=reporter))
-    except StepFailed as error:
-        reporter.note(f"Its lock could not be compiled yet: {error}")
-        return NewRecipe(root, files, is_locked=False)
-    return NewRecipe(root, [*files, source.lock])
+    return files
 
 
-def _write_build(name: str, root: Path) -> NewRecipe:
-    pins = shipped_content() / "recipes" / _EXAMPLE_BUILD / "pins.toml"
-    own = catalogue().recipe(_EXAMPLE_BUILD).locks[0]
-    locks = sorted((shipped_content() / "constraints" / own.recipe).glob(f"{own.label}-*"))
+def _write_build(name: str, root: Path) -> list[Path]:
+    example = _EXAMPLE_BUILD.read_text(encoding="utf-8").strip()
+    lock = catalogue().recipe(example).locks[0]
     files = []
-    for original in (*locks, pins):
-        copy = root / original.parent.parent.name / name / original.name
-        write_atomically(copy, original.read_text(encoding="utf-8"))
-        files.append(copy)
+    for original in sorted(shipped_content().glob(f"constraints/{lock.recipe}/{lock.label}-*")):
+        files.append(_copy(original, root / "constraints" / name))
+    files.append(_copy(catalogue().folders[example] / "pins.toml", root / "recipes" / name))
     for file in ("README.md", "recipe.py"):
         files.append(_render(f"build-{file}", root / "recipes" / name / file, name))
-    return NewRecipe(root, files)
+    return files
+
+
+def _copy(original: Path, folder: Path) -> Path:
+    write_atomically(folder / original.name, original.read_text(encoding="utf-8"))
+    return folder / original.name
 
 
 def _render(template: str, path: Path, name: str) -> Path:
     text = (_TEMPLATES / f"{template}.txt").read_text(encoding="utf-8")
-    write_atomically(path, Template(text).substitute(name=name, row=_ROW))
+    write_atomically(path, Template(text).substitute(name=name))
     return path

@@ -10,8 +10,7 @@ from tfrecipes.engine.catalogue import catalogue
 from tfrecipes.envs import installer
 from tfrecipes.envs.prefixes import Prefix
 from tfrecipes.machines.pythons import ensure_python
-from tfrecipes.model import ENV, PYTHON, Environment, RecipesError, Smoke
-from tfrecipes.model.refs import refs_in
+from tfrecipes.model import ENV, Environment, RecipesError
 from tfrecipes.model.selection import takes_python
 from tfrecipes.system.storage import using_home
 from tfrecipes.system.work_context import WorkContext
@@ -52,18 +51,18 @@ def recipe_sessions(
         except (RecipesError, KeyError, TypeError, NameError) as error:
             warn(f"{name} has no session: {error}")
             continue
-        actions = list(plan.actions())
-        own = [a.python for a in actions if isinstance(a, Environment) and a.at == ENV]
-        uses = refs_in(actions) & {ENV, PYTHON} or any(isinstance(a, Smoke) for a in actions)
-        borrows = bool(uses) and not plan.makes_environment
-        pythons = list(recipe.pythons or own) or None
+        own_pythons = []
+        for action in plan.actions():
+            if isinstance(action, Environment) and action.at == ENV:
+                own_pythons.append(action.python)
+        needs_tensorflow = plan.uses_environment and not plan.makes_environment
         yield RecipeSession(
-            name,
-            recipe.summary,
-            pythons,
-            bool(own) or borrows,
-            borrows,
-            takes_python(recipe.options),
+            recipe=name,
+            summary=recipe.summary,
+            pythons=list(recipe.pythons or own_pythons) or None,
+            in_virtualenv=bool(own_pythons) or needs_tensorflow,
+            needs_tensorflow=needs_tensorflow,
+            takes_python=takes_python(recipe.options),
         )
 
 

@@ -1,5 +1,6 @@
 """The tasks that are not recipes. Each has a module here, and a place in `GROUPS`."""
 
+from tfrecipes.cli.command import COMMANDS as COMMANDS
 from tfrecipes.cli.commands import (
     audit,
     bench,
@@ -39,7 +40,6 @@ GROUPS = {
         test.test,
     ),
 }
-COMMANDS = {command.name: command for group in GROUPS.values() for command in group}
 
 #: A bare word fills the first flag whose pattern it matches: `setup 2.4` means
 #: `setup --tf 2.4`. A task's name is never such a word, so `clean setup` runs two tasks.

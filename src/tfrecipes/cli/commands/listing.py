@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import time
+from collections import Counter
 from dataclasses import dataclass
+from pathlib import Path
 
 from tfrecipes.cli.command import Result, command, table
 from tfrecipes.engine.catalogue import catalogue
@@ -26,8 +28,10 @@ class ListOptions:
 @command("list", ListOptions)
 def list_recipes(options: ListOptions, reporter: Reporter) -> Result:
     """List the recipes, how far each is proven, and which fit here."""
-    recipes, machine = catalogue(), machine_for(options.machine)
-    entries, rows = [], []
+    recipes = catalogue()
+    machine = machine_for(options.machine)
+    entries = []
+    rows = []
     for name, recipe in recipes.recipes.items():
         refusals = recipes.refusals(name, machine)
         locks = [{"row": lock.row, "evidence": lock.evidence.value} for lock in recipe.locks]
@@ -42,8 +46,8 @@ def list_recipes(options: ListOptions, reporter: Reporter) -> Result:
                 "folder": str(recipes.folders[name]),
             }
         )
-        levels = [lock["evidence"] for lock in locks]
-        counts = ", ".join(f"{levels.count(level)} {level}" for level in dict.fromkeys(levels))
+        levels = Counter(lock["evidence"] for lock in locks)
+        counts = ", ".join(f"{count} {level}" for level, count in levels.items())
         fits = "no" if refusals else "yes"
         rows.append([name, recipe.evidence.value, counts or "-", fits, recipe.summary])
         if options.locks:
@@ -57,16 +61,21 @@ def list_recipes(options: ListOptions, reporter: Reporter) -> Result:
 @command("envs", NoOptions)
 def list_environments(options: NoOptions, reporter: Reporter) -> Result:
     """List the environments. Outside a project, tasks use the first."""
-    entries, rows, repairs = [], [], []
+    entries = []
+    rows = []
+    repairs = []
     replaced = environments.replaced()
     for prefix in (*environments.published(), *replaced):
         record = Record.read(prefix.path)
-        place = prefix.path if prefix in replaced else environments.location(prefix.name)
-        proven = time.strftime("%Y-%m-%d %H:%M", time.localtime(record.proven))
-        state = "replaced" if prefix in replaced else "in use"
-        if prefix not in replaced and (environments.was_moved(place) or not prefix.exists):
-            state = "moved" if environments.was_moved(place) else "no Python"
+        if prefix in replaced:
+            place = prefix.path
+            state = "replaced"
+        else:
+            place = environments.location(prefix.name)
+            state = _state(prefix, place)
+        if state in ("moved", "no Python"):
             repairs.append(environments.rebuild_command(prefix))
+        proven = time.strftime("%Y-%m-%d %H:%M", time.localtime(record.proven))
         entry = {
             "name": prefix.name,
             "state": state,
@@ -85,3 +94,11 @@ def list_environments(options: NoOptions, reporter: Reporter) -> Result:
     if repair:
         lines += ["", "To repair those that cannot run, with your packages and settings:", repair]
     return Result({"environments": entries, "repair": repair}, lines)
+
+
+def _state(prefix: Prefix, place: Path) -> str:
+    if environments.was_moved(place):
+        return "moved"
+    if not prefix.exists:
+        return "no Python"
+    return "in use"

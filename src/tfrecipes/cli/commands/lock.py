@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 
 from tfrecipes.cli.command import Result, command, table
 from tfrecipes.model import BadInput, option
@@ -44,4 +44,8 @@ def lock(options: LockOptions, reporter: Reporter) -> Result:
     problems = [problem for outcome in outcomes for problem in outcome.problems]
     text = table(("lock", "result"), [(outcome.name, outcome.result) for outcome in outcomes])
     text += [f"\n{problem.cause}\n  fix: {problem.fix}" for problem in problems]
-    return Result({"locks": [asdict(outcome) for outcome in outcomes]}, text, ok=not problems)
+    entries = []
+    for outcome in outcomes:
+        reasons = [problem.as_json() for problem in outcome.problems]
+        entries.append({"name": outcome.name, "result": outcome.result, "problems": reasons})
+    return Result({"locks": entries}, text, ok=not problems)

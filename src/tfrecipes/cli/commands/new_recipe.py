@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Optional
 
-from tfrecipes.cli.command import Result, command
+from tfrecipes.cli.command import COMMANDS, Result, command
 from tfrecipes.model import option
 from tfrecipes.system.shells import shell
 from tfrecipes.system.work_context import Reporter
@@ -23,16 +23,13 @@ class NewRecipeOptions:
 
 @command("new-recipe", NewRecipeOptions)
 def new_recipe(options: NewRecipeOptions, reporter: Reporter) -> Result:
-    """Start a recipe: write its folder, its constraints and its README, and lock it."""
-    from tfrecipes.cli.commands import COMMANDS
+    """Start a recipe: write its folder, with its pins and its README."""
     from tfrecipes.engine.scaffold import write_recipe
 
     name = options.name
-    new = write_recipe(name, options.into, build=options.build, tasks=COMMANDS, reporter=reporter)
+    new = write_recipe(name, options.into, build=options.build, tasks=COMMANDS)
     lines = [*(f"Wrote {path}" for path in new.files), "Next:"]
     if not new.is_found:
         lines.append(f"  {shell.assignment('TFRECIPES_PATH', str(new.root))}")
-    if not new.is_locked:
-        lines.append(f"  tfrecipes lock {name}")
     lines.append(f"  tfrecipes {name} --plan")
     return Result({"recipe": name, "files": new.files}, lines)

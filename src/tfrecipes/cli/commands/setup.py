@@ -12,15 +12,14 @@ from tfrecipes.cli.recipe_output import present
 from tfrecipes.engine.choosing import SetupChooser, best_recipe
 from tfrecipes.engine.pipeline import plan_or_run
 from tfrecipes.engine.request import Request, RunFlags
-from tfrecipes.knowledge.installs import InstallOptions
+from tfrecipes.knowledge.on_setup import SetupOptions
 from tfrecipes.machines.lookup import machine_for
 from tfrecipes.model import BadInput, option
 from tfrecipes.system.work_context import Reporter
 
 
 @dataclass(frozen=True)
-class SetupOptions(RunFlags, InstallOptions):
-    gpu: bool = option(True, "Use the GPU if the machine has one that TensorFlow can drive.")
+class Options(RunFlags, SetupOptions):
     bundle: Optional[Path] = option(None, "Install from this folder, made by `bundle`, offline.")
     project: Optional[Path] = option(
         None, "Choose and prove everything for the code in this folder."
@@ -30,12 +29,10 @@ class SetupOptions(RunFlags, InstallOptions):
     force: bool = option(False, "Publish the environment even if the project's proof fails.")
 
 
-@command("setup", SetupOptions)
-def setup(options: SetupOptions, reporter: Reporter) -> Result:
+@command("setup", Options)
+def setup(options: Options, reporter: Reporter) -> Result:
     """Install and prove the best TensorFlow for a machine or a project."""
-    given = changed(InstallOptions, options)
-    if not options.gpu:
-        given["gpu"] = False
+    given = changed(SetupOptions, options)
     request = Request.of(machine_for(options.machine), given, options, reporter)
     if options.project:
         return _for_project(options.project, options, request)
@@ -53,7 +50,7 @@ def setup(options: SetupOptions, reporter: Reporter) -> Result:
     return present(plan_or_run(chooser, options, reporter))
 
 
-def _for_project(folder: Path, options: SetupOptions, request: Request) -> Result:
+def _for_project(folder: Path, options: Options, request: Request) -> Result:
     from tfrecipes.cli.project_output import present_project
     from tfrecipes.engine.project_setup import set_up_project
     from tfrecipes.projects.checking import parse_date

@@ -92,7 +92,8 @@ def _carry_over(action: CarryOver, run: Execution) -> None:
     prefix = Prefix(run.path(ENV))
     record = Record.read(prefix.path)
     # A build with no identity is never resumed, so a kill here leaves nothing half carried over.
-    record.identity, record.disposable = "", not user_changes(prefix).holds_work
+    record.identity = ""
+    record.disposable = not user_changes(prefix).holds_work
     record.write(prefix.path)
     if action.settings:
         for owner, values in variables.persisted(action.source).items():
@@ -116,16 +117,13 @@ class _Carrier:
     run: Execution
 
     def carry(self, wanted: Sequence[Distribution]) -> None:
-        for package in filter(self._can_copy, wanted):
-            package.pack(self.scratch, self.action.source.path)
-        lost = [p for p in wanted if p.is_local and not self._can_copy(p)]
-        asked = (x for install in self.run.lock_files if install.extra for x in install.extra.items)
-        pins = self.prefix.path / PINS
-        lines = [pins.read_text("ascii", "replace") if pins.is_file() else ""]
-        # Lines that only repeat the old environment's lock must not undo the user's changes to it.
-        lines += [f"{x.name}{x.specifier}" for x in asked if x.specifier and x.origin != KEPT_LOCK]
-        lines += [f"{package.name}<0" for package in lost]
-        (self.scratch / "constraints.txt").write_text("\n".join(lines), "utf-8")
+        lost = []
+        for package in wanted:
+            if self._can_copy(package):
+                package.pack(self.scratch, self.action.source.path)
+            elif package.is_local:
+                lost.append(package)
+        (self.scratch / "constraints.txt").write_text(self._constraints(lost), "utf-8")
         (self.scratch / "excludes.txt").write_text("\n".join(OF_ONE_RELEASE), "utf-8")
 
         wanted = [package for package in wanted if package not in lost]
@@ -136,6 +134,19 @@ class _Carrier:
                 continue
             if package.name not in self.prefix.packages():  # Another version is better than none.
                 self._uv(package.name, *self._bounds)
+
+    def _constraints(self, lost: Sequence[Distribution]) -> str:
+        """Return the bounds that the carried packages must keep to."""
+        pins = self.prefix.path / PINS
+        lines = [pins.read_text("ascii", "replace")] if pins.is_file() else []
+        for install in self.run.lock_files:
+            for line in install.extra.items if install.extra else ():
+                # A line that only repeats the old lock must not undo the user's changes to it.
+                if line.specifier and line.origin != KEPT_LOCK:
+                    lines.append(f"{line.name}{line.specifier}")
+        # No version is below 0, so nothing can bring in an index's namesake of a lost package.
+        lines += [f"{package.name}<0" for package in lost]
+        return "\n".join(lines)
 
     def _can_copy(self, package: Distribution) -> bool:
         if self.action.source.python_version == self.prefix.python_version:

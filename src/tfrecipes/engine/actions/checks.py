@@ -16,6 +16,8 @@ from tfrecipes.system import process
 
 _MAX_READ = 1 << 22
 _TIMEOUT_SECONDS = 120
+#: The exit status for a program that does not exist, as in a shell.
+_NOT_FOUND = 127
 
 
 @examine.register
@@ -26,17 +28,23 @@ def _require(check: Require, run: Execution) -> list[Problem]:
 @examine.register
 def _probe(check: Probe, run: Execution) -> list[Problem]:
     failure = _failure(check, run)
-    fix = check.fix
-    if failure and check.get_installer and not shutil.which(check.install[0]):
-        fix = f"{fix} {check.get_installer} Then run `{shlex.join(check.install)}`."
-    elif failure and check.install:
-        command = _as_root(check.install)
-        if run.settings.yes:
-            run.ctx.reporter.note(f"Installing {check.what}: {shlex.join(command)}")
-            done = run.run(command, env={"DEBIAN_FRONTEND": "noninteractive"}, check=False)
-            failure = _failure(check, run) if done.ok else f"its installation {done.ending}"
-        fix = f"{fix} Run `{shlex.join(command)}`{'' if run.settings.yes else ', or add --yes'}."
-    return [Problem(f"This needs {check.what}, but {failure}.", fix.strip())] if failure else []
+    if not failure:
+        return []
+    command = _as_root(check.install) if check.install else ()
+    if not command:
+        advice = ""
+    elif check.get_installer and not shutil.which(check.install[0]):
+        advice = f"{check.get_installer} Then run `{shlex.join(check.install)}`."
+    elif not run.settings.yes:
+        advice = f"Run `{shlex.join(command)}`, or add --yes."
+    else:
+        run.ctx.reporter.note(f"Installing {check.what}: {shlex.join(command)}")
+        done = run.run(command, env={"DEBIAN_FRONTEND": "noninteractive"}, check=False)
+        failure = _failure(check, run) if done.ok else f"its installation {done.ending}"
+        if not failure:
+            return []
+        advice = f"Run `{shlex.join(command)}`."
+    return [Problem(f"This needs {check.what}, but {failure}.", f"{check.fix} {advice}".strip())]
 
 
 def _as_root(command: tuple[str, ...]) -> tuple[str, ...]:
@@ -49,11 +57,15 @@ def _failure(check: Probe, run: Execution) -> str:
     if check.argv:
         argv = [run.text(word) for word in check.argv]
         done = process.run(argv, log=run.ctx.log, timeout=_TIMEOUT_SECONDS, check=False)
-        source, text = f"`{shlex.join(argv)}`", done.tail
+        source = f"`{shlex.join(argv)}`"
+        text = done.tail
+        if done.status == _NOT_FOUND:
+            return f"{argv[0]} was not found"
         if not done.ok:
-            return f"{argv[0]} was not found" if done.status == 127 else f"{source} {done.ending}"
+            return f"{source} {done.ending}"
     else:
-        source, text = run.text(check.path or ""), ""
+        source = run.text(check.path or "")
+        text = ""
         paths = [source] if os.path.exists(source) else sorted(glob.glob(source))
         if not paths:
             return f"{source} is missing"
@@ -64,7 +76,8 @@ def _failure(check: Probe, run: Execution) -> str:
     if match is None:
         return f"{source} does not show it"
     if check.at_least or check.at_most:
-        found, most = (*version_tuple(match[1]), 0, 0), version_tuple(check.at_most)
+        found = (*version_tuple(match[1]), 0, 0)  # The zeros make 12 as late as 12.0.
+        most = version_tuple(check.at_most)
         if found < version_tuple(check.at_least) or found[: len(most)] > most:
             return f"{source} shows {match[1]}"
     return ""

@@ -1,4 +1,4 @@
-"""Commands and jobs."""
+"""Commands, jobs, downloads and the smoke test, as steps of a plan."""
 
 from __future__ import annotations
 
@@ -9,7 +9,9 @@ from pathlib import Path
 from tfrecipes.engine.actions.dispatch import perform
 from tfrecipes.engine.execution import Execution
 from tfrecipes.engine.jobs import JOBS
-from tfrecipes.model import Job, Run, StepFailed
+from tfrecipes.model import PYTHON, Download, Job, Run, Smoke, StepFailed, Unpack
+from tfrecipes.smoke import proof
+from tfrecipes.smoke.emulation import NoEmulator
 from tfrecipes.system import process
 from tfrecipes.system.home import cache
 from tfrecipes.system.stamps import Stamp
@@ -26,7 +28,10 @@ def _job(action: Job, run: Execution) -> None:
 
 @perform.register
 def _run(action: Run, run: Execution) -> None:
-    value = _execute(action, run) if action.creates is None else str(_create(action, run))
+    if action.creates is None:
+        value = _execute(action, run)
+    else:
+        value = str(_create(action, run))
     if action.saves:
         run.known[action.saves] = value
 
@@ -35,7 +40,8 @@ def _execute(action: Run, run: Execution) -> str:
     def show(line: str) -> None:
         run.ctx.reporter.status(line)
         if action.progress and (match := re.search(action.progress, line)):
-            run.ctx.reporter.progress(*(float(part.replace(",", "")) for part in match.groups()))
+            done, total = (float(part.replace(",", "")) for part in match.groups())
+            run.ctx.reporter.progress(done, total)
 
     return process.run(
         [run.text(word) for word in action.argv],
@@ -81,3 +87,45 @@ def newest_match(pattern: Path) -> Path:
     if not matches:
         raise StepFailed(f"{pattern} was not made.", "The log shows what was done instead.")
     return max(matches, key=lambda path: path.stat().st_mtime_ns)
+
+
+@perform.register
+def _download(action: Download, run: Execution) -> None:
+    from tfrecipes.fetch.downloads import fetch
+
+    path = fetch(
+        action.url,
+        action.sha256,
+        ctx=run.ctx,
+        max_mb=action.max_mb,
+    )
+    if action.executable:
+        path.chmod(0o755)
+    run.known[action.saves] = str(path)
+    run.record_hash(path, path.parent.name)
+
+
+@perform.register
+def _unpack(action: Unpack, run: Execution) -> None:
+    from tfrecipes.fetch.archives import unpack
+
+    archive, into = run.path(action.archive), run.path(action.into)
+    unpack(archive, into, strip=action.strip, max_mb=action.max_mb, ctx=run.ctx)
+
+
+@perform.register
+def _smoke(action: Smoke, run: Execution) -> None:
+    try:
+        result = proof.examine(run.path(PYTHON), action, ctx=run.ctx)
+    except NoEmulator as error:
+        if not action.optional:
+            raise
+        reason = " ".join(f"{problem.cause} {problem.fix}".strip() for problem in error.problems)
+        run.ctx.reporter.note(f"Not tested on an emulated {action.emulate}. {reason}")
+        run.receipt.smoke_skipped.append({"emulated": action.emulate, "reason": reason})
+        return
+    run.receipt.smoke.append(result)
+    run.receipt.tensorflow = result["tensorflow"]
+    if not result["ok"]:
+        raise StepFailed.of(proof.problems(result), log=run.ctx.log)
+    run.ctx.reporter.note(proof.summary(result))
