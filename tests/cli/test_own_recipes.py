@@ -127,3 +127,21 @@ def test_the_jupyter_kernel_runs_tensorflow(cli, tmp_path, tensorflow_env):
     assert (tmp_path / "kernels" / "tensorflow" / "kernel.json").is_file()
     with open(done.json["log"]) as log:
         assert "TensorFlow 2.13.1 answers from the kernel" in log.read()
+
+
+@pytest.mark.registry
+@pytest.mark.tensorflow
+def test_export_onnx_converts_a_saved_model_and_overwrites_nothing(cli, tmp_path, tensorflow_env):
+    python = tensorflow_env("2.13.1", "3.8") / "bin" / "python"
+    layers = "[tf.keras.layers.Conv2D(2, 3, input_shape=(8, 8, 1)), tf.keras.layers.Dropout(0.5)]"
+    save = f"import tensorflow as tf; tf.keras.Sequential({layers}).save('model.h5')"
+    assert cli("-c", save, program=(python,), cwd=tmp_path).returncode == 0
+    flags = ("--tf", "2.13", "--python", "3.8", "--saved", tmp_path / "model.h5")
+
+    done = cli("export-onnx", *flags)
+    assert "gives the same predictions" in done.stderr, done.stderr
+    assert b"Conv" in (tmp_path / "model.onnx").read_bytes()
+
+    (tmp_path / "model.onnx").write_text("mine")
+    assert "exists already" in cli("export-onnx", *flags).stderr
+    assert (tmp_path / "model.onnx").read_text() == "mine"

@@ -20,10 +20,9 @@ TAKEN = (
 )
 _MAX_NAME = 40
 _TEMPLATES = Path(__file__).with_name("templates")
-_PYTHON, _PLATFORM = "3.7", "any"
-_ROW = f"packages-py{_PYTHON}-{_PLATFORM}"
-#: A new build starts with this recipe's pins and locks, so its checksums are real.
-_EXAMPLE_BUILD = "build-old-cpu"
+#: A new build starts with the pins and locks of the recipe that this file names, so that its
+#: checksums are real.
+_EXAMPLE_BUILD = _TEMPLATES / "build-example.txt"
 
 
 @dataclass(frozen=True)
