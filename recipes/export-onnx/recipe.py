@@ -38,4 +38,4 @@ def plan(machine: Machine, options: Options) -> Plan:
 
 
 SUMMARY = "Convert a Keras model to ONNX, and check that it predicts the same"
-RECIPE = Recipe(SUMMARY, plan, Options, evidence=Evidence.RAN, pythons=("3.9",))
+RECIPE = Recipe(SUMMARY, plan, Options, evidence=Evidence.RAN, pythons=("3.12",))
