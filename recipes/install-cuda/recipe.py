@@ -19,6 +19,7 @@ from tfrecipes.model import (
     Action,
     ConnectCuda,
     Evidence,
+    Lock,
     Machine,
     Plan,
     Recipe,
@@ -28,21 +29,21 @@ from tfrecipes.model import (
 )
 
 NAME = "install-cuda"
-LOCKS = tuple(
-    shipped_lock(
-        NAME,
-        [
-            cuda.with_libraries(wheel, pre_turing="pre_turing" in row)
-            for wheel in releases.gpu_wheels(row.get("os", "linux"))
-        ],
-        row["tf"],
-        row["python"],
-        Evidence(row["evidence"]),
-    )
-    for row in load_pins(__file__)["rows"]
-)
 #: The driver's default is too small for the kernels that it compiles, so every start would wait.
 KEEP_KERNELS = {"CUDA_CACHE_MAXSIZE": str(4 << 30)}
+
+
+def shipped_locks() -> tuple[Lock, ...]:
+    locks = []
+    for row in load_pins(__file__)["rows"]:
+        builds = releases.gpu_wheels(row.get("os", "linux"))
+        wheels = [cuda.with_libraries(wheel, pre_turing="pre_turing" in row) for wheel in builds]
+        evidence = Evidence(row["evidence"])
+        locks.append(shipped_lock(NAME, wheels, row["tf"], row["python"], evidence))
+    return tuple(locks)
+
+
+LOCKS = shipped_locks()
 
 
 def plan(machine: Machine, options: InstallOptions) -> Plan:
@@ -52,16 +53,19 @@ def plan(machine: Machine, options: InstallOptions) -> Plan:
             f"not {machine.os} on {machine.process_arch}.",
             "Run `tfrecipes doctor` for the recipes that fit.",
         )
-    choice = _choose(machine, options)
+    choice = choose_or_explain(machine, options)
     version = choice.wheel.version
-    build, card = cuda.build_of(version, machine.os), cuda.main_card(machine)
+    build = cuda.build_of(version, machine.os)
+    card = cuda.main_card(machine)
     if cuda.compiler_is_too_new(machine):  # The driver then compiles for XLA itself.
         choice = replace(choice, install=replace(choice.install, without=(cuda.COMPILER,)))
+
     connect: list[Action] = [ConnectCuda(version, build.conda, build.conda_specs)]
     if hidden := cuda.visible_cards(machine, version):
         connect.append(SetVariables(hidden, "it cannot drive every card"))
     if card and card.compute_capability and not build.has_kernels(card.compute_capability):
         connect.append(SetVariables(KEEP_KERNELS, "compile the card's kernels only once"))
+
     requires = (*cuda.cuda_requires(machine, version), *_lock_requires(machine, options, version))
     steps = install_steps(choice, options, device="gpu", requires=requires, audits=connect)
     notes = [*choice.notes, *cuda.notes(machine, version)]
@@ -70,21 +74,16 @@ def plan(machine: Machine, options: InstallOptions) -> Plan:
     return Plan(steps, env=choice.env, notes=tuple(notes))
 
 
-def _choose(machine: Machine, options: InstallOptions) -> Choice:
-    """Prefer a release that can drive the card. Any other is planned, and then refused."""
-    wheels = cuda.wheels_for(machine)
-    usable = [x for x in wheels if all(r.holds for r in cuda.cuda_requires(machine, x.version))]
+def choose_or_explain(machine: Machine, options: InstallOptions) -> Choice:
+    """Choose a GPU build. If there is none, say whether the input or the system is at fault."""
     try:
-        return choose(NAME, machine, options, usable or wheels, LOCKS)
-    except NoWheel:
+        return choose(NAME, machine, options, cuda.wheels_for(machine), LOCKS)
+    except NoWheel as error:
         # If there is no CPU wheel for the pair either, the input is wrong, and this raises that.
         choose("TensorFlow", machine, options, releases.cpu_wheels(machine.os, machine.arch))
-    try:
-        return choose(NAME, machine, options, wheels, LOCKS)
-    except NoWheel as error:
-        if machine.os != "windows":
-            raise
-        raise Unsupported(error.problems[0].cause, NEEDS_WSL) from error
+        if machine.os == "windows":
+            raise Unsupported(error.problems[0].cause, NEEDS_WSL) from error
+        raise
 
 
 def _lock_requires(machine: Machine, options: InstallOptions, version: str) -> list[Require]:

@@ -39,6 +39,7 @@ from tfrecipes.model.requirements import project_name
 
 NAME = "install-metal"
 PINS = load_pins(__file__)
+#: The packages that build-deps must build on arm64, for each release that needs any.
 BUILT: dict[str, list[str]] = PINS["built"]
 NO_FUSION = SetVariables(macs.NO_FUSION, "the plugin's fused dense layers drop their ReLU")
 
@@ -50,15 +51,28 @@ class Options(wheels.Libraries, InstallOptions):
 
 def pairs(arch: str) -> tuple[Wheel, ...]:
     """Return each release with its plugin, oldest first."""
-    first = (
-        Wheel("tensorflow-macos", version, "macos", arch, metal.pythons, metal.macos, metal.version)
-        for version in BUILT
-        if arch == "arm64" and (metal := releases.metal_plugin(version))
-    )
+    # The table's wheels leave out the first releases, whose dependencies must be built.
+    first = []
+    if arch == "arm64":
+        for version in BUILT:
+            plugin = releases.metal_plugin(version)
+            if plugin is None:
+                continue
+            wheel = Wheel(
+                package="tensorflow-macos",
+                version=version,
+                os="macos",
+                arch=arch,
+                pythons=plugin.pythons,
+                system=plugin.macos,
+                plugin=plugin.version,
+            )
+            first.append(wheel)
     return (*first, *releases.metal_wheels(arch))
 
 
 def built_for(version: str, arch: str) -> list[str]:
+    """Return the pins of the packages that must be built from source for a release."""
     return BUILT.get(version, []) if arch == "arm64" else []
 
 
@@ -72,42 +86,54 @@ def with_built(lock: Lock, built: list[str]) -> Lock:
     return replace(lock, bounds=(*lock.bounds, *bounds), from_source=tuple(sources))
 
 
-LOCKS = tuple(
-    with_built(
-        shipped_lock(NAME, pairs(arch), row["tf"], row["python"], Evidence(row["evidence"])),
-        built_for(row["tf"], arch),
-    )
-    for arch, rows in PINS["rows"].items()
-    for row in rows
-)
+def shipped_locks() -> tuple[Lock, ...]:
+    locks = []
+    for arch, rows in PINS["rows"].items():
+        offered = pairs(arch)
+        for row in rows:
+            lock = shipped_lock(NAME, offered, row["tf"], row["python"], Evidence(row["evidence"]))
+            locks.append(with_built(lock, built_for(row["tf"], arch)))
+    return tuple(locks)
+
+
+LOCKS = shipped_locks()
 
 
 def plan(machine: Machine, options: Options) -> Plan:
     choice = choose_pair(machine, options)
     install = choice.install
-    built = built_for(choice.wheel.version, machine.arch)
+    wheel = choice.wheel
+
+    build_steps: list[Use] = []
+    built = built_for(wheel.version, machine.arch)
     if built:
+        # A shipped lock has these pins already, and a user's lock is installed as it is.
         if isinstance(install.lock, Lock) and install.lock not in LOCKS:
             install = replace(install, lock=with_built(install.lock, built))
         install = replace(install, wheels=wheels.built(*built))
-    for_plugin: list[Action] = [NO_FUSION, Job("audit.metal", {"env": ENV})]
-    if not options.gpu:
+        build_steps.append(wheels.use(choice.python, *built, libraries=options))
+
+    audits: list[Action] = []
+    if options.gpu:
+        audits = [NO_FUSION, Job("audit.metal", {"env": ENV})]
+    else:
         # The same lock is used, so that `setup` needs no download after a GPU has failed its test.
-        install, for_plugin = replace(install, without=(releases.METAL,)), []
-        choice = replace(choice, wheel=replace(choice.wheel, plugin=""))
-    env, installing, smoke = install_steps(
-        replace(choice, install=install),
+        install = replace(install, without=(releases.METAL,))
+        wheel = replace(wheel, plugin="")
+
+    choice = replace(choice, install=install, wheel=wheel)
+    env_step, install_step, smoke_step = install_steps(
+        choice,
         options,
         device="gpu" if options.gpu else "cpu",
         requires=system_requires(machine),
-        audits=for_plugin,
+        audits=audits,
     )
     if options.gpu:
         # Only training needs the GPU, so `install-metal.install` works on a virtual Mac too.
-        smoke = replace(smoke, actions=(gpu_require(machine), *smoke.actions))
-    building = [wheels.use(choice.python, *built, libraries=options)] if built else []
-    steps: tuple[Step | Use, ...] = (env, *building, installing, smoke)
-    return Plan(steps, env=choice.env, notes=(*choice.notes, *advice(choice.wheel, machine)))
+        smoke_step = replace(smoke_step, actions=(gpu_require(machine), *smoke_step.actions))
+    steps: tuple[Step | Use, ...] = (env_step, *build_steps, install_step, smoke_step)
+    return Plan(steps, env=choice.env, notes=(*choice.notes, *advice(wheel, machine)))
 
 
 def choose_pair(machine: Machine, options: Options) -> Choice:
@@ -116,7 +142,7 @@ def choose_pair(machine: Machine, options: Options) -> Choice:
             f"install-metal needs a Mac, and this is {machine.os}.",
             "`nox -s verify-metal` checks its locks and wheels on any machine.",
         )
-    unmet = [Problem(r.cause, r.fix) for r in system_requires(machine) if not r.holds]
+    unmet = [Problem(need.cause, need.fix) for need in system_requires(machine) if not need.holds]
     offered = list(pairs(machine.arch))
     if options.lock and not options.gpu:  # That lock need not list the plugin.
         offered = [replace(pair, plugin="") for pair in offered]
@@ -131,12 +157,13 @@ def choose_pair(machine: Machine, options: Options) -> Choice:
 
 def system_requires(machine: Machine) -> tuple[Require, ...]:
     big_sur = machine.arch == "arm64" and machine.macos_at_least("11")
+    alternative = "install-mlcompute" if big_sur else "install-cpu"
     macos = Require(
         machine.macos_at_least(macs.OLDEST_METAL_MACOS),
         "a macOS that Apple's Metal plugin supports",
         f"The Metal plugin needs macOS {macs.OLDEST_METAL_MACOS} or later, "
         f"and this Mac has {machine.os_version}.",
-        f"Update macOS, or run `tfrecipes {'install-mlcompute' if big_sur else 'install-cpu'}`.",
+        f"Update macOS, or run `tfrecipes {alternative}`.",
     )
     return macs.native_process(machine), macos
 
@@ -153,20 +180,16 @@ def gpu_require(machine: Machine) -> Require:
 
 def older_pair(version: str, machine: Machine) -> list[str]:
     """Suggest, for a GPU that failed, the newest earlier pair that fuses nothing by default."""
-    older = [
-        pair
-        for pair in pairs(machine.arch)
-        if version_tuple(minor(pair.version)) < version_tuple(minor(version))
-        and not macs.fuses(pair.plugin)
-        and machine.macos_at_least(pair.system)
-    ]
-    if not older or macs.metal_gpu(machine) is None:
+    if macs.metal_gpu(machine) is None:
         return []
-    pair = older[-1]
-    return [
-        f"To try the GPU with an older pair, TensorFlow {pair.version} and plugin {pair.plugin}: "
-        f"tfrecipes install-metal --tf {pair.version}"
-    ]
+    for pair in reversed(pairs(machine.arch)):
+        is_older = version_tuple(minor(pair.version)) < version_tuple(minor(version))
+        if is_older and not macs.fuses(pair.plugin) and machine.macos_at_least(pair.system):
+            return [
+                f"To try the GPU with an older pair, TensorFlow {pair.version} and plugin "
+                f"{pair.plugin}: tfrecipes install-metal --tf {pair.version}"
+            ]
+    return []
 
 
 def advice(pair: Wheel, machine: Machine) -> list[str]:

@@ -32,22 +32,26 @@ from tfrecipes.model import (
 PINS = load_pins(__file__)
 DEVICES = ("cpu", "gpu", "any")
 ARCHIVE = Ref("archive")
-LOCKS = {
-    arch: Lock(
-        "install-mlcompute",
-        "0.1a3",
-        PINS["python"],
-        f"macos11-{arch}",
-        tuple(
-            Requirement.of(requirement, reason=group["reason"])
-            for group in PINS["lock"]["bounds"]
-            for requirement in group["requirements"]
-        ),
-        tuple(PINS["lock"]["from_source"]),
-        Evidence(PINS["lock"]["evidence"]),
+
+
+def shipped_lock(arch: str) -> Lock:
+    """Return the lock of the fork's dependencies. The fork itself comes from Apple's archive."""
+    bounds = []
+    for group in PINS["lock"]["bounds"]:
+        for requirement in group["requirements"]:
+            bounds.append(Requirement.of(requirement, reason=group["reason"]))
+    return Lock(
+        recipe="install-mlcompute",
+        label="0.1a3",
+        python=PINS["python"],
+        platform=f"macos11-{arch}",
+        bounds=tuple(bounds),
+        from_source=tuple(PINS["lock"]["from_source"]),
+        evidence=Evidence(PINS["lock"]["evidence"]),
     )
-    for arch in PINS["wheels"]
-}
+
+
+LOCKS = {arch: shipped_lock(arch) for arch in PINS["wheels"]}
 
 
 @dataclass(frozen=True)
@@ -96,14 +100,15 @@ def plan(machine: Machine, options: Options) -> Plan:
 
 
 def requirements(machine: Machine, options: Options) -> tuple[Require, ...]:
-    newer = machine.macos_at_least("12")
+    is_too_new = machine.macos_at_least("12")
+    fix = "Run `tfrecipes install-cpu`."
+    if is_too_new:
+        fix = "Run `tfrecipes install-metal`, its successor."
     macos = Require(
-        machine.macos_at_least("11") and not newer,
+        machine.macos_at_least("11") and not is_too_new,
         "macOS 11",
         f"Apple's ML Compute fork runs only on macOS 11, and this Mac has {machine.os_version}.",
-        "Run `tfrecipes install-metal`, its successor."
-        if newer
-        else "Run `tfrecipes install-cpu`.",
+        fix,
     )
     python = Require(
         requested.requested_python(options.python) in ("", PINS["python"]),

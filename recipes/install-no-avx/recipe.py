@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from tfrecipes.knowledge import requested
+from tfrecipes.knowledge.choice import Candidate, best
 from tfrecipes.knowledge.installs import InstallOptions, NoWheel
 from tfrecipes.knowledge.pins import load_pins
 from tfrecipes.model import (
@@ -28,29 +29,34 @@ BUILD_INSTEAD = "`tfrecipes build-old-cpu` compiles TensorFlow for any x86_64 CP
 
 @dataclass(frozen=True)
 class Row:
+    """One of conda-forge's builds, which has a shipped lock."""
+
     tf: str
     python: str
+    #: The newest instruction set that the build cannot do without.
     needs: str
 
 
 ROWS = tuple(Row(**row) for row in PINS["rows"])
 
 
-def choose(machine: Machine, options: InstallOptions) -> Row:
+def choose(machine: Machine, request: requested.ReleaseRequest, python: str) -> Row:
     """Return the newest build that the user accepts and the CPU can run.
 
-    Each build brings its own Python.
+    Each build brings its own Python, so the installed ones do not count.
     """
-    python = requested.requested_python(options.python)
-    request = requested.requested_releases(options.tf, options.requirements)
-    rows = [row for row in ROWS if row.tf in request.versions and python in ("", row.python)]
-    if not rows:
-        asked = " and ".join(filter(None, (request.source, python and f"Python {python}")))
+    offered = {}
+    for row in ROWS:
+        if row.tf in request.versions and python in ("", row.python):
+            candidate = Candidate(row.tf, row.python, runs=row.needs in machine.cpu_features)
+            offered[candidate] = row
+    if not offered:
         choices = ", or ".join(f"--tf {row.tf} (Python {row.python})" for row in ROWS)
         raise NoWheel(
-            f"install-no-avx has no build for {asked}.", f"Choose {choices}. {BUILD_INSTEAD}"
+            f"install-no-avx has no build for {request.describe(python)}.",
+            f"Choose {choices}. {BUILD_INSTEAD}",
         )
-    return next((row for row in rows if row.needs in machine.cpu_features), rows[0])
+    return offered[best(offered)]
 
 
 def requires(machine: Machine, row: Row) -> tuple[Require, ...]:
@@ -90,22 +96,23 @@ def plan(machine: Machine, options: InstallOptions) -> Plan:
             f"{options.lock.path} locks an official wheel, and install-no-avx installs none.",
             "Pass your own packages with --requirements instead.",
         )
-    row = choose(machine, options)
+    python = requested.requested_python(options.python)
+    request = requested.requested_releases(options.tf, options.requirements)
+    row = choose(machine, request, python)
+
     lock = CondaLock("install-no-avx", f"tf{row.tf}-py{row.python}-linux-x86_64")
     install = CondaEnvironment(lock, fixed=tuple(PINS["fixed"]), extra=options.requirements)
     summary = f"Install conda-forge's TensorFlow {row.tf} with Python {row.python}"
-    newer = "This CPU has AVX, so it can also run the newer releases of `tfrecipes install-cpu`."
-    asked = requested.requested_releases(options.tf, options.requirements)
-    return Plan(
-        (
-            Step("install", summary, (*requires(machine, row), install)),
-            Step(
-                "smoke", "Prove it by training a model", (Smoke(options.model, data=options.data),)
-            ),
-        ),
-        env=f"tf{minor(row.tf)}-py{row.python}-no-avx",
-        notes=(*asked.notes, newer) if "avx" in machine.cpu_features else asked.notes,
+    steps = (
+        Step("install", summary, (*requires(machine, row), install)),
+        Step("smoke", "Prove it by training a model", (Smoke(options.model, data=options.data),)),
     )
+    notes = list(request.notes)
+    if "avx" in machine.cpu_features:
+        notes.append(
+            "This CPU has AVX, so it can also run the newer releases of `tfrecipes install-cpu`."
+        )
+    return Plan(steps, env=f"tf{minor(row.tf)}-py{row.python}-no-avx", notes=tuple(notes))
 
 
 RECIPE = Recipe(

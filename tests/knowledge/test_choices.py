@@ -6,6 +6,7 @@ import pytest
 
 from support.engine import choose_recipe
 from tfrecipes.engine.catalogue import catalogue
+from tfrecipes.knowledge.choice import Candidate, best
 from tfrecipes.model import BadInput, Install, Python, Requirement, minor
 from tfrecipes.resolve.requirements import read_requirements
 from tfrecipes.tables import releases
@@ -267,3 +268,29 @@ def test_only_a_users_pin_gets_the_keras_that_does_not_shuffle(file, line, kept)
     bounds = [bound.text for bound in install_of(requirements=asked).lock.bounds]
     warned = any("does not shuffle" in note for note in plan_of(requirements=asked).notes)
     assert ("keras!=3.16.0" not in bounds, warned) == (kept, kept)
+
+
+def test_a_marker_may_name_the_release_for_only_some_pythons(file):
+    lines = file('tensorflow==2.4.1; python_version < "3.9"')
+    assert chosen(having("3.8", "3.12"), requirements=lines) == ("tensorflow-cpu==2.4.1", "3.8")
+
+
+@pytest.mark.parametrize(
+    ("older", "newer"),
+    [
+        ({"runs": False}, {"drives_gpu": False}),
+        ({"unsuitable_pins": 3}, {"runs": False}),
+        ({}, {"unsuitable_pins": 1, "python_is_installed": True}),
+        ({"python_is_installed": True}, {"lock_position": 0}),
+        ({"lock_position": 5}, {}),
+    ],
+)
+def test_a_weightier_fact_wins_over_a_newer_release(older, newer):
+    winner = Candidate("2.4.1", "3.8", **older)
+    assert best([Candidate("2.10.0", "3.9", **newer), winner]) == winner
+
+
+def test_a_requested_range_gets_its_newest_minor_even_without_a_lock_or_a_python():
+    ready = Candidate("2.9.3", "3.8", is_requested=True, lock_position=0, python_is_installed=True)
+    newest = Candidate("2.10.0", "3.9", is_requested=True)
+    assert best([ready, newest]) == newest

@@ -19,7 +19,10 @@ COMPILER = "nvidia-cuda-nvcc-cu11"
 PRE_TURING = Requirement.of(
     "nvidia-cudnn-cu12<9.11", reason="cuDNN 9.11 dropped the cards before Turing."
 )
-_TURING, _PASCAL = (7, 5), (6, 0)
+#: The first compute capability of each of these generations of cards.
+_PASCAL = (6, 0)
+_TURING = (7, 5)
+_BLACKWELL = (10, 0)
 _RTX_50 = (
     "No release has been seen to work on it, and previews of 2.22 are reported to fail. "
     "The smoke test decides."
@@ -38,8 +41,18 @@ def main_card(machine: Machine) -> Gpu | None:
 
 def compiler_is_too_new(machine: Machine) -> bool:
     """Return whether the driver cannot load what `COMPILER` writes, which is CUDA 11's code."""
-    card, needed = main_card(machine), build_of("2.10", machine.os).driver
-    return card is not None and version_tuple(card.driver) < version_tuple(needed)
+    card = main_card(machine)
+    cuda_11 = build_of("2.10", machine.os)
+    return card is not None and not _driver_suits(card, cuda_11)
+
+
+def _driver_suits(gpu: Gpu, build: GpuBuild) -> bool:
+    return version_tuple(gpu.driver) >= version_tuple(build.driver)
+
+
+def _is_older_than(gpu: Gpu, generation: tuple[int, int]) -> bool:
+    """Return whether the card is known to be older. One of unknown capability is not."""
+    return (0,) < version_tuple(gpu.compute_capability) < generation
 
 
 def has_libraries(packages: Collection[str]) -> bool:
@@ -48,34 +61,37 @@ def has_libraries(packages: Collection[str]) -> bool:
 
 
 def needs_older_cudnn(machine: Machine, version: str) -> bool:
+    """Return whether the release needs the bound `PRE_TURING` for a card that it drives."""
     build = build_of(version)
-    driven = (x.compute_capability for x in cards(machine) if build.drives(x.compute_capability))
-    is_old = any((0,) < version_tuple(capability) < _TURING for capability in driven)
-    return is_old and version_tuple(build.cudnn) >= (9,)
+    if version_tuple(build.cudnn) < (9,):
+        return False
+    for gpu in cards(machine):
+        if build.drives(gpu.compute_capability) and _is_older_than(gpu, _TURING):
+            return True
+    return False
 
 
 def with_libraries(wheel: Wheel, *, pre_turing: bool = False) -> Wheel:
     """Return a release's GPU build with the NVIDIA packages that it needs."""
     if releases.covers(releases.WITH_EXTRA, wheel.version):
-        wheel = replace(wheel, extra="and-cuda")
-        return (
-            replace(wheel, libraries=(PRE_TURING,), variant="-pre-turing") if pre_turing else wheel
-        )
+        if pre_turing:
+            wheel = replace(wheel, libraries=(PRE_TURING,), variant="-pre-turing")
+        return replace(wheel, extra="and-cuda")
     build = build_of(wheel.version, wheel.os)
-    why = (
-        "It brings ptxas and libdevice, for XLA." if build.uses_conda else "This release opens it."
-    )
-    return replace(
-        wheel, libraries=tuple(Requirement.of(name, reason=why) for name in build.wheels)
-    )
+    reason = "This release opens it."
+    if build.uses_conda:
+        reason = "It brings ptxas and libdevice, for XLA."
+    libraries = tuple(Requirement.of(name, reason=reason) for name in build.wheels)
+    return replace(wheel, libraries=libraries)
 
 
 def wheels_for(machine: Machine) -> tuple[Wheel, ...]:
     """Return every release's GPU build, oldest first, with the libraries for this machine."""
+    if machine.arch != "x86_64":
+        return ()
     return tuple(
         with_libraries(wheel, pre_turing=needs_older_cudnn(machine, wheel.version))
         for wheel in releases.gpu_wheels(machine.os)
-        if machine.arch == "x86_64"
     )
 
 
@@ -102,20 +118,30 @@ def cuda_requires(machine: Machine, version: str) -> tuple[Require, ...]:
 
 
 def card_requires(machine: Machine, version: str) -> tuple[Require, ...]:
-    gpu, build = main_card(machine), build_of(version, machine.os)
+    """Require a GPU and a driver that can run this release."""
+    gpu = main_card(machine)
     if gpu is None:
         fix = "Run `tfrecipes install-cpu`."
         if machine.is_wsl:  # There, only the driver shows that a card exists.
             fix += f" If it has one: {driver_advice(machine)}"
         return (Require(False, "an NVIDIA GPU", "This machine has no NVIDIA GPU.", fix),)
+
+    build = build_of(version, machine.os)
+    alternative = _nearest_fitting_release(build, gpu, machine.os)
+    driver_fix = driver_advice(machine)
+    if alternative:
+        driver_fix += f" Or pass --tf {alternative}."
+        capability_fix = f"Pass --tf {alternative}, the nearest release that can."
+    else:
+        capability_fix = _no_release_advice(gpu, machine)
+
     found = f"its driver is {gpu.driver}" if gpu.driver else "no driver answers nvidia-smi"
-    other = _nearest(build, gpu, machine.os)
     driver = Require(
-        version_tuple(gpu.driver) >= version_tuple(build.driver),
+        _driver_suits(gpu, build),
         f"NVIDIA driver {build.driver} or later",
         f"CUDA {build.cuda} needs NVIDIA driver {build.driver} or later for the {gpu.name}, "
         f"but {found}.",
-        driver_advice(machine) + (f" Or pass --tf {other}." if other else ""),
+        driver_fix,
     )
     span = f"{build.kernels[0]} to {build.newest_card}"
     capability = Require(
@@ -123,12 +149,12 @@ def card_requires(machine: Machine, version: str) -> tuple[Require, ...]:
         f"compute capability {span}",
         f"TensorFlow {version} drives compute capability {span},"
         f" and the {gpu.name} has {gpu.compute_capability}.",
-        f"Pass --tf {other}, the nearest release that can." if other else _no_release(gpu, machine),
+        capability_fix,
     )
     if not machine.is_wsl:
         return (capability, driver)
     in_wsl = Require(
-        not (0,) < version_tuple(gpu.compute_capability) < _PASCAL,
+        not _is_older_than(gpu, _PASCAL),
         "compute capability 6.0 or later, in WSL 2",
         f"NVIDIA supports WSL 2 from Pascal on, and the {gpu.name} is older.",
         "Run Linux itself, or `tfrecipes install-cpu`.",
@@ -136,7 +162,7 @@ def card_requires(machine: Machine, version: str) -> tuple[Require, ...]:
     return (in_wsl, capability, driver)
 
 
-def _no_release(gpu: Gpu, machine: Machine) -> str:
+def _no_release_advice(gpu: Gpu, machine: Machine) -> str:
     if machine.os == "windows" and builds()[-1].drives(gpu.compute_capability):
         return "Only later releases can, and on Windows those need WSL 2."
     if any(build.drives(gpu.compute_capability) for build in builds()):
@@ -145,7 +171,7 @@ def _no_release(gpu: Gpu, machine: Machine) -> str:
 
 
 @cache  # Planning asks once for each release, and the patches of a minor release share a build.
-def _nearest(wanted: GpuBuild, gpu: Gpu, os: str) -> str:
+def _nearest_fitting_release(wanted: GpuBuild, gpu: Gpu, os: str) -> str:
     """Return the nearest minor release that suits both the card and its driver, if any does."""
     fitting = _fitting_releases(gpu, os)
     for version in releases.nearest(wanted.release):
@@ -160,35 +186,48 @@ def _fitting_releases(gpu: Gpu, os: str) -> frozenset[str]:
     fitting = set()
     for wheel in releases.gpu_wheels(os):
         build = build_of(wheel.version, os)
-        driver_suits = version_tuple(gpu.driver) >= version_tuple(build.driver)
-        if driver_suits and build.drives(gpu.compute_capability):
+        if _driver_suits(gpu, build) and build.drives(gpu.compute_capability):
             fitting.add(build.release)
     return frozenset(fitting)
 
 
 def visible_cards(machine: Machine, version: str) -> dict[str, str]:
     """Return the variables that hide the cards on which the release would fail, if any."""
-    build, every = build_of(version), cards(machine)
-    driven = [str(n) for n, gpu in enumerate(every) if build.drives(gpu.compute_capability)]
-    if len(driven) in (0, len(every)):
+    build = build_of(version)
+    all_cards = cards(machine)
+    driven = []
+    for index, gpu in enumerate(all_cards):
+        if build.drives(gpu.compute_capability):
+            driven.append(str(index))
+    if not driven or len(driven) == len(all_cards):
         return {}
-    # Without the first, CUDA numbers the cards by their speed, and not as nvidia-smi does.
+    # Without PCI_BUS_ID, CUDA numbers the cards by their speed, and not as nvidia-smi does.
     return {"CUDA_DEVICE_ORDER": "PCI_BUS_ID", "CUDA_VISIBLE_DEVICES": ",".join(driven)}
 
 
 def notes(machine: Machine, version: str) -> list[str]:
-    """Return what the user should know of each card."""
-    build, found = build_of(version), []
+    """Return what the user should know of each card. Cards of one model share a note."""
+    found = []
     for gpu in cards(machine):
-        capability = gpu.compute_capability
-        if not capability:
-            found.append(f"The {gpu.name}'s compute capability is unknown. The smoke test decides.")
-        elif not build.drives(capability):
-            found.append(f"TensorFlow {version} cannot drive the {gpu.name}, so that is hidden.")
-        elif not build.has_kernels(capability):
-            note = (
-                f"TensorFlow {version} has no kernels for the {gpu.name}, so the driver compiles "
-                "them from PTX at the first start. That can take many minutes."
-            )
-            found.append(f"{note} {_RTX_50}" if version_tuple(capability) >= (10,) else note)
-    return list(dict.fromkeys(found))
+        note = _card_note(gpu, version)
+        if note and note not in found:
+            found.append(note)
+    return found
+
+
+def _card_note(gpu: Gpu, version: str) -> str:
+    build = build_of(version)
+    capability = gpu.compute_capability
+    if not capability:
+        return f"The {gpu.name}'s compute capability is unknown. The smoke test decides."
+    if not build.drives(capability):
+        return f"TensorFlow {version} cannot drive the {gpu.name}, so that is hidden."
+    if build.has_kernels(capability):
+        return ""
+    note = (
+        f"TensorFlow {version} has no kernels for the {gpu.name}, so the driver compiles "
+        "them from PTX at the first start. That can take many minutes."
+    )
+    if version_tuple(capability) >= _BLACKWELL:
+        note += f" {_RTX_50}"
+    return note

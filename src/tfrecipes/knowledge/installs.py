@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Optional
 
 from tfrecipes.knowledge import cuda, requested
+from tfrecipes.knowledge.choice import Candidate, best
 from tfrecipes.knowledge.user_requirements import beside
 from tfrecipes.model import (
     Action,
@@ -26,7 +27,7 @@ from tfrecipes.model import (
     option,
     version_tuple,
 )
-from tfrecipes.model.targets import Target
+from tfrecipes.model.targets import OLDEST_GLIBC, Target
 from tfrecipes.tables import releases
 from tfrecipes.tables.releases import Wheel
 
@@ -63,8 +64,12 @@ class Choice:
     @property
     def env(self) -> str:
         """Return a name for the environment, such as `tf2.4-py3.7`."""
-        suffix = "-metal" if self.wheel.plugin else "-cuda" if self.wheel.has_cuda else ""
-        return f"tf{minor(self.wheel.version)}-py{self.python}{suffix}"
+        name = f"tf{minor(self.wheel.version)}-py{self.python}"
+        if self.wheel.plugin:
+            return f"{name}-metal"
+        if self.wheel.has_cuda:
+            return f"{name}-cuda"
+        return name
 
 
 def lock_for(recipe: str, wheel: Wheel, python: str, evidence: Evidence = Evidence.PLANNED) -> Lock:
@@ -76,11 +81,8 @@ def lock_for(recipe: str, wheel: Wheel, python: str, evidence: Evidence = Eviden
     ]
     if wheel.plugin:
         label += f"-metal{wheel.plugin}"
-        pins.append(
-            Requirement.of(
-                f"{releases.METAL}=={wheel.plugin}", reason="The plugin that loads into it."
-            )
-        )
+        plugin = f"{releases.METAL}=={wheel.plugin}"
+        pins.append(Requirement.of(plugin, reason="The plugin that loads into it."))
     pins += wheel.libraries
     bounds = (*pins, *releases.lock_bounds(wheel.version))
     sources = releases.from_source(wheel.version, python)
@@ -99,37 +101,56 @@ def shipped_lock(
 
 def wheel_requires(machine: Machine, wheel: Wheel) -> tuple[Require, ...]:
     """Return what a wheel requires of the operating system and the CPU."""
-    name = f"TensorFlow {wheel.version}"
+    if wheel.arch == "x86_64":
+        return (_system_require(machine, wheel), _cpu_require(machine, wheel))
+    return (_system_require(machine, wheel),)
+
+
+def _title(wheel: Wheel) -> str:
     if wheel.plugin:
-        name += " with Metal"
+        return f"TensorFlow {wheel.version} with Metal"
+    return f"TensorFlow {wheel.version}"
+
+
+def _system_require(machine: Machine, wheel: Wheel) -> Require:
     if wheel.os == "macos":
         holds = machine.macos_at_least(wheel.system)
-        need, has = f"macOS {wheel.system}", machine.os_version
+        needed = f"macOS {wheel.system}"
+        found = machine.os_version
         fix = "Update macOS, or choose an older release with --tf."
     elif wheel.os == "windows":
         holds = version_tuple(machine.os_version) >= version_tuple(wheel.system)
-        need, has, fix = f"Windows {wheel.system}", machine.os_version, "Update Windows."
+        needed = f"Windows {wheel.system}"
+        found = machine.os_version
+        fix = "Update Windows."
     else:
         holds = version_tuple(machine.glibc) >= version_tuple(wheel.system)
-        need, has = f"glibc {wheel.system}", machine.glibc or "another C library"
-        fix = "Use a newer glibc-based distribution or container"
-        fix += ", or pass --tf 2.20." if machine.glibc and wheel.system != "2.17" else "."
-    cause = f"{name} needs {need} or later, and this machine has {has}."
-    system = Require(holds, f"{need} or later", cause, fix)
-    if wheel.arch != "x86_64":
-        return (system,)
+        needed = f"glibc {wheel.system}"
+        found = machine.glibc or "another C library"
+        fix = "Use a newer glibc-based distribution or container."
+        if machine.glibc and wheel.system != OLDEST_GLIBC:
+            # 2.20 is the last release that runs on the oldest glibc.
+            fix = "Use a newer glibc-based distribution or container, or pass --tf 2.20."
+    cause = f"{_title(wheel)} needs {needed} or later, and this machine has {found}."
+    return Require(holds, f"{needed} or later", cause, fix)
+
+
+def _cpu_require(machine: Machine, wheel: Wheel) -> Require:
     needed = releases.cpu_features(wheel.version)
-    missing = " and ".join(sorted(needed - machine.cpu_features)).upper()
+    missing = needed - machine.cpu_features
     if "avx" in machine.cpu_features:
         fix = "Choose another patch release with --tf: only this one needs it."
     elif wheel.os == "linux":
         fix = "Run `tfrecipes install-no-avx`, which installs a build that does without."
     else:
-        its = "macOS" if wheel.os == "macos" else "Windows"
-        fix = f"No wheel for {its} does without it. Run Linux, then `tfrecipes install-no-avx`."
-    cause = f"{name} needs {missing}, which this CPU ({machine.cpu}) lacks."
-    what = f"a CPU with {' and '.join(sorted(needed)).upper()}"
-    return (system, Require(not missing, what, cause, fix))
+        system = "macOS" if wheel.os == "macos" else "Windows"
+        fix = f"No wheel for {system} does without it. Run Linux, then `tfrecipes install-no-avx`."
+    cause = f"{_title(wheel)} needs {_spelled(missing)}, which this CPU ({machine.cpu}) lacks."
+    return Require(not missing, f"a CPU with {_spelled(needed)}", cause, fix)
+
+
+def _spelled(features: frozenset[str]) -> str:
+    return " and ".join(sorted(features)).upper()
 
 
 def choose(
@@ -139,65 +160,115 @@ def choose(
     wheels: Sequence[Wheel],
     shipped: Sequence[Lock] = (),
 ) -> Choice:
-    """Pick one of `wheels` (oldest first), and a Python for it.
+    """Pick one of `wheels` (oldest first), and a Python for it, by `choice.Score`.
 
-    In order of weight: what the machine can run, what the user's pins have wheels for, a shipped
-    lock, an installed Python, the newest release. Ties go to the earlier row of `shipped`.
+    `shipped` lists the recipe's locks, the preferred first.
     """
     if not wheels:
         raise Unsupported(
             f"{recipe} has no wheels for {machine.os} on {machine.arch}.",
             releases.SUPPORTED,
         )
-    python = requested.requested_python(
-        _lock_python(machine, options) if options.lock else options.python
-    )
+    python = options.python
+    if options.lock:
+        python = _lock_python(options.lock, machine, options)
+    python = requested.requested_python(python)
     requests = requested.by_python(
         options.tf, options.lock or options.requirements, machine, python
     )
-    wheels = releases.with_newer(wheels, (v for x in requests.values() for v in x.versions))
-    pairs = [
-        (wheel, python)
-        for wheel in wheels
-        for python in wheel.pythons
-        if python in requests and wheel.version in requests[python].versions
-    ]
-    if not pairs:
-        raise _no_wheel(recipe, machine, [*requests.values()][-1], python, wheels)
+    for_newest_python = list(requests.values())[-1]
 
-    rows = {(lock.bounds[0].text.split("==")[-1], lock.python, lock.platform): -place
-            for place, lock in enumerate(shipped) if lock.bounds}  # fmt: skip
+    wanted: set[str] = set()
+    for request in requests.values():
+        wanted.update(request.versions)
+    wheels = releases.with_newer(wheels, wanted)
+
+    offered = candidates(machine, wheels, requests, shipped, names_python=bool(options.python))
+    if not offered:
+        raise _no_wheel(recipe, machine, for_newest_python, python, wheels)
+    winner = best(offered)
+    return _choice_of(recipe, machine, options, offered[winner], requests[winner.python], shipped)
+
+
+def candidates(
+    machine: Machine,
+    wheels: Sequence[Wheel],
+    requests: Mapping[str, requested.ReleaseRequest],
+    shipped: Sequence[Lock] = (),
+    *,
+    names_python: bool = False,
+) -> dict[Candidate, Wheel]:
+    """Return each pair of a release and a Python that the user accepts, with its wheel.
+
+    `requests` is the result of `requested.by_python`.
+    """
+    lock_positions = {}
+    for position, lock in enumerate(shipped):
+        if lock.bounds:
+            release = lock.bounds[0].version  # `lock_for` puts TensorFlow's pin first.
+            lock_positions[release, lock.python, lock.platform] = position
     installed = machine.python_minors
-    runs = {wheel: all(need.holds for need in wheel_requires(machine, wheel)) for wheel in wheels}
-    age = {wheel: place for place, wheel in enumerate(wheels)}
 
-    def preference(pair: tuple[Wheel, str]) -> tuple[object, ...]:
-        wheel, python = pair
-        row = rows.get((wheel.version, python, wheel.platform))
-        fit = (runs[wheel], -requests[python].misfits(wheel.version))
-        ready = (row is not None, python in installed)
-        newest = version_tuple(minor(wheel.version))
-        rest = (age[wheel], row or 0, version_tuple(python))
-        # The user's range takes priority over the Pythons that are installed.
-        if requests[python].source or options.python:
-            return (*fit, newest, *ready, *rest)
-        return (*fit, all(ready), ready[1], ready[0], *rest)
+    found = {}
+    for wheel in wheels:
+        runs = _all_hold(wheel_requires(machine, wheel))
+        drives_gpu = not wheel.has_cuda or _all_hold(cuda.cuda_requires(machine, wheel.version))
+        for python in wheel.pythons:
+            request = requests.get(python)
+            if request is None or wheel.version not in request.versions:
+                continue
+            candidate = Candidate(
+                release=wheel.version,
+                python=python,
+                runs=runs,
+                drives_gpu=drives_gpu,
+                unsuitable_pins=request.unsuitable_pins(wheel.version),
+                is_requested=bool(request.source) or names_python,
+                lock_position=lock_positions.get((wheel.version, python, wheel.platform)),
+                python_is_installed=python in installed,
+            )
+            found[candidate] = wheel
+    return found
 
-    wheel, python = max(pairs, key=preference)
-    requires, notes = wheel_requires(machine, wheel), requests[python].notes
+
+def _all_hold(requires: Sequence[Require]) -> bool:
+    return all(require.holds for require in requires)
+
+
+def _choice_of(
+    recipe: str,
+    machine: Machine,
+    options: InstallOptions,
+    wheel: Wheel,
+    request: requested.ReleaseRequest,
+    shipped: Sequence[Lock],
+) -> Choice:
+    """Return how the chosen wheel is installed: from the user's lock, or from one of ours."""
+    python = request.python
+    requires = wheel_requires(machine, wheel)
     if options.lock:
         _check_lock_suits(recipe, options.lock, wheel)
-        return Choice(wheel, python, Install(options.lock.path), requires, notes)
+        return Choice(wheel, python, Install(options.lock.path), requires, request.notes)
+
     lock = lock_for(recipe, wheel, python)
-    lock = next((row for row in shipped if row.row == lock.row), lock)
+    for ready_made in shipped:
+        if ready_made.row == lock.row:
+            lock = ready_made
+            break
     if not options.requirements:
-        return Choice(wheel, python, Install(lock), requires, notes)
+        return Choice(wheel, python, Install(lock), requires, request.notes)
+
     install, changes = beside(lock, wheel, options.requirements)
-    notes += changes
-    names = {line.name for line in options.requirements.items}
-    if not requests[python].source and names.intersection(releases.DISTRIBUTIONS):
-        notes += (f"The requirements name no release, so it is {wheel.version}. --tf chooses one.",)
-    return Choice(wheel, python, install, requires, notes)
+    notes = [*request.notes, *changes]
+    if _lists_tensorflow(options.requirements) and not request.source:
+        notes.append(
+            f"The requirements name no release, so it is {wheel.version}. --tf chooses one."
+        )
+    return Choice(wheel, python, install, requires, tuple(notes))
+
+
+def _lists_tensorflow(requirements: Requirements) -> bool:
+    return any(line.name in releases.DISTRIBUTIONS for line in requirements.items)
 
 
 def install_steps(
@@ -225,33 +296,39 @@ def _no_wheel(
     python: str,
     wheels: Sequence[Wheel],
 ) -> NoWheel:
-    asked = " and ".join(filter(None, (request.source, python and f"Python {python}")))
-    matching = [wheel for wheel in wheels if wheel.version in request.versions]
-    pythons = sorted({python for wheel in matching for python in wheel.pythons}, key=version_tuple)
-    others = [wheel.version for wheel in wheels if not python or python in wheel.pythons]
-    same_minor = [version for version in others if minor(version) == minor(request.versions[-1])]
+    """Return the error for a pair without a wheel, with the ways to change either half."""
+    other_pythons: set[str] = set()
+    other_releases = []
+    for wheel in wheels:
+        if wheel.version in request.versions:
+            other_pythons.update(wheel.pythons)
+        if not python or python in wheel.pythons:
+            other_releases.append(wheel.version)
+
     fixes = []
-    if pythons:
-        fixes.append(f"--python from: {', '.join(pythons)}")
-    if others:
-        fixes.append(f"--tf from: {requested.listing(same_minor or others)}")
+    if other_pythons:
+        fixes.append(f"--python from: {', '.join(sorted(other_pythons, key=version_tuple))}")
+    if other_releases:
+        wanted_minor = minor(request.versions[-1])
+        patches = [version for version in other_releases if minor(version) == wanted_minor]
+        fixes.append(f"--tf from: {requested.listing(patches or other_releases)}")
     fix = f"Choose {'; or '.join(fixes)}." if fixes else "Drop --tf and --python."
+    asked = request.describe(python)
     return NoWheel(f"{recipe} has no wheel for {asked} on {machine.os} {machine.arch}.", fix)
 
 
-def _lock_python(machine: Machine, options: InstallOptions) -> str:
+def _lock_python(lock: Requirements, machine: Machine, options: InstallOptions) -> str:
     """Return the Python of `--lock`, after checking that the lock is for this kind of machine."""
-    lock = options.lock
-    assert lock is not None
     if options.requirements:
         raise BadInput("--lock installs exactly its file.", "Drop --requirements or --lock.")
-    if not any(line.name in releases.DISTRIBUTIONS for line in lock.items):
+    if not _lists_tensorflow(lock):
         raise BadInput(f"{lock.path} pins no TensorFlow.", "Pass it as --requirements instead.")
     if lock.header is None:
         return options.python
     target = Target.of(lock.header.python, lock.header.platform)
-    too_old = target.os == "macos" and not machine.macos_at_least(target.system)
-    if (target.os, target.arch) != (machine.os, machine.arch) or too_old:
+    same_platform = target.os == machine.os and target.arch == machine.arch
+    macos_too_old = target.os == "macos" and not machine.macos_at_least(target.system)
+    if not same_platform or macos_too_old:
         raise Unsupported(
             f"{lock.path} is a lock for {lock.header.platform}, and this machine is"
             f" {machine.os} {machine.os_version} on {machine.arch}.",
@@ -264,9 +341,9 @@ def _lock_python(machine: Machine, options: InstallOptions) -> str:
 
 def _check_lock_suits(recipe: str, lock: Requirements, wheel: Wheel) -> None:
     names = {line.name for line in lock.items}
-    if (wheel.plugin and releases.METAL not in names) or (
-        wheel.has_cuda and not cuda.has_libraries(names)
-    ):
+    lacks_metal = bool(wheel.plugin) and releases.METAL not in names
+    lacks_cuda = wheel.has_cuda and not cuda.has_libraries(names)
+    if lacks_metal or lacks_cuda:
         raise Unsupported(
             f"{lock.path} holds none of the GPU packages that {recipe} needs.",
             "Give it to install-cpu, or pass it as --requirements to add them.",

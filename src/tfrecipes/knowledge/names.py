@@ -11,9 +11,10 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from functools import cache
+from typing import NamedTuple
 
 from tfrecipes.model import minor, version_tuple
-from tfrecipes.tables.name_table import PACKAGES, View, stored
+from tfrecipes.tables.name_table import PACKAGES, Origin, View, stored
 
 #: The separate Keras for each release that brings none, best first. Keras 2.2 calls TensorFlow 1's
 #: API. Keras 2.3 needs `ops._TensorLike`, which TensorFlow 2.3 removed. Keras 2.4 only forwards to
@@ -32,6 +33,14 @@ _SEPARATE_KERAS = {
 _TENSORFLOW_1_LAYERS = re.compile(r"legacy_(tf_layers|rnn|cells)")
 #: A name under one of these is offered only after the others.
 _LAST_RESORTS = frozenset({"compat", "experimental", "raw_ops", "legacy", "__internal__"})
+#: Old prefixes, each with the package that keeps its API alive.
+_KEPT_ALIVE = {
+    "tensorflow.": "tensorflow.compat.v1.",
+    "tensorflow.python.keras.": "tensorflow.keras.",
+    "tensorflow.contrib.keras.": "tensorflow.keras.",
+    "tensorflow.contrib.lite.": "tensorflow.lite.",
+    "keras.": "tensorflow.keras.",
+}
 
 
 def has(name: str, release: str, keras: str = "") -> bool | None:
@@ -68,12 +77,12 @@ def keras_for(release: str) -> tuple[str, ...]:
 
 def keras_releases_with(name: str) -> tuple[str, ...]:
     """Return the Keras minors that have the name or may have it, oldest first."""
-    found = (
-        minor(keras)
-        for keras in stored().versions("keras")
-        if has(name, _release_for(keras), keras) is not False
-    )
-    return tuple(dict.fromkeys(found))
+    found = []
+    for keras in stored().versions("keras"):
+        may_have_it = has(name, _release_for(keras), keras) is not False
+        if may_have_it and minor(keras) not in found:
+            found.append(minor(keras))
+    return tuple(found)
 
 
 def moved_to(name: str, release: str) -> tuple[str, ...]:
@@ -82,40 +91,57 @@ def moved_to(name: str, release: str) -> tuple[str, ...]:
     if not views:
         return ()
     target = views[0]
-    everywhere = [view for other in covered() for view in _views(name, other, "")]
-    before = [view for view in everywhere if view.has(name)]
-    found = _same_object(name, before, target) or set(_same_module(name, before, target))
+    before = [view for view in _all_views(name) if view.has(name)]
+    found = _same_object(name, before, target) or _same_module(name, before, target)
     parent, _, member = name.rpartition(".")
     if not found and not before and releases_with(name) and target.has(parent) is False:
         # A member of a class moves with the class.
         return tuple(f"{new}.{member}" for new in moved_to(parent, release))
-    return tuple(sorted(found - {name}, key=lambda new: _rank(new, name)))
+    return tuple(sorted(found - {name}, key=lambda new: _distance(new, name)))
 
 
 def nearest(name: str) -> tuple[str, ...]:
     """Return up to three known names that are spelled most like one that no release had."""
     parts = name.split(".")
-    known = (n for n in range(len(parts), 0, -1) if releases_with(".".join(parts[:n])))
-    length = next(known, 0)
-    if length in (0, len(parts)):
+    known = len(parts)  # How many of the leading parts some release has.
+    while known and not releases_with(".".join(parts[:known])):
+        known -= 1
+    if known in (0, len(parts)):
         return ()
-    parent, wrong, rest = ".".join(parts[:length]), parts[length], parts[length + 1 :]
+    parent = ".".join(parts[:known])
+    misspelled, *rest = parts[known:]
+
     spellings: dict[str, set[str]] = {}
-    for release in covered():
-        for view in _views(name, release, ""):
-            for member in view.members(parent):
-                spellings.setdefault(member.lower(), set()).add(member)
-    close = difflib.get_close_matches(wrong.lower(), spellings, cutoff=0.7)
-    found = [f"{parent}.{member}" for key in close for member in sorted(spellings[key])]
-    whole = (".".join([start, *rest]) for start in found)
-    certain = [new for new in whole if any(has(new, release) for release in covered())]
-    return tuple((certain or found)[:3])
+    for view in _all_views(name):
+        for member in view.members(parent):
+            spellings.setdefault(member.lower(), set()).add(member)
+    corrected = []
+    for close in difflib.get_close_matches(misspelled.lower(), spellings, cutoff=0.7):
+        for member in sorted(spellings[close]):
+            corrected.append(f"{parent}.{member}")
+
+    # The whole name is offered if it is sure to exist; otherwise, only the corrected start.
+    whole_names = []
+    for start in corrected:
+        whole = ".".join([start, *rest])
+        if any(has(whole, release) for release in covered()):
+            whole_names.append(whole)
+    return tuple((whole_names or corrected)[:3])
 
 
 def _any(answers: list[bool | None]) -> bool | None:
+    """Like `any`, but with no True the result is None unless every answer is a sure False."""
     if True in answers:
         return True
-    return None if None in answers or not answers else False
+    if None in answers or not answers:
+        return None
+    return False
+
+
+def _all_views(name: str) -> Iterator[View]:
+    """Yield the installations of every release, oldest first."""
+    for release in covered():
+        yield from _views(name, release, "")
 
 
 def _views(name: str, release: str, keras: str) -> tuple[View, ...]:
@@ -124,98 +150,123 @@ def _views(name: str, release: str, keras: str) -> tuple[View, ...]:
     if package not in PACKAGES:
         return ()
     views = _installations(minor(release), keras)
-    return views if package == "keras" else views[:1]
+    if package == "keras":
+        return views
+    return views[:1]  # They differ only in their separate Keras.
 
 
 @cache
 def _installations(release: str, keras: str) -> tuple[View, ...]:
+    """Return a view of the release with each Keras that can go with it, best first."""
     table = stored()
     tensorflow = table.closest("tensorflow", release)
     if not tensorflow:
         return ()
     own = table.own_keras.get(tensorflow, "")
     # A release that came with Keras 2 works with no other, and one with Keras 3 with any Keras 3.
-    if keras and (not own or (own.startswith("3.") and keras.startswith("3"))):
-        choices: tuple[str, ...] = (table.closest("keras", keras),)
+    both_keras_3 = own.startswith("3.") and keras.startswith("3")
+    choices: tuple[str, ...]
+    if keras and (not own or both_keras_3):
+        choices = (table.closest("keras", keras),)
+    elif own:
+        choices = (own,)
     else:
-        choices = (own,) if own else keras_for(tensorflow)
-    legacy = [x for x in table.versions("tf-keras") if minor(x) == minor(tensorflow)]
-    others = [f"tensorflow {tensorflow}", *(f"tf-keras {version}" for version in legacy)]
-    return tuple(table.view(*others, f"keras {version}") for version in choices if version)
+        choices = keras_for(tensorflow)
+
+    columns = [f"tensorflow {tensorflow}"]
+    for version in table.versions("tf-keras"):
+        if minor(version) == minor(tensorflow):
+            columns.append(f"tf-keras {version}")
+    return tuple(table.view(*columns, f"keras {version}") for version in choices if version)
 
 
 def _release_for(keras: str) -> str:
     """Return the newest TensorFlow minor that goes with a Keras release."""
     table = stored()
-    fitting = [
-        minor(version)
-        for version in table.versions("tensorflow")
-        if keras in (table.own_keras.get(version), *keras_for(version))
-    ]
-    if fitting:
-        return fitting[-1]
-    return covered()[-1 if version_tuple(keras) >= (3,) else 0]
+    for version in reversed(table.versions("tensorflow")):
+        if keras == table.own_keras.get(version) or keras in keras_for(version):
+            return minor(version)
+    if version_tuple(keras) >= (3,):
+        return covered()[-1]
+    return covered()[0]
 
 
 def _same_path(name: str, target: View) -> Iterator[str]:
     """Yield the name as it stands under the packages that keep an older API alive."""
-    for old, new in (
-        ("tensorflow.", "tensorflow.compat.v1."),
-        ("tensorflow.python.keras.", "tensorflow.keras."),
-        ("tensorflow.contrib.keras.", "tensorflow.keras."),
-        ("tensorflow.contrib.lite.", "tensorflow.lite."),
-        ("keras.", "tensorflow.keras."),
-    ):
-        if name.startswith(old) and target.has(moved := new + name[len(old) :]):
+    for old, new in _KEPT_ALIVE.items():
+        moved = new + name.removeprefix(old)
+        if name.startswith(old) and target.has(moved):
             yield moved
 
 
 def _same_object(name: str, before: list[View], target: View) -> set[str]:
     """Return the target's names for what the name meant in the installations that had it."""
-    origins = {origin for view in before if (origin := view.origin(name))}
+    origins = set()
+    for view in before:
+        if origin := view.origin(name):
+            origins.add(origin)
     found = {*_same_path(name, target), *_same_definition(name, origins, target)}
-    for view in before[-1:] + before[:1]:
-        if found or not (origin := view.origin(name)):
-            continue
-        # The definition is in another file now. Its other names of that time may still lead to it.
-        for synonym, module in view.public_names().get(origin[1], ()):
-            if module == origin[0]:
-                found.update(_same_path(synonym, target))
-                if (target.origin(synonym) or ("", ""))[1] == origin[1]:
-                    found.add(synonym)
+    if before and not found:
+        # The definition moved to another file. Its other names of that time may still lead to it.
+        found = _by_synonyms(name, before[-1], target) or _by_synonyms(name, before[0], target)
     if name.startswith("keras."):
-        short = (new.removeprefix("tensorflow.") for new in found)
-        found.update([new for new in short if new.startswith("keras.") and target.has(new)])
+        for new in list(found):
+            short = new.removeprefix("tensorflow.")
+            if short.startswith("keras.") and target.has(short):
+                found.add(short)
     return found
 
 
-def _same_module(name: str, before: list[View], target: View) -> Iterator[str]:
-    """Yield the module to which the largest share of a module's own definitions has moved."""
+def _by_synonyms(name: str, old: View, target: View) -> set[str]:
+    """Return what the target has of the public names that an object had in an old installation."""
+    found: set[str] = set()
+    origin = old.origin(name)
+    if origin is None:
+        return found
+    for synonym, module in old.public_names().get(origin.name, ()):
+        if module != origin.module:
+            continue
+        found.update(_same_path(synonym, target))
+        new_origin = target.origin(synonym)
+        if new_origin and new_origin.name == origin.name:
+            found.add(synonym)
+    return found
+
+
+def _same_module(name: str, before: list[View], target: View) -> set[str]:
+    """Return the module to which the largest share of a module's own definitions has moved.
+
+    The set is empty unless more than a tenth of its public members went there.
+    """
     if not before or target.has(name):
-        return
+        return set()
     view = before[-1]
-    members = [f"{name}.{x}" for x in sorted(view.members(name)) if not x.startswith("_")]
-    own = [x for x in members if f"{(view.origin(x) or ('',))[0]}.".startswith(f"{name}.")]
+    public = [member for member in sorted(view.members(name)) if not member.startswith("_")]
     homes: Counter[str] = Counter()
-    for member in own:
-        if moved := _same_object(member, [view], target):
-            homes[min(moved, key=lambda new: _rank(new, member)).rpartition(".")[0]] += 1
-    yield from (home for home, count in homes.most_common(1) if count > len(members) / 10)
+    for member in public:
+        path = f"{name}.{member}"
+        origin = view.origin(path)
+        if origin is None or not f"{origin.module}.".startswith(f"{name}."):
+            continue  # The module does not define it.
+        moved = _same_object(path, [view], target)
+        if moved:
+            closest = min(moved, key=lambda new: _distance(new, path))
+            homes[closest.rpartition(".")[0]] += 1
+    return {home for home, count in homes.most_common(1) if count > len(public) / 10}
 
 
-def _same_definition(name: str, origins: set[tuple[str, str]], target: View) -> Iterator[str]:
-    """Yield the target's public names for the definitions, each a module and a name in it."""
-    in_keras = any(_is_keras(module) for module, _ in origins)
-    for defined in {defined for _, defined in origins}:
+def _same_definition(name: str, origins: set[Origin], target: View) -> Iterator[str]:
+    """Yield the target's public names for the definitions."""
+    in_keras = any(_is_keras(origin.module) for origin in origins)
+    for defined in {origin.name for origin in origins}:
         public = target.public_names().get(defined, ())
-        same = [new for new, module in public if (module, defined) in origins]
+        same = [new for new, module in public if Origin(module, defined) in origins]
         if not same and in_keras:
             # Keras rearranged its files several times, so there the definition's name must do.
             # Its backend shares names with unrelated functions, such as `concatenate`.
-            backend = _is_backend(name)
-            same = [
-                new for new, module in public if _is_keras(module) and _is_backend(new) == backend
-            ]
+            for new, module in public:
+                if _is_keras(module) and _is_backend(new) == _is_backend(name):
+                    same.append(new)
         yield from same
 
 
@@ -227,15 +278,32 @@ def _is_backend(name: str) -> bool:
     return not {"backend", "ops"}.isdisjoint(name.split("."))
 
 
-def _rank(new: str, old: str) -> tuple[bool, int, bool, bool, int, int, str]:
-    """Prefer the same package, the current API, a like name, and then one of three parts."""
-    parts, before = new.split("."), old.split(".")
-    return (
-        parts[0] != before[0],
-        len(_LAST_RESORTS.intersection(parts)),
-        parts[-1] != before[-1],
-        new != old.replace("tensorflow.", "tensorflow.compat.v1.", 1),
-        -len(set(parts) & set(before)),
-        abs(len(parts) - 3),
-        new,
+class _Distance(NamedTuple):
+    """How poor a replacement a new name is. Lower is better, and the first difference decides."""
+
+    other_package: bool
+    #: The current API comes before one that is kept for old code, or is not stable.
+    last_resorts: int
+    renamed: bool
+    #: The same path under `compat.v1` takes the smallest edit.
+    not_compat_v1_twin: bool
+    #: Minus the number of parts that both names have.
+    shared_parts: int
+    #: The usual public name has three parts, as `keras.layers.Dense` does.
+    unusual_length: int
+    #: The alphabet settles a tie.
+    name: str
+
+
+def _distance(new: str, old: str) -> _Distance:
+    new_parts = new.split(".")
+    old_parts = old.split(".")
+    return _Distance(
+        other_package=new_parts[0] != old_parts[0],
+        last_resorts=len(_LAST_RESORTS.intersection(new_parts)),
+        renamed=new_parts[-1] != old_parts[-1],
+        not_compat_v1_twin=new != old.replace("tensorflow.", "tensorflow.compat.v1.", 1),
+        shared_parts=-len(set(new_parts) & set(old_parts)),
+        unusual_length=abs(len(new_parts) - 3),
+        name=new,
     )

@@ -19,24 +19,38 @@ class ReleaseRequest:
     versions: tuple[str, ...]
     #: The flag or line that asks for them, for messages; empty if nothing does.
     source: str = ""
+    #: The `X.Y` that the request holds for; empty if it holds for any.
     python: str = ""
     #: The user's exact pins, as project and version.
     pins: tuple[tuple[str, str], ...] = ()
     #: The user's file asks for another Python, which counts as one pin that does not suit.
     other_python: bool = False
-    #: They tell the user of a release that stands in for the one asked for, or that is untested.
+    #: Notes on a release that stands in for the one asked for, or that is untested.
     notes: tuple[str, ...] = ()
 
-    def misfits(self, version: str) -> int:
+    def unsuitable_pins(self, version: str) -> int:
         """Count the pins that are known not to suit this release on the request's Python."""
-        wrong = sum(not releases.suits(name, pin, version, self.python) for name, pin in self.pins)
-        return wrong + 1 if self.other_python else wrong
+        count = 1 if self.other_python else 0
+        for project, pin in self.pins:
+            if not releases.suits(project, pin, version, self.python):
+                count += 1
+        return count
+
+    def describe(self, python: str) -> str:
+        """Return what was asked for, for a message: `--tf 2.4 and Python 3.9`."""
+        parts = []
+        if self.source:
+            parts.append(self.source)
+        if python:
+            parts.append(f"Python {python}")
+        return " and ".join(parts)
 
 
 def listing(versions: Sequence[str]) -> str:
     """Summarise releases: list them all if they share a minor version, or else list the minors."""
-    minors = list(dict.fromkeys(map(minor, versions)))
-    return ", ".join(minors if len(minors) > 1 else dict.fromkeys(versions))
+    minors = {minor(version) for version in versions}
+    shown = minors if len(minors) > 1 else set(versions)
+    return ", ".join(sorted(shown, key=releases.sort_key))
 
 
 def requested_python(python: str) -> str:
@@ -53,29 +67,41 @@ def requested_python(python: str) -> str:
 def by_python(
     tf: str, requirements: Requirements | None, machine: Machine, only: str = ""
 ) -> dict[str, ReleaseRequest]:
-    """Return the request for each Python, and for at least one.
+    """Return the request for each Python that has one, oldest first. Raise if none has.
 
     The markers in a requirements file can make the requests differ.
     """
-    found, errors = {}, []
-    for python in [only] if only else releases.all_pythons():
-        target = Target(python, machine.os, machine.arch, "")
-        theirs = port(requirements, target)[0] if requirements else Requirements("", ())
-        exact = (
-            (line.name, re.fullmatch(r"==(\d[\d.]*)(\.\*)?", line.specifier))
-            for line in (*theirs.items, *theirs.constraints)
-            if line.name in releases.telling_projects()
-        )
-        pins = tuple((name, pin[1]) for name, pin in exact if pin)
-        other = not theirs.allows(python)
+    pythons = (only,) if only else releases.all_pythons()
+    requests = {}
+    errors = []
+    for python in pythons:
+        applicable = Requirements("", ())
+        if requirements:
+            applicable, _ = port(requirements, Target(python, machine.os, machine.arch, ""))
         try:
-            request = requested_releases(tf, theirs)
-            found[python] = replace(request, python=python, pins=pins, other_python=other)
+            request = requested_releases(tf, applicable)
         except BadInput as error:
             errors.append(error)
-    if not found:
+            continue
+        requests[python] = replace(
+            request,
+            python=python,
+            pins=_telling_pins(applicable),
+            other_python=not applicable.allows(python),
+        )
+    if not requests:
         raise errors[-1]
-    return found
+    return requests
+
+
+def _telling_pins(requirements: Requirements) -> tuple[tuple[str, str], ...]:
+    """Return the exact pins that show which release and Python a file was written for."""
+    pins = []
+    for line in (*requirements.items, *requirements.constraints):
+        exact = re.fullmatch(r"==(\d[\d.]*)(\.\*)?", line.specifier)
+        if exact and line.name in releases.telling_projects():
+            pins.append((line.name, exact[1]))
+    return tuple(pins)
 
 
 def requested_releases(tf: str, requirements: Requirements | None) -> ReleaseRequest:
@@ -83,25 +109,36 @@ def requested_releases(tf: str, requirements: Requirements | None) -> ReleaseReq
 
     A release that is newer than the table counts only if they name it and allow no other.
     """
-    lines = (*requirements.items, *requirements.constraints) if requirements else ()
-    naming = [line for line in lines if _names_a_release(line)]
-    named = [_as_version(tf)]
-    named += [_as_version(part) for x in naming for part in re.split("[,<>=~!]+", x.specifier)]
-    possible = (*releases.versions(), *_newer(named))
-    requests = [_from_flag(tf, possible)] if tf else []
-    requests += [_from_line(line, possible) for line in naming]
+    lines = []
+    if requirements:
+        every_line = (*requirements.items, *requirements.constraints)
+        lines = [line for line in every_line if _names_a_release(line)]
+    possible = (*releases.versions(), *_newer_than_table(tf, lines))
+
+    requests = []
+    if tf:
+        requests.append(_from_flag(tf, possible))
+    for line in lines:
+        requests.append(_from_line(line, possible))
+
+    allowed = list(possible)
+    notes: list[str] = []
+    for request in requests:
+        allowed = [version for version in allowed if version in request.versions]
+        notes += request.notes
     source = " and ".join(request.source for request in requests)
-    common = tuple(v for v in possible if all(v in request.versions for request in requests))
-    if not common:
+    if not allowed:
         raise BadInput(f"No release satisfies {source}.", "Drop or change one of them.")
-    notes = tuple(note for request in requests for note in request.notes)
-    if tested := tuple(v for v in common if not releases.is_newer(v)):
-        return ReleaseRequest(tested, source, notes=notes)
-    untested = (
-        f"TensorFlow {common[0]} is newer than any release that we know, and so untested. It is"
+
+    tested = tuple(version for version in allowed if not releases.is_newer(version))
+    if tested:
+        return ReleaseRequest(tested, source, notes=tuple(notes))
+    untested = allowed[0]
+    notes.append(
+        f"TensorFlow {untested} is newer than any release that we know, and so untested. It is"
         f" planned like {releases.versions()[-1]}, and the smoke test decides whether it works."
     )
-    return ReleaseRequest(common[:1], source, notes=(*notes, untested))
+    return ReleaseRequest((untested,), source, notes=tuple(notes))
 
 
 def _as_version(text: str) -> str:
@@ -109,17 +146,27 @@ def _as_version(text: str) -> str:
     wanted = text.strip().lower().lstrip("v=").removesuffix(".*").removesuffix(".x")
     if re.fullmatch(r"[\d.]*", wanted) or not _is_version(wanted):
         return wanted
-    from packaging.version import Version
+    from packaging.version import Version  # Slow to import.
 
     return str(Version(wanted))
 
 
-def _newer(named: Sequence[str]) -> list[str]:
+def _newer_than_table(tf: str, lines: Sequence[Requirement]) -> list[str]:
     """Return the named releases that came after the table's last, within its major version."""
+    named = [tf]
+    for line in lines:
+        named += re.split("[,<>=~!]+", line.specifier)
+
     major = version_tuple(releases.versions()[-1])[0]
-    found = {v for v in named if releases.is_newer(v) and version_tuple(v)[0] == major}
-    full = {f"{v}.0" if re.fullmatch(r"\d+\.\d+", v) else v for v in found}
-    return sorted(full, key=lambda version: (version_tuple(version), version))
+    newer = set()
+    for text in named:
+        version = _as_version(text)
+        if not releases.is_newer(version) or version_tuple(version)[0] != major:
+            continue
+        if re.fullmatch(r"\d+\.\d+", version):
+            version += ".0"
+        newer.add(version)
+    return sorted(newer, key=lambda version: (version_tuple(version), version))
 
 
 def _names_a_release(line: Requirement) -> bool:
@@ -135,15 +182,17 @@ def _names_a_release(line: Requirement) -> bool:
 
 def _from_flag(tf: str, possible: Sequence[str]) -> ReleaseRequest:
     wanted = _as_version(tf)
-    found = [v for v in possible if v == wanted]
-    found = found or [v for v in possible if v.startswith(f"{wanted}.")]
+    source = f"--tf {tf}"
     if wanted in ("latest", "newest"):
-        found = [releases.versions()[-1]]
-    if found:
-        return ReleaseRequest(tuple(found), f"--tf {tf}")
+        return ReleaseRequest((releases.versions()[-1],), source)
+    if wanted in possible:
+        return ReleaseRequest((wanted,), source)
+    series = tuple(version for version in possible if version.startswith(f"{wanted}."))
+    if series:
+        return ReleaseRequest(series, source)
     if stand_in := _stand_in(wanted):
         note = f"We cannot install TensorFlow {wanted}, so you get the nearest release, {stand_in}."
-        return ReleaseRequest((stand_in,), f"--tf {tf}", notes=(note,))
+        return ReleaseRequest((stand_in,), source, notes=(note,))
     raise BadInput(f"{tf!r} is not a TensorFlow release that we know.", _choices(wanted))
 
 
@@ -156,23 +205,25 @@ def _stand_in(wanted: str) -> str:
     number = version_tuple(wanted)
     if len(number) < 2 or not _is_version(wanted):
         return ""
-    patches = [version_tuple(v) for v in known if version_tuple(v)[:2] == number[:2]]
-    is_older = number < version_tuple(known[0])
-    if is_older or (patches and number[:3] <= max(patches)):
+    patches = [other for other in map(version_tuple, known) if other[:2] == number[:2]]
+    is_too_old = number < version_tuple(known[0])
+    is_in_a_gap = bool(patches) and number[:3] <= max(patches)
+    if is_too_old or is_in_a_gap:
         return releases.nearest(wanted)[0]
     return ""
 
 
 def _from_line(line: Requirement, possible: Sequence[str]) -> ReleaseRequest:
-    from packaging.specifiers import SpecifierSet
+    from packaging.specifiers import SpecifierSet  # Slow to import.
 
     allowed = SpecifierSet(line.specifier)
-    found = tuple(v for v in possible if allowed.contains(v, prereleases=True))
+    found = tuple(version for version in possible if allowed.contains(version, prereleases=True))
     if found:
         return ReleaseRequest(found, f"{line.text} ({line.origin})")
     limits = sorted((_as_version(part.version) for part in allowed), key=version_tuple)
-    fix = _choices(limits[-1])
-    if stand_in := _stand_in(limits[-1]):
+    highest = limits[-1]
+    fix = _choices(highest)
+    if stand_in := _stand_in(highest):
         fix = (
             f"Change it to the nearest, {line.name}=={stand_in}. Or run"
             " `tfrecipes setup --project DIR`, which chooses a release that suits the code."
@@ -187,6 +238,6 @@ def _choices(wanted: str) -> str:
 
 def _is_version(text: str) -> bool:
     """Return whether the text is a valid version. The operator `===` accepts any text."""
-    from packaging.version import VERSION_PATTERN
+    from packaging.version import VERSION_PATTERN  # Slow to import.
 
     return bool(re.fullmatch(VERSION_PATTERN, text, re.VERBOSE | re.IGNORECASE))

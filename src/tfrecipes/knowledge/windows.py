@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 #: Keys of `Machine.tools`.
-RUNTIME, LONG_PATHS = "visual-c++-runtime", "long-paths"
+RUNTIME = "visual-c++-runtime"
+LONG_PATHS = "long-paths"
 #: TensorFlow 2.1 and later need msvcp140_1.dll. Code from a later compiler than 14.3x can crash
 #: in a mutex with an earlier runtime than this.
 GOOD_RUNTIME = "14.40"

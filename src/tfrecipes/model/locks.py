@@ -48,6 +48,7 @@ class Lock:
 
     @property
     def row(self) -> str:
+        """The lock's file name, without its suffix."""
         return f"{self.label}-py{self.python}-{self.platform}"
 
     @property
@@ -57,8 +58,11 @@ class Lock:
 
 
 def read_header(text: str, origin: str = "The lock") -> Header | None:
+    """Return the header at the start of a lock of ours, or None for any other file."""
     lines = re.findall(r"(?m)^[ \t]*#[ \t]*(\w+):[ \t]*(\S+)[ \t]*$", text[:2000])
-    fields = {name.lower(): value.lower() for name, value in reversed(lines)}
+    fields: dict[str, str] = {}
+    for name, value in lines:
+        fields.setdefault(name.lower(), value.lower())  # The first line of a name counts.
     if not fields.keys() >= {"format", "python", "platform"}:
         return None
     if fields["format"] != str(FORMAT):

@@ -13,13 +13,16 @@ ON_WSL = " on WSL 2"
 
 def version_tuple(version: str) -> tuple[int, ...]:
     """Return the leading numbers of a version, for comparing: `"10.13.6"` gives `(10, 13, 6)`."""
+    # The cache is on a helper, as its wrapper would hide this signature from type checkers.
     return _numbers(version)
 
 
 @lru_cache(maxsize=512)
 def _numbers(version: str) -> tuple[int, ...]:
     match = re.match(r"\d{1,9}(\.\d{1,9})*", version)
-    return tuple(int(part) for part in match[0].split(".")) if match else ()
+    if match is None:
+        return ()
+    return tuple(int(part) for part in match[0].split("."))
 
 
 def minor(version: str) -> str:
@@ -97,16 +100,19 @@ class Machine:
 
     @property
     def under_rosetta(self) -> bool:
-        return (self.os, self.arch, self.process_arch) == ("macos", "arm64", "x86_64")
+        return self.os == "macos" and self.arch == "arm64" and self.process_arch == "x86_64"
 
     @property
     def is_wsl(self) -> bool:
         return self.os_version.endswith(ON_WSL)
 
     def macos_at_least(self, version: str) -> bool:
-        padded = (*version_tuple(self.os_version), 0, 0)
+        padded = (*version_tuple(self.os_version), 0, 0)  # So that 12 is not less than 12.0.
         return self.os == "macos" and padded >= version_tuple(version)
 
     def gpu(self, *vendors: str) -> Gpu | None:
         """Return the first GPU from one of these vendors, or None."""
-        return next((gpu for gpu in self.gpus if gpu.vendor in vendors), None)
+        for gpu in self.gpus:
+            if gpu.vendor in vendors:
+                return gpu
+        return None

@@ -14,6 +14,8 @@ ANY = "any"
 OLDEST_GLIBC = "2.17"
 #: The glibc minors that uv has a name for.
 _UV_GLIBC = (17, 28, *range(31, 41))
+#: The older name of the manylinux tag for each of these glibc minors.
+_LEGACY_MANYLINUX = {17: "manylinux2014", 12: "manylinux2010", 5: "manylinux1"}
 #: A macOS and a glibc that are well past those of any published wheel.
 _LATEST_SYSTEM = {"macos": "40", "linux": "2.60"}
 
@@ -40,12 +42,17 @@ class Target:
                 "Write linux-x86_64, linux-arm64, windows-x86_64, or a macOS and a CPU such as "
                 "macos12-arm64.",
             )
-        return cls(python, "macos" if match[1] else "linux", match[2], match[1] or glibc)
+        macos, arch = match.groups()
+        if macos:
+            return cls(python, "macos", arch, macos)
+        return cls(python, "linux", arch, glibc)
 
     @property
     def platform(self) -> str:
         """Return the platform in the form that `Lock.platform` uses."""
-        return f"{self.os}{self.system if self.os == 'macos' else ''}-{self.arch}"
+        if self.os == "macos":
+            return f"macos{self.system}-{self.arch}"
+        return f"{self.os}-{self.arch}"
 
     def on_latest_system(self) -> Target:
         """Return this target on a system that is new enough for any wheel."""
@@ -53,14 +60,30 @@ class Target:
 
     @property
     def markers(self) -> dict[str, str]:
-        values = {
-            "linux": ("posix", "linux", "Linux", self._cpu),
-            "macos": ("posix", "darwin", "Darwin", self.arch),
-            "windows": ("nt", "win32", "Windows", "AMD64"),
-        }
-        names = ("os_name", "sys_platform", "platform_system", "platform_machine")
-        own = values.get(self.os, values["linux"])
-        return {**dict(zip(names, own)), "python_version": self.python}
+        """Return the values of the environment markers that tell targets apart."""
+        if self.os == "windows":
+            markers = {
+                "os_name": "nt",
+                "sys_platform": "win32",
+                "platform_system": "Windows",
+                "platform_machine": "AMD64",
+            }
+        elif self.os == "macos":
+            markers = {
+                "os_name": "posix",
+                "sys_platform": "darwin",
+                "platform_system": "Darwin",
+                "platform_machine": self.arch,
+            }
+        else:
+            markers = {
+                "os_name": "posix",
+                "sys_platform": "linux",
+                "platform_system": "Linux",
+                "platform_machine": self._cpu,
+            }
+        markers["python_version"] = self.python
+        return markers
 
     @property
     def pip_platforms(self) -> list[str]:
@@ -70,9 +93,13 @@ class Target:
         major, minor = (*version_tuple(self.system), 0)[:2]
         if self.os == "macos":
             return [f"macosx_{major}_{minor}_{self.arch}"]
-        aliases = {17: ["manylinux2014"], 12: ["manylinux2010"], 5: ["manylinux1"]}
-        names = ([f"manylinux_2_{n}", *aliases.get(n, ())] for n in range(minor, 4, -1))
-        return [*(f"{name}_{self._cpu}" for pair in names for name in pair), f"linux_{self._cpu}"]
+        tags = []
+        for glibc in range(minor, 4, -1):  # manylinux starts at glibc 2.5.
+            tags.append(f"manylinux_2_{glibc}_{self._cpu}")
+            if glibc in _LEGACY_MANYLINUX:
+                tags.append(f"{_LEGACY_MANYLINUX[glibc]}_{self._cpu}")
+        tags.append(f"linux_{self._cpu}")
+        return tags
 
     @property
     def uv_platform(self) -> str:
@@ -80,9 +107,12 @@ class Target:
             return f"{self._cpu}-apple-darwin"
         if self.os == "windows":
             return f"{self._cpu}-pc-windows-msvc"
-        has = (*version_tuple(self.system), 0, 0)[1]
-        # uv has no name for 2.27, which the newest TensorFlow needs.
-        glibc = 28 if has == 27 else max(n for n in _UV_GLIBC if n <= max(has, 17))
+        glibc = (*version_tuple(self.system), 0, 0)[1]
+        if glibc == 27:  # uv has no name for 2.27, which the newest TensorFlow needs.
+            glibc = 28
+        elif glibc not in _UV_GLIBC:
+            older = [known for known in _UV_GLIBC if known < glibc]
+            glibc = max(older, default=_UV_GLIBC[0])
         return f"{self._cpu}-manylinux_2_{glibc}"
 
     @property

@@ -2,13 +2,10 @@
 
 from __future__ import annotations
 
-from functools import cache
-from pathlib import Path
 from typing import Any
 
-import tomli
-
 from tfrecipes.model import minor
+from tfrecipes.tables import load
 
 #: Each companion's distribution, with the module that it installs.
 NAMES = {
@@ -26,13 +23,8 @@ NAMES = {
 }
 
 
-@cache
-def _table() -> dict[str, Any]:
-    return tomli.loads(Path(__file__).with_name("companions.toml").read_text(encoding="utf-8"))
-
-
 def _rows(name: str) -> dict[str, dict[str, Any]]:
-    return _table()[name] if name in NAMES else {}
+    return load("companions")[name] if name in NAMES else {}
 
 
 def _row(name: str, release: str) -> dict[str, Any]:
@@ -68,6 +60,7 @@ def preferred(name: str, release: str) -> str:
 
 def releases_for(name: str, version: str) -> tuple[str, ...]:
     """Return the TensorFlow minors that a companion's version works with, oldest first."""
+    # packaging is slow to import.
     from packaging.specifiers import SpecifierSet
     from packaging.version import InvalidVersion, Version
 
@@ -75,8 +68,8 @@ def releases_for(name: str, version: str) -> tuple[str, ...]:
         final = Version(version).base_version  # A release candidate counts as its release.
     except InvalidVersion:
         return ()
-    return tuple(
-        release
-        for release, row in _rows(name).items()
-        if row["allowed"] and SpecifierSet(row["allowed"]).contains(final)
-    )
+    found = []
+    for release, row in _rows(name).items():
+        if row["allowed"] and SpecifierSet(row["allowed"]).contains(final):
+            found.append(release)
+    return tuple(found)

@@ -43,8 +43,19 @@ _ALIASES = {
     "neoverse_v1": "graviton3",
     **{f"m{number}": f"apple-m{number}" for number in range(1, 5)},
 }
-#: CPUs that archspec lacks: the one that each extends, its added feature, and the flag for it.
-_EXTENDED = {"penryn": ("core2", "sse4_1", "-msse4.1")}
+
+
+@dataclass(frozen=True)
+class _Extension:
+    """A CPU that archspec lacks: one that it has, with one more feature."""
+
+    parent: str
+    feature: str
+    #: The compiler flag for the feature.
+    flag: str
+
+
+_EXTENDED = {"penryn": _Extension("core2", "sse4_1", "-msse4.1")}
 #: qemu's model of each x86 CPU. A CPU that is not listed uses its nearest ancestor's.
 _QEMU = {
     "x86_64": "Opteron_G1",
@@ -71,6 +82,7 @@ _QEMU = {
     "zen2": "EPYC-Rome",
     "zen3": "EPYC-Milan",
 }
+#: archspec's name for each architecture, and ours.
 _FAMILIES = {"x86_64": "x86_64", "aarch64": "arm64"}
 
 
@@ -118,6 +130,7 @@ def target_cpu(name: str, machine: Machine) -> Cpu:
 
 
 def names() -> list[str]:
+    """Return the name of every CPU, without aliases."""
     return [*_targets(), *_EXTENDED]
 
 
@@ -131,17 +144,19 @@ def compiler_flags(name: str, compiler: str, version: str) -> tuple[str, ...]:
 
     cpu = find_cpu(name)
     if cpu.name in _EXTENDED:
-        parent, _, flag = _EXTENDED[cpu.name]
-        return (*compiler_flags(parent, compiler, version), flag)
-    dotted = ".".join(map(str, (*version_tuple(version), 0, 0)[:3]))
+        extension = _EXTENDED[cpu.name]
+        return (*compiler_flags(extension.parent, compiler, version), extension.flag)
+    padded = (*version_tuple(version), 0, 0)
+    full_version = ".".join(str(number) for number in padded[:3])
     for target in _lineage(cpu.name):
-        if compiler in target.compilers:
-            try:
-                with warnings.catch_warnings():
-                    warnings.simplefilter("ignore")
-                    return tuple(target.optimization_flags(compiler, dotted).split())
-            except UnsupportedMicroarchitecture:
-                continue
+        if compiler not in target.compilers:
+            continue
+        try:
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")
+                return tuple(target.optimization_flags(compiler, full_version).split())
+        except UnsupportedMicroarchitecture:
+            continue
     raise BadInput(
         f"No flags are known for {cpu.name} with {compiler} {version}.",
         "Use a newer gcc, clang or apple-clang.",
@@ -153,33 +168,41 @@ def identify(arch: str, vendor: str, features: Iterable[str], part: str = "") ->
 
     `vendor` is archspec's (`GenuineIntel`, `AuthenticAMD`, `ARM`), and `part` an Arm part number.
     """
-    have = frozenset(features)
-    fitting = [
-        target
-        for target in _targets().values()
-        if _FAMILIES[target.family.name] == arch
-        and target.features <= have
+    present = frozenset(features)
+    fitting = []
+    for target in _targets().values():
+        if _FAMILIES[target.family.name] != arch or not target.features <= present:
+            continue
         # Arm's generic levels list no features, so all of them would seem to fit.
-        and (target.vendor == vendor or target.name.startswith(("x86_64", "aarch64")))
-    ]
+        if target.vendor == vendor or target.name.startswith(("x86_64", "aarch64")):
+            fitting.append(target)
     if not fitting:
         return arch
+
     # A virtual CPU may hide a single feature. Its x86-64 level then describes it better.
-    level = max((target for target in fitting if target.vendor == "generic"), key=_rank)
+    levels = [target for target in fitting if target.vendor == "generic"]
+    level = max(levels, key=_newness)
     fitting = [target for target in fitting if level.features <= target.features]
-    best = max([t for t in fitting if part and t.cpu_part == part] or fitting, key=_rank)
-    extended = (
-        n for n, (base, added, _) in _EXTENDED.items() if base == best.name and added in have
-    )
-    return next(extended, str(best.name))
+
+    same_part = [target for target in fitting if part and target.cpu_part == part]
+    newest = max(same_part or fitting, key=_newness)
+    for name, extension in _EXTENDED.items():
+        if extension.parent == newest.name and extension.feature in present:
+            return name
+    return str(newest.name)
 
 
 def _key(name: str) -> str:
+    """Return a name without the letter case and separators in which spellings differ."""
     return re.sub(r"[\s_.-]+", "", name.lower())
 
 
-def _rank(target: Any) -> tuple[int, int]:
+def _newness(target: Any) -> tuple[int, int]:
     return len(target.ancestors), len(target.features)
+
+
+def _capability(target: Any) -> tuple[int, int]:
+    return len(target.features), len(target.ancestors)
 
 
 @cache
@@ -191,22 +214,33 @@ def _targets() -> dict[str, Any]:
 
 @cache
 def _spellings() -> dict[str, str]:
-    known = names()
-    aliases = {_key(alias): name for name in known for alias in _ALIASES.get(name, "").split()}
-    return {**aliases, **{_key(name): name for name in known}}
+    """Return each CPU's name by the `_key` of that name and of its aliases."""
+    spellings = {}
+    for name in names():
+        for alias in _ALIASES.get(name, "").split():
+            spellings[_key(alias)] = name
+    for name in names():  # A real name wins over an alias.
+        spellings[_key(name)] = name
+    return spellings
 
 
 def _lineage(name: str) -> list[Any]:
     """Return a CPU and then its ancestors, the most capable first."""
     target = _targets()[name]
-    return [target, *sorted(target.ancestors, key=lambda t: _rank(t)[::-1], reverse=True)]
+    return [target, *sorted(target.ancestors, key=_capability, reverse=True)]
 
 
 def _cpu(name: str) -> Cpu:
     if name in _EXTENDED:
-        parent, feature, _ = _EXTENDED[name]
-        base = _cpu(parent)
-        return Cpu(name, base.arch, base.features | {feature}, _QEMU[name])
-    lineage = _lineage(name)
-    qemu = next((_QEMU[target.name] for target in lineage if target.name in _QEMU), "")
-    return Cpu(name, _FAMILIES[lineage[0].family.name], frozenset(lineage[0].features), qemu)
+        extension = _EXTENDED[name]
+        parent = _cpu(extension.parent)
+        return Cpu(name, parent.arch, parent.features | {extension.feature}, _QEMU[name])
+    target = _targets()[name]
+    return Cpu(name, _FAMILIES[target.family.name], frozenset(target.features), _qemu_model(name))
+
+
+def _qemu_model(name: str) -> str:
+    for target in _lineage(name):
+        if target.name in _QEMU:
+            return _QEMU[target.name]
+    return ""

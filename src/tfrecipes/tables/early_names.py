@@ -47,12 +47,18 @@ _ELSEWHERE = {
 
 def successor(name: str) -> str:
     """Return, in words, what replaced a name of the time before the table; or nothing."""
-    return next((new for old, new in _REMOVED_EARLY.items() if _is_under(name, old)), "")
+    for old, new in _REMOVED_EARLY.items():
+        if _is_under(name, old):
+            return new
+    return ""
 
 
 def replacement(name: str) -> tuple[str, ...]:
-    """Return the module that does the name's work now, if one does."""
-    return tuple(new for old, new in _ELSEWHERE.items() if _is_under(name, old))[:1]
+    """Return the module that took over the name's work, if one did."""
+    for old, new in _ELSEWHERE.items():
+        if _is_under(name, old):
+            return (new,)
+    return ()
 
 
 def _is_under(name: str, module: str) -> bool:

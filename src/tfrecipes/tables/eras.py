@@ -4,12 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cache
-from pathlib import Path
-from typing import Any
-
-import tomli
 
 from tfrecipes.model import minor, version_tuple
+from tfrecipes.tables import load
 
 
 @dataclass(frozen=True)
@@ -46,31 +43,29 @@ class Buildable:
     requires: tuple[str, ...]
 
 
-@cache
-def _table() -> dict[str, Any]:
-    return tomli.loads(Path(__file__).with_name("eras.toml").read_text(encoding="utf-8"))
-
-
 def era_of(version: str) -> Era:
     """Return a release's era. Anything before the first era belongs to that one."""
-    first, *later = _table()["era"]
-    keys = dict(first)
-    for row in later:
+    first, *later = load("eras")["era"]
+    fields = dict(first)
+    for row in later:  # A later row holds only what changed.
         if version_tuple(row["since"]) <= version_tuple(version):
-            keys.update(row)
-    fields: dict[str, Any] = {k: tuple(v) if isinstance(v, list) else v for k, v in keys.items()}
+            fields.update(row)
+    for name in ("gcc", "clang", "configs"):
+        fields[name] = tuple(fields[name])
     return Era(**fields)
 
 
 @cache
 def buildable() -> dict[str, Buildable]:
     """Return one release for each minor version, oldest first."""
-    return {
-        minor(row["version"]): Buildable(**{**row, "requires": tuple(row["requires"].split())})
-        for row in _table()["release"]
-    }
+    found = {}
+    for row in load("eras")["release"]:
+        requires = tuple(row["requires"].split())
+        release = Buildable(row["version"], row["sha256"], row["bazel"], requires)
+        found[minor(release.version)] = release
+    return found
 
 
 def bazel_sha256(version: str) -> str:
     """Return the checksum of a Bazel for Linux x86_64, or an empty string if none is known."""
-    return str(_table()["bazel"].get(version, ""))
+    return str(load("eras")["bazel"].get(version, ""))

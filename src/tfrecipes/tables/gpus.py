@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cache
-from pathlib import Path
 from typing import Any
 
-import tomli
-
 from tfrecipes.model import CondaLock, minor, version_tuple
-from tfrecipes.tables import releases
+from tfrecipes.tables import load, releases
 
 PCI_VENDORS = {"0x10de": "nvidia", "0x1002": "amd", "0x8086": "intel"}
 
@@ -36,7 +34,10 @@ _CAPABILITIES = (
 
 def compute_capability(name: str) -> str:
     """Look up a card's compute capability by name, for macOS and for drivers too old to say."""
-    return next((level for cards, level in _CAPABILITIES if re.search(cards, name, re.I)), "")
+    for pattern, capability in _CAPABILITIES:
+        if re.search(pattern, name, re.IGNORECASE):
+            return capability
+    return ""
 
 
 @dataclass(frozen=True)
@@ -76,14 +77,9 @@ class GpuBuild:
 
 
 @cache
-def _table() -> dict[str, Any]:
-    return tomli.loads(Path(__file__).with_name("cuda.toml").read_text(encoding="utf-8"))
-
-
-@cache
 def builds() -> tuple[GpuBuild, ...]:
-    """Return each minor release's build, oldest first."""
-    return tuple(_build(row, _table()) for row in _table()["build"])
+    """Return each minor release's build for Linux, oldest first."""
+    return tuple(_linux_build(row) for row in load("cuda")["build"])
 
 
 @cache
@@ -96,37 +92,56 @@ def build_of(version: str, os: str = "linux") -> GpuBuild:
 
 
 def _on_windows(build: GpuBuild) -> GpuBuild:
-    row = next(x for x in _table()["windows"] if releases.covers(x["releases"], build.release))
-    names = row["libraries"].format(solver=10 if build.cuda == "11.0" else 11).split()
+    row = _row_for("windows", build.release)
+    cusolver = 10 if build.cuda == "11.0" else 11  # The number in the name of its DLL.
+    names = row["libraries"].format(solver=cusolver).split()
     return replace(
         build,
         driver=row["driver"],
         conda=None,
         conda_specs=tuple(row.get("conda_specs", ())),
-        wheels=tuple(name for text in row["wheels"] for name in _expanded(text)),
+        wheels=_expand_braces(row["wheels"]),
         libraries=tuple(f"{name}.dll" for name in names),
     )
 
 
-def _build(row: dict[str, str], table: dict[str, Any]) -> GpuBuild:
-    toolkit = next(x for x in table["toolkit"] if releases.covers(x["releases"], row["release"]))
-    cudnn = row["cudnn"] if "." in row["cudnn"] else toolkit["cudnn"]
-    names = table["libraries"][toolkit["libraries"]].split()
+def _linux_build(row: dict[str, str]) -> GpuBuild:
+    toolkit = _row_for("toolkit", row["release"])
+    cudnn = row["cudnn"]
+    if "." not in cudnn:  # The wheel names only the major version.
+        cudnn = toolkit["cudnn"]
+    cudnn_major = cudnn.partition(".")[0]
+    names = load("cuda")["libraries"][toolkit["libraries"]].split()
+    libraries = [f"lib{name}" for name in names]
+    libraries.append(f"libcudnn.so.{cudnn_major}")
     return GpuBuild(
-        row["release"],
-        row["cuda"],
-        cudnn,
-        tuple(row["kernels"].split()),
-        row["ptx"],
-        toolkit["driver"],
-        toolkit["newest_card"],
-        CondaLock("cuda", toolkit["conda"]) if "conda" in toolkit else None,
-        wheels=tuple(name for text in toolkit.get("wheels", ()) for name in _expanded(text)),
-        libraries=(*(f"lib{name}" for name in names), f"libcudnn.so.{cudnn.partition('.')[0]}"),
+        release=row["release"],
+        cuda=row["cuda"],
+        cudnn=cudnn,
+        kernels=tuple(row["kernels"].split()),
+        ptx=row["ptx"],
+        driver=toolkit["driver"],
+        newest_card=toolkit["newest_card"],
+        conda=CondaLock("cuda", toolkit["conda"]) if "conda" in toolkit else None,
+        wheels=_expand_braces(toolkit.get("wheels", ())),
+        libraries=tuple(libraries),
     )
 
 
-def _expanded(text: str) -> list[str]:
-    """Return `a-b` and `a-c` for `a-{b,c}`."""
-    choices = re.search(r"\{(.*)\}", text)
-    return [text.replace(choices[0], each) for each in choices[1].split(",")] if choices else [text]
+def _row_for(section: str, release: str) -> dict[str, Any]:
+    """Return the first row of a section that covers the release. There must be one."""
+    rows: list[dict[str, Any]] = load("cuda")[section]
+    return next(row for row in rows if releases.covers(row["releases"], release))
+
+
+def _expand_braces(patterns: Iterable[str]) -> tuple[str, ...]:
+    """Expand braces as a shell does: `a-{b,c}` gives `a-b` and `a-c`."""
+    names = []
+    for pattern in patterns:
+        braces = re.search(r"\{(.*)\}", pattern)
+        if braces is None:
+            names.append(pattern)
+            continue
+        for choice in braces[1].split(","):
+            names.append(pattern.replace(braces[0], choice))
+    return tuple(names)

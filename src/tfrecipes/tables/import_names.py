@@ -4,22 +4,21 @@ from __future__ import annotations
 
 import sys
 from functools import cache
-from pathlib import Path
-from typing import Any
 
-import tomli
-
-
-@cache
-def _file() -> dict[str, Any]:
-    return tomli.loads(Path(__file__).with_name("import_names.toml").read_text(encoding="utf-8"))
+from tfrecipes.model.requirements import project_name
+from tfrecipes.tables import load
 
 
 @cache
 def table() -> dict[str, tuple[str, ...]]:
     """Return the distributions of each module. Their names are normalised."""
-    same = {name: (name.lower().replace("_", "-"),) for name in _file()["same"].split()}
-    return {**same, **{name: tuple(text.split()) for name, text in _file()["other"].items()}}
+    rows = load("import_names")
+    found: dict[str, tuple[str, ...]] = {}
+    for module in rows["same"].split():
+        found[module] = (project_name(module),)
+    for module, distributions in rows["other"].items():
+        found[module] = tuple(distributions.split())
+    return found
 
 
 def providers(module: str) -> tuple[str, ...]:
@@ -31,12 +30,13 @@ def providers(module: str) -> tuple[str, ...]:
 
 def distribution(module: str) -> str | None:
     """Return the distribution to install for a module. One that the table lacks has none."""
-    return next(iter(providers(module)), None)
+    found = providers(module)
+    return found[0] if found else None
 
 
 @cache
 def _words(key: str) -> frozenset[str]:
-    return frozenset(_file()[key].split())
+    return frozenset(load("import_names")[key].split())
 
 
 @cache

@@ -19,7 +19,7 @@ import re
 from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from tfrecipes.model import minor, version_tuple
 
@@ -37,7 +37,17 @@ LISTS_HIDDEN_NAMES = re.compile(r"keras(?!\.src)\b|tensorflow\.python\.(keras|fr
 API_ROOT = re.compile(r"tensorflow(\._api\.v[12](\.compat\.v[12])*)?")
 _ENTRY = re.compile(r"([^=> ]+)(\S*)")
 #: What a look-up finds besides modules: something that is no module, or no way to tell.
-_OBJECT, _UNKNOWN = "<object>", "<unknown>"
+_OBJECT = "<object>"
+_UNKNOWN = "<unknown>"
+#: The parts of the public API that only repeat others.
+_REPEATED_API = re.compile(r"\.compat\.v2|\.v1\.(compat|keras)\b")
+
+
+class Origin(NamedTuple):
+    """Where an object is defined."""
+
+    module: str
+    name: str
 
 
 class Table:
@@ -58,17 +68,33 @@ class Table:
 
     def versions(self, project: str) -> list[str]:
         """Return the project's releases in the table, oldest first."""
-        pairs = (column.split() for column in self.columns)
-        return sorted((version for name, version in pairs if name == project), key=version_tuple)
+        found = []
+        for column in self.columns:
+            name, version = column.split()
+            if name == project:
+                found.append(version)
+        return sorted(found, key=version_tuple)
 
     def closest(self, project: str, version: str) -> str:
         """Return the release itself, or the newest that is not of a later minor, or nothing."""
-        known, wanted = self.versions(project), version_tuple(minor(version))
-        earlier = [x for x in known if version_tuple(x)[: len(wanted)] <= wanted]
-        return version if version in known else earlier[-1] if earlier and wanted else ""
+        known = self.versions(project)
+        if version in known:
+            return version
+        wanted = version_tuple(minor(version))
+        if not wanted:
+            return ""
+        for other in reversed(known):
+            if version_tuple(other)[: len(wanted)] <= wanted:
+                return other
+        return ""
 
     def view(self, *columns: str) -> View:
-        return View(self, sum(1 << n for n, name in enumerate(self.columns) if name in columns))
+        """Return the installation that consists of these columns."""
+        mask = 0
+        for position, column in enumerate(self.columns):
+            if column in columns:
+                mask |= 1 << position
+        return View(self, mask)
 
 
 @cache
@@ -80,53 +106,64 @@ class View:
     """One installation: a TensorFlow together with one Keras."""
 
     def __init__(self, table: Table, mask: int) -> None:
-        self._table, self._mask = table, mask
-        self._read: dict[str, dict[str, list[str]]] = {}
+        self._table = table
+        self._mask = mask
+        self._entries: dict[str, dict[str, list[str]]] = {}
         self._public: dict[str, list[tuple[str, str]]] = {}
 
     def entries(self, module: str) -> dict[str, list[str]]:
         """Return what follows each name in the module's entries; nothing if it does not exist."""
-        if module not in self._read:
+        if module not in self._entries:
             found: dict[str, list[str]] = {}
             for mask, entries in self._table.modules.get(module, {}).items():
                 if int(mask, 16) & self._mask:
                     for name, value in _ENTRY.findall(entries):
                         found.setdefault(name, []).append(value)
-            self._read[module] = found
-        return self._read[module]
+            self._entries[module] = found
+        return self._entries[module]
 
     def has(self, name: str) -> bool | None:
+        """Return whether the name exists, or None if the table cannot tell."""
         found = self._find(name)
-        parent, _, member = name.rpartition(".")
-        if not found and any(member in self.entries(x) for x in self._import(parent)):
-            # A lazy loader hides this module, so the name can be imported but is no attribute.
-            return None
-        return None if found == {_UNKNOWN} else bool(found)
+        if not found:
+            parent, _, member = name.rpartition(".")
+            for module in self._import(parent):
+                # A lazy loader hides this module, so the name can be imported but is no attribute.
+                if member in self.entries(module):
+                    return None
+        return _answer(found)
 
     def importable(self, name: str) -> bool | None:
-        found = self._import(name)
-        return None if found == {_UNKNOWN} else bool(found)
+        """Return whether `import NAME` works, or None if the table cannot tell."""
+        return _answer(self._import(name))
 
     def _import(self, name: str) -> set[str]:
+        """Return the modules that `import NAME` may load."""
         first, *rest = name.split(".")
         found = {first} if self.entries(first) else set()
         for part in rest:
-            if found and part.endswith("_test"):
+            if found and part.endswith("_test"):  # The table leaves tests out.
                 return {_UNKNOWN}
-            found = {child for module in found for child in self._submodules(module, part)}
+            children: set[str] = set()
+            for module in found:
+                children |= self._submodules(module, part)
+            found = children
         return found
 
     def members(self, name: str) -> set[str]:
         """Return the names that are known to be in a module."""
         modules = self._with_stars(self._find(name))
-        found = {member for module in modules for member in self.entries(module)} - {".", "*"}
+        found: set[str] = set()
+        for module in modules:
+            found.update(self.entries(module))
+        found -= {".", "*"}
         for module in self._table.modules:
             parent, _, child = module.rpartition(".")
             if parent in modules and self.entries(module):
                 found.add(child)
         return found
 
-    def origin(self, name: str) -> tuple[str, str] | None:
+    def origin(self, name: str) -> Origin | None:
         """Return the module that defines an object, and its name there."""
         parent, _, member = name.rpartition(".")
         for module in sorted(self._with_stars(self._find(parent))):
@@ -139,19 +176,21 @@ class View:
         """Return the public names and the defining module of each object, by its defined name."""
         if not self._public:
             for root in ("tensorflow", "keras"):
-                for name, (module, defined) in self._walk(root, root):
-                    self._public.setdefault(defined, []).append((name, module))
+                for name, origin in self._walk(root, root):
+                    self._public.setdefault(origin.name, []).append((name, origin.module))
         return self._public
 
-    def _walk(self, name: str, module: str) -> Iterator[tuple[str, tuple[str, str]]]:
+    def _walk(self, name: str, module: str) -> Iterator[tuple[str, Origin]]:
+        """Yield every public object under a module that is reached as `name`."""
         for member, values in self.entries(module).items():
             path = f"{name}.{member}"
-            if member[0] in "_.*" or re.search(r"\.compat\.v2|\.v1\.(compat|keras)\b", path):
+            if member.startswith(("_", ".", "*")) or _REPEATED_API.search(path):
                 continue
-            if values[0].startswith("="):
-                yield path, _origin(module, member, values[0])
-            elif values[0].startswith(">"):
-                for inner in self._find(values[0][1:]):
+            value = values[0]
+            if value.startswith("="):
+                yield path, _origin(module, member, value)
+            elif value.startswith(">"):
+                for inner in self._find(value[1:]):
                     if _is_public(inner, path):
                         yield from self._walk(path, inner)
 
@@ -160,33 +199,57 @@ class View:
         first, *rest = name.split(".")
         found = {first} if self.entries(first) else set()
         for part in rest:
-            found = {inner for outer in found for inner in self._member(outer, part)}
+            members: set[str] = set()
+            for outer in found:
+                members |= self._member(outer, part)
+            found = members
         return found
 
     def _member(self, module: str, name: str) -> set[str]:
+        """Return all that the attribute `name` of a module may mean."""
         if module in (_OBJECT, _UNKNOWN):
             return {_UNKNOWN}
+        found = set()
         # In the generated API, a lazy loader can take the place of a submodule.
         replaced = "._api." in module and name in self.entries(module)
         child = f"{module}.{name}"
-        found = {child} if self.entries(child) and not replaced else set()
+        if self.entries(child) and not replaced:
+            found.add(child)
         sources = self._with_stars({module})
-        for source in sources:
-            for value in self.entries(source).get(name, ()) if name != "*" else ():
-                if not value.startswith(">"):
-                    found.add(_OBJECT)
-                elif self.entries(value[1:]):
-                    found.add(value[1:])
-                else:
-                    found |= self._find(value[1:]) or {_OBJECT}
-        hidden = name.startswith("_") and not LISTS_HIDDEN_NAMES.match(module)
-        is_open = _UNKNOWN in sources or any("" in self.entries(x).get("*", ()) for x in sources)
-        return found or ({_UNKNOWN} if is_open or hidden or UNLISTED.fullmatch(name) else set())
+        if name != "*":  # That entry is the table's own mark, and no member.
+            for source in sources:
+                for value in self.entries(source).get(name, ()):
+                    found |= self._follow(value)
+        if found:
+            return found
+
+        # The name is absent only if the table would have listed it.
+        is_hidden = name.startswith("_") and not LISTS_HIDDEN_NAMES.match(module)
+        is_open = any(self._has_unknown_names(source) for source in sources)
+        if is_open or is_hidden or UNLISTED.fullmatch(name):
+            return {_UNKNOWN}
+        return set()
+
+    def _follow(self, value: str) -> set[str]:
+        """Return what an entry stands for, given the text that follows its name."""
+        if not value.startswith(">"):
+            return {_OBJECT}
+        target = value[1:]
+        if self.entries(target):
+            return {target}
+        return self._find(target) or {_OBJECT}
+
+    def _has_unknown_names(self, module: str) -> bool:
+        return module == _UNKNOWN or "" in self.entries(module).get("*", ())
 
     def _with_stars(self, modules: set[str]) -> set[str]:
         """Add the modules of other packages from which these import everything."""
-        stars = (x for module in modules for x in self.entries(module).get("*", ()) if x)
-        return modules.union(*(self._find(star[1:]) for star in stars))
+        found = set(modules)
+        for module in modules:
+            for value in self.entries(module).get("*", ()):
+                if value:
+                    found |= self._find(value[1:])
+        return found
 
     def _submodules(self, module: str, name: str) -> set[str]:
         if module == _UNKNOWN:
@@ -202,9 +265,16 @@ class View:
         return found
 
 
-def _origin(module: str, name: str, value: str) -> tuple[str, str]:
+def _answer(found: set[str]) -> bool | None:
+    if found == {_UNKNOWN}:
+        return None
+    return bool(found)
+
+
+def _origin(module: str, name: str, value: str) -> Origin:
+    """Return the origin that an entry `NAME` or `NAME=MODULE[:OLD]` of a module gives."""
     source, _, defined = value[1:].partition(":")
-    return source or module, defined or name
+    return Origin(source or module, defined or name)
 
 
 def _is_public(module: str, name: str) -> bool:

@@ -7,14 +7,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import date
 from functools import cache
-from pathlib import Path
 from typing import Any
-
-import tomli
 
 from tfrecipes.model import Requirement, minor, version_tuple
 from tfrecipes.model.targets import Target
-from tfrecipes.tables import companions
+from tfrecipes.tables import companions, load
 
 #: Every project that installs the `tensorflow` module. An environment may hold only one.
 DISTRIBUTIONS = (
@@ -97,24 +94,28 @@ class Wheel:
 
 
 @cache
-def _table() -> dict[str, Any]:
-    return tomli.loads(Path(__file__).with_name("releases.toml").read_text(encoding="utf-8"))
-
-
-@cache
-def _order(version: str) -> tuple[int, ...]:
+def sort_key(version: str) -> tuple[int, ...]:
+    """Return the major, minor, patch and post-release numbers. One that is missing is 0."""
+    padded = (*version_tuple(version), 0, 0, 0)
     post = re.search(r"\.post(\d{1,9})", version)
-    return (*(*version_tuple(version), 0, 0, 0)[:3], int(post[1]) if post else 0)
+    post_number = int(post[1]) if post else 0
+    return (*padded[:3], post_number)
 
 
 @cache
 def covers(span: str, version: str) -> bool:
     """Return whether a version is within a range that is written as in the table."""
     low, dots, high = span.partition("..")
-    high = high if dots else low
-    parts = 2 if high.count(".") == 1 else 4
-    order = _order(version)
-    return order >= _order(low) and (not high or order[:parts] <= _order(high)[:parts])
+    if not dots:
+        high = low
+    key = sort_key(version)
+    if key < sort_key(low):
+        return False
+    if not high:
+        return True
+    if high.count(".") == 1:  # A minor version stands for all of its patches.
+        return key[:2] <= sort_key(high)[:2]
+    return key <= sort_key(high)
 
 
 @cache
@@ -122,22 +123,23 @@ def _rows(section: str, version: str) -> list[dict[str, Any]]:
     """Return the rows that cover a release. One newer than the table has those of the last."""
     if is_newer(version):
         version = versions()[-1]
-    return [row for row in _table()[section] if covers(row["releases"], version)]
+    return [row for row in load("releases")[section] if covers(row["releases"], version)]
 
 
 @cache
 def versions() -> tuple[str, ...]:
     """Return every release, oldest first."""
-    return tuple(row["version"] for row in _table()["release"])
+    return tuple(row["version"] for row in load("releases")["release"])
 
 
 def minors() -> tuple[str, ...]:
-    return tuple(dict.fromkeys(map(minor, versions())))
+    """Return every minor version, oldest first."""
+    return tuple(sorted({minor(version) for version in versions()}, key=version_tuple))
 
 
 def is_newer(version: str) -> bool:
     """Return whether this is a release or a minor version that came after the table's last."""
-    return bool(_VERSION.fullmatch(version)) and _order(version) > _order(versions()[-1])
+    return bool(_VERSION.fullmatch(version)) and sort_key(version) > sort_key(versions()[-1])
 
 
 def nearest(version: str) -> tuple[str, ...]:
@@ -146,11 +148,12 @@ def nearest(version: str) -> tuple[str, ...]:
     Its own minor version comes first, and its own major version before another. Of two releases
     that are equally near, the later wins. In another minor version, the last patch does.
     """
-    major, wanted_minor, patch, post = _order(version)
+    major, wanted_minor, patch, post = sort_key(version)
 
     def distance(other: str) -> tuple[int, ...]:
-        its_major, its_minor, its_patch, its_post = _order(other)
+        its_major, its_minor, its_patch, its_post = sort_key(other)
         if its_major != major:
+            # The nearest is the first minor of a later major version, or the last of an earlier.
             edge = its_minor if its_major > major else -its_minor
             return (abs(its_major - major), -its_major, edge, -its_patch, -its_post)
         if its_minor != wanted_minor:
@@ -170,11 +173,12 @@ def _release(version: str) -> dict[str, Any]:
 
 @cache
 def _by_name() -> dict[str, dict[str, Any]]:
-    return {
-        name: row
-        for row in reversed(_table()["release"])
-        for name in (row["version"], minor(row["version"]))
-    }
+    """Return each release's row by its version, and each minor version's first row by that."""
+    rows: dict[str, dict[str, Any]] = {}
+    for row in load("releases")["release"]:
+        rows[row["version"]] = row
+        rows.setdefault(minor(row["version"]), row)
+    return rows
 
 
 def pythons(version: str) -> tuple[str, ...]:
@@ -187,18 +191,23 @@ def released(version: str) -> date:
 
     A version that the table lacks gets the day of the nearest release.
     """
-    day: date = (_by_name().get(version) or _by_name()[nearest(version)[0]])["date"]
+    if version not in _by_name():
+        version = nearest(version)[0]
+    day: date = _by_name()[version]["date"]
     return day
 
 
 def python_released(python: str) -> date:
     """Return the day on which one of `all_pythons()` came out."""
-    day: date = _table()["python_released"][minor(python)]
+    day: date = load("releases")["python_released"][minor(python)]
     return day
 
 
 def all_pythons() -> tuple[str, ...]:
-    found = {python for row in _table()["release"] for python in row["pythons"].split()}
+    """Return every Python that some release runs on, oldest first."""
+    found: set[str] = set()
+    for row in load("releases")["release"]:
+        found.update(row["pythons"].split())
     return tuple(sorted(found, key=version_tuple))
 
 
@@ -226,13 +235,17 @@ def lock_bounds(version: str) -> tuple[Requirement, ...]:
 
 def preferences(version: str, named: frozenset[str] = frozenset()) -> tuple[Requirement, ...]:
     """Return the bounds that a user's own may override. `named` lists the user's projects."""
-    rows = (row for row in _rows("preference", version) if row.get("if_named", "") in {"", *named})
-    timely = (
-        Requirement.of(name + bound, reason=f"A later {name} is made for a later TensorFlow.")
-        for name in companions.NAMES
-        if name in named and (bound := companions.preferred(name, version))
-    )
-    return (*(Requirement.of(row["requirement"], reason=row["reason"]) for row in rows), *timely)
+    found = []
+    for row in _rows("preference", version):
+        if "if_named" not in row or row["if_named"] in named:
+            found.append(Requirement.of(row["requirement"], reason=row["reason"]))
+    for name in companions.NAMES:
+        if name not in named:
+            continue
+        if bound := companions.preferred(name, version):
+            reason = f"A later {name} is made for a later TensorFlow."
+            found.append(Requirement.of(name + bound, reason=reason))
+    return tuple(found)
 
 
 def supplied(version: str) -> dict[str, str]:
@@ -242,8 +255,11 @@ def supplied(version: str) -> dict[str, str]:
 
 def from_source(version: str, python: str) -> tuple[str, ...]:
     """Return the release's dependencies that have no wheel."""
-    rows = (r for r in _rows("from_source", version) if python in r.get("pythons", python).split())
-    return tuple(sorted(package for row in rows for package in row["packages"]))
+    packages = []
+    for row in _rows("from_source", version):
+        if "pythons" not in row or python in row["pythons"].split():
+            packages += row["packages"]
+    return tuple(sorted(packages))
 
 
 @cache
@@ -253,14 +269,22 @@ def cpu_features(version: str) -> frozenset[str]:
 
 
 def _wheels(section: str, os: str, arch: str) -> tuple[Wheel, ...]:
-    rows = _table()["wheels"].get(section, ())
+    rows = load("releases")["wheels"].get(section, ())
     found = []
     for version in versions():
-        row: dict[str, str] = next((r for r in rows if covers(r["releases"], version)), {})
-        if "package" in row:
-            supported = tuple(row.get("pythons", "").split()) or pythons(version)
-            found.append(Wheel(row["package"], version, os, arch, supported, row["system"]))
+        row = _first_covering(rows, version)
+        if "package" not in row:  # The release has no wheel of this kind.
+            continue
+        supported = tuple(row.get("pythons", "").split()) or pythons(version)
+        found.append(Wheel(row["package"], version, os, arch, supported, row["system"]))
     return tuple(found)
+
+
+def _first_covering(rows: Iterable[dict[str, str]], version: str) -> dict[str, str]:
+    for row in rows:
+        if covers(row["releases"], version):
+            return row
+    return {}
 
 
 @cache
@@ -272,7 +296,8 @@ def cpu_wheels(os: str, arch: str) -> tuple[Wheel, ...]:
 @cache
 def gpu_wheels(os: str = "linux") -> tuple[Wheel, ...]:
     """Return every release's build for NVIDIA's GPUs on x86_64, without its libraries."""
-    return _wheels("cuda-x86_64" if os == "linux" else f"cuda-{os}-x86_64", os, "x86_64")
+    section = "cuda-x86_64" if os == "linux" else f"cuda-{os}-x86_64"
+    return _wheels(section, os, "x86_64")
 
 
 @cache
@@ -289,53 +314,63 @@ def with_newer(wheels: Sequence[Wheel], wanted: Iterable[str]) -> tuple[Wheel, .
     """
     if not wheels or wheels[-1].version != versions()[-1]:
         return tuple(wheels)
-    newer = sorted(filter(is_newer, set(wanted)), key=_order)
-    return (*wheels, *(replace(wheels[-1], package="tensorflow", version=v) for v in newer))
+    newer = {version for version in wanted if is_newer(version)}
+    found = list(wheels)
+    for version in sorted(newer, key=sort_key):
+        found.append(replace(wheels[-1], package="tensorflow", version=version))
+    return tuple(found)
 
 
 def metal_plugin(version: str, arch: str = "arm64") -> Plugin | None:
     """Return the plugin for a release, if there is one that loads."""
-    row = _table()["metal"].get(minor(version), {})
-    return Plugin(row["plugin"], tuple(row["pythons"].split()), row[arch]) if arch in row else None
+    row = load("releases")["metal"].get(minor(version), {})
+    if arch not in row:
+        return None
+    return Plugin(row["plugin"], tuple(row["pythons"].split()), macos=row[arch])
 
 
 @cache
 def metal_wheels(arch: str) -> tuple[Wheel, ...]:
     """Return each release with its plugin, limited to the Pythons and macOS that both support."""
-    alone = (
-        cpu_wheels("macos", arch) if arch == "arm64" else _wheels(f"metal-{arch}", "macos", arch)
-    )
-    return tuple(
-        replace(
-            wheel,
-            plugin=plugin.version,
-            pythons=tuple(python for python in wheel.pythons if python in plugin.pythons),
-            system=max(wheel.system, plugin.macos, key=version_tuple),
-        )
-        for wheel in alone
-        if (plugin := metal_plugin(wheel.version, arch))
-    )
+    if arch == "arm64":
+        wheels = cpu_wheels("macos", arch)
+    else:
+        wheels = _wheels(f"metal-{arch}", "macos", arch)
+    found = []
+    for wheel in wheels:
+        plugin = metal_plugin(wheel.version, arch)
+        if plugin is None:
+            continue
+        shared = tuple(python for python in wheel.pythons if python in plugin.pythons)
+        macos = max(wheel.system, plugin.macos, key=version_tuple)
+        found.append(replace(wheel, plugin=plugin.version, pythons=shared, system=macos))
+    return tuple(found)
 
 
 @cache
 def telling_projects() -> frozenset[str]:
     """Return the projects whose pins show which release and Python a file was written for."""
-    return frozenset({*_table()["wheels_by_python"], *_table()["accepts"]})
+    return frozenset({*load("releases")["wheels_by_python"], *load("releases")["accepts"]})
 
 
 def suits(project: str, pin: str, version: str, python: str) -> bool:
     """Return False if the table shows that this pin cannot work with the release and Python."""
-    accepts = _table()["accepts"].get(project, {})
-    spans = (
-        _table()["wheels_by_python"].get(project, {}).get(python),
-        next((accepts[releases] for releases in accepts if covers(releases, version)), None),
-    )
-    return all(covers(span, pin) for span in spans if span)
+    table = load("releases")
+    with_wheels = table["wheels_by_python"].get(project, {}).get(python)
+    if with_wheels and not covers(with_wheels, pin):
+        return False
+    for span, accepted in table["accepts"].get(project, {}).items():
+        if covers(span, version):  # The first range that covers the release counts.
+            return covers(accepted, pin)
+    return True
 
 
 def _installed_release(pins: Mapping[str, str]) -> str:
     """Return the TensorFlow among an environment's versions, or an empty string."""
-    return next((pins[name] for name in DISTRIBUTIONS if name in pins), "")
+    for name in DISTRIBUTIONS:
+        if name in pins:
+            return pins[name]
+    return ""
 
 
 def installed_defects(pins: Mapping[str, str]) -> list[Defect]:
@@ -358,6 +393,7 @@ def guards(pins: Mapping[str, str]) -> tuple[Requirement, ...]:
     if METAL in pins:
         found.append(Requirement.of(f"{METAL}=={pins[METAL]}", reason="No other plugin loads."))
     for defect in defects(version):
+        # To exclude a version that is installed already would force a change of it.
         if defect not in installed_defects(pins):
             found.append(defect.exclusion)
     return (*found, *bounds(version))

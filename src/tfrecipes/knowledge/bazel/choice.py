@@ -9,6 +9,7 @@ from typing import TypeVar
 from tfrecipes.knowledge import requested
 from tfrecipes.knowledge.bazel.options import BuildOptions, validate
 from tfrecipes.knowledge.bazel.pins import Release
+from tfrecipes.knowledge.choice import Candidate, best
 from tfrecipes.model import BadInput, Evidence, Unsupported, minor, version_tuple
 from tfrecipes.tables import eras, releases
 
@@ -26,7 +27,7 @@ def release_for(own: Release, options: Options) -> tuple[Release, Options]:
     that cannot be built raises `Unsupported`.
     """
     validate(options)
-    version = _named(own, options)
+    version = _requested_version(own, options)
     if options.tf and not (options.ref or options.source):
         options = replace(options, ref=f"v{version}")
     series = minor(version)
@@ -34,11 +35,16 @@ def release_for(own: Release, options: Options) -> tuple[Release, Options]:
         return own, options
     if own.platform == _LINUX and series in eras.buildable():
         return _from_table(own, eras.buildable()[series], options), options
-    # With a Bazel or a lock of the user's, the checks against the source decide.
-    is_older = version_tuple(version) < version_tuple(own.version)
-    is_alike = eras.era_of(version).hermetic_python == own.era.hermetic_python
-    if (is_alike and (options.bazel or options.lock)) or (is_older and options.source):
+
+    # With a Bazel, a lock or an older source tree of the user's, the checks against the source
+    # decide whether the recipe's own settings can build it.
+    same_kind_of_python = eras.era_of(version).hermetic_python == own.era.hermetic_python
+    if same_kind_of_python and (options.bazel or options.lock):
         return own, options
+    if options.source and version_tuple(version) < version_tuple(own.version):
+        return own, options
+
+    # A source tree that is newer than the table is built like the table's last release.
     last = list(eras.buildable().values())[-1]
     is_newer = version_tuple(version) > version_tuple(last.version)
     if own.platform == _LINUX and options.source and is_newer:
@@ -51,23 +57,35 @@ def other_releases(own: Release) -> tuple[Release, ...]:
     return tuple(_from_table(own, eras.buildable()[name], BuildOptions()) for name in SHIPPED)
 
 
-def _named(own: Release, options: BuildOptions) -> str:
+def _requested_version(own: Release, options: BuildOptions) -> str:
     """Return the release or the minor version that the flags name, or an empty string."""
     tag = re.fullmatch(r"[vr](\d{1,3}\.\d{1,3}(\.\d{1,3})?)(-\w+)?", options.ref)
-    found = tag[1] if tag else options.tree.version
+    source_version = tag[1] if tag else options.tree.version
     if not options.tf:
-        return found
-    choices = [own.version, *(row.version for row in eras.buildable().values())]
-    if options.tf.strip().lower() in ("latest", "newest"):
-        allowed: tuple[str, ...] = (choices[-1] if own.platform == _LINUX else own.version,)
-    else:
+        return source_version
+
+    in_table = [row.version for row in eras.buildable().values()]
+    allowed: tuple[str, ...]
+    if options.tf.strip().lower() not in ("latest", "newest"):
         allowed = requested.requested_releases(options.tf, None).versions
-    if found and minor(found) not in map(minor, allowed):
-        raise BadInput(f"--tf is {options.tf}, but the source is {found}.", "Leave --tf out.")
-    known = [version for version in allowed if version in choices]
-    wanted = (known or allowed)[-1]
-    is_own = own.version in allowed and minor(wanted) == minor(own.version)
-    return found or (own.version if is_own else wanted)
+    elif own.platform == _LINUX:
+        allowed = (in_table[-1],)
+    else:
+        allowed = (own.version,)
+
+    if source_version:
+        if minor(source_version) not in map(minor, allowed):
+            raise BadInput(
+                f"--tf is {options.tf}, but the source is {source_version}.", "Leave --tf out."
+            )
+        return source_version
+
+    buildable = {own.version, *in_table}
+    winner = best(Candidate(version, runs=version in buildable) for version in allowed)
+    # The recipe's own patch release is the one that its pins are for.
+    if own.version in allowed and minor(winner.release) == minor(own.version):
+        return own.version
+    return winner.release
 
 
 def _from_table(own: Release, row: eras.Buildable, options: BuildOptions) -> Release:
