@@ -272,7 +272,8 @@ def test_only_a_users_pin_gets_the_keras_that_does_not_shuffle(file, line, kept)
 
 def test_a_marker_may_name_the_release_for_only_some_pythons(file):
     lines = file('tensorflow==2.4.1; python_version < "3.9"')
-    assert chosen(having("3.8", "3.12"), requirements=lines) == ("tensorflow-cpu==2.4.1", "3.8")
+    machine = having("3.8", "3.12")
+    assert chosen(machine, requirements=lines) == chosen(machine, tf="2.4.1")
 
 
 @pytest.mark.parametrize(

@@ -97,7 +97,7 @@ def test_each_profile_has_its_cpus_features(name):
 
 def test_a_profile_loads_without_archspec():
     code = (
-        "import sys, tfrecipes.knowledge.cpus; from tfrecipes.machines.lookup import machine_for;"
+        "import sys, tfrecipes.tables.cpus; from tfrecipes.machines.lookup import machine_for;"
         "print(machine_for('m1').cpu, 'archspec' in sys.modules)"
     )
     assert output(sys.executable, "-c", code) == "m1 False\n"
