@@ -21,7 +21,7 @@ from tfrecipes.model import BadInput, StepFailed
 from tfrecipes.system.work_context import WorkContext
 from tfrecipes.tables.profiles import PROFILES
 from tfrecipes.tools.audit import metal
-from tfrecipes.tools.audit.dyld import is_tensorflows
+from tfrecipes.tools.audit.macho import is_tensorflows
 
 TAG = "cp39-cp39-macosx_11_0_arm64"
 FRAMEWORK_ID = "@rpath/libtensorflow_framework.2.dylib"

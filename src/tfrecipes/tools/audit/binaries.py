@@ -19,9 +19,14 @@ from tfrecipes.model import BadInput
 MAX_READ = 96 << 20
 #: The largest file in a wheel that is worth inflating. TensorFlow's largest is about 1 GB.
 MAX_MEMBER = 4 << 30
+#: Small reads lie close together, so each one that misses the cache fetches this much.
 _WINDOW = 1 << 15
+#: The compressed bytes that the inflater is given at a time.
 _INPUT = 1 << 19
+#: The inflated bytes between two points from which reading can resume.
 _BLOCK = 1 << 21
+#: zlib's name for a stream with no header, as a zip file holds it.
+_RAW_DEFLATE = -15
 _InflateError = cast("type[Exception]", zlib_ng.error)  # Its stub calls it an instance.
 
 
@@ -84,21 +89,25 @@ class Plain(Binary):
         super().__init__(name, size, origin)
         self._path = path
         self._start = start
-        self._held = (0, b"")
+        self._window_start = 0
+        self._window = b""
 
     def head(self) -> bytes:
         return self._fetch(0, min(64, self.size))
 
     def finish(self) -> None:
-        self._held = (0, b"")
+        self._window_start = 0
+        self._window = b""
 
     def _read(self, offset: int, size: int) -> bytes:
         if size > _WINDOW:
             return self._fetch(offset, size)
-        if not 0 <= offset - self._held[0] <= len(self._held[1]) - size:
-            self._held = (offset, self._fetch(offset, _WINDOW))
-        skip = offset - self._held[0]
-        return self._held[1][skip : skip + size]
+        skip = offset - self._window_start
+        if skip < 0 or skip + size > len(self._window):
+            self._window = self._fetch(offset, _WINDOW)
+            self._window_start = offset
+            skip = 0
+        return self._window[skip : skip + size]
 
     def _fetch(self, offset: int, size: int) -> bytes:
         with self._path.open("rb", buffering=0) as stream:
@@ -122,11 +131,11 @@ class Deflated(Binary):
     def head(self) -> bytes:
         packed = self._packed.read(0, min(4096, self._packed.size))
         self._packed.finish()
-        return zlib_ng.decompressobj(-15).decompress(packed, 64)
+        return zlib_ng.decompressobj(_RAW_DEFLATE).decompress(packed, 64)
 
     def finish(self) -> None:
         if self.size:
-            self.read(self.size - 1, 1)
+            self.read(self.size - 1, 1)  # The checksum covers the blocks inflated so far.
         if self._crc != self._info.CRC:
             raise Malformed("its checksum is wrong")
         self._reset()
@@ -134,9 +143,11 @@ class Deflated(Binary):
     def _reset(self) -> None:
         #: Where each block seen so far starts; the last entry is the first block not yet seen.
         self._starts = [0]
-        self._states: list[tuple[int, Any]] = [(0, zlib_ng.decompressobj(-15))]
+        #: For each of those blocks, its position in the compressed bytes and the inflater there.
+        self._states: list[tuple[int, Any]] = [(0, zlib_ng.decompressobj(_RAW_DEFLATE))]
         self._crc = 0
-        self._held = (-1, b"")
+        self._cached_index = -1
+        self._cached_block = b""
 
     def _read(self, offset: int, size: int) -> bytes:
         if self.size > MAX_MEMBER:
@@ -145,14 +156,15 @@ class Deflated(Binary):
         while size:
             index = bisect.bisect_right(self._starts, offset) - 1
             skip = offset - self._starts[index]
-            parts.append(self._block(index)[skip : skip + size])
-            offset += len(parts[-1])
-            size -= len(parts[-1])
+            part = self._block(index)[skip : skip + size]
+            parts.append(part)
+            offset += len(part)
+            size -= len(part)
         return b"".join(parts)
 
     def _block(self, index: int) -> bytes:
-        if self._held[0] == index:
-            return self._held[1]
+        if self._cached_index == index:
+            return self._cached_block
         position, saved = self._states[index]
         inflater = saved.copy()
         parts = []
@@ -167,9 +179,11 @@ class Deflated(Binary):
         block = b"".join(parts)
         if not block:
             raise Malformed("it is shorter than its recorded size")
-        if index == len(self._starts) - 1:
+        is_first_pass = index == len(self._starts) - 1
+        if is_first_pass:
             self._crc = zlib_ng.crc32(block, self._crc)
             self._starts.append(self._starts[-1] + len(block))
             self._states.append((position, inflater))
-        self._held = (index, block)
+        self._cached_index = index
+        self._cached_block = block
         return block

@@ -18,8 +18,9 @@ from tfrecipes.tools.audit.macho import is_macho
 from tfrecipes.tools.audit.report import AuditReport
 from tfrecipes.tools.audit.trees import InstalledTree, Tree, WheelTree
 
-#: How many functions to decode across all binaries, and the minimum for each binary.
-_BUDGET, _FEWEST = 20_000, 300
+#: How many functions to decode across all binaries.
+_FUNCTIONS_IN_ALL = 20_000
+_MIN_FUNCTIONS_EACH = 300
 #: The name of one of several builds of a library, such as `libmkl_avx2.so`.
 _VARIANT = re.compile(
     r"[-_.](avx[^/]*|s?sse\d|fma\d?|mc3?|x86.64.v\d|zen\d|haswell|skylakex?|(sandy|ivy)bridge"
@@ -59,6 +60,7 @@ def audit(
     *,
     ctx: WorkContext = QUIET,
 ) -> AuditReport:
+    """Audit any tree of files. With no `features`, they are those of the CPU's name."""
     if features is None:
         known = find_cpu(cpu)
         if known.arch != "x86_64":
@@ -66,8 +68,12 @@ def audit(
                 f"{known.name} is an {known.arch} CPU, and this audit reads x86_64 code only.",
                 "Name an x86_64 CPU, such as `--cpu westmere`.",
             )
-        cpu, features = known.name, known.features
-    have = {name for feature in features for name in (feature, _IMPLIED.get(feature, feature))}
+        cpu = known.name
+        features = known.features
+    have = set(features)
+    for feature, implied in _IMPLIED.items():
+        if feature in have:
+            have.add(implied)
 
     binaries = _binaries(tree)
     if not importlib.util.find_spec("iced_x86"):
@@ -77,14 +83,17 @@ def audit(
         )
     variants = _variants([binary.name for binary in binaries])
     judged = [binary for binary in binaries if binary.name not in variants]
-    needs, unread = _read(judged, ctx)
+    needs, unread = _needs(judged, ctx)
     if unread and len(unread) == len(judged):
         raise BadInput(
             f"Cannot tell what {tree.label} needs: {unread[0]} does not say where its code is.",
             f"Run it as that CPU instead: `tfrecipes smoke --emulate {cpu}`.",
         )
 
-    problems = [_lacking(f, files, cpu) for f, files in needs.items() if f not in have]
+    problems = []
+    for feature, files in needs.items():
+        if feature not in have:
+            problems.append(_missing_feature(feature, files, cpu))
     read = len(judged) - len(unread)
     if problems:
         missing = ", ".join(problem.name for problem in problems)
@@ -100,29 +109,36 @@ def audit(
         notes.append(f"Left out {_count(len(variants))} named for a CPU, such as {variants[0]}.")
     if unread:
         notes.append(f"Could not read {_count(len(unread))} with no map of its code: {unread[0]}.")
-    facts = {"needs": needs, "binaries": read, "variants": variants, "unread": unread}
-    return AuditReport(
-        summary, tuple(problems), tuple(notes), {"audit": "cpu", "cpu": cpu, **facts}
-    )
+    facts = {
+        "audit": "cpu",
+        "cpu": cpu,
+        "needs": needs,
+        "binaries": read,
+        "variants": variants,
+        "unread": unread,
+    }
+    return AuditReport(summary, tuple(problems), tuple(notes), facts)
 
 
-def _read(
+def _needs(
     binaries: Sequence[Binary], ctx: WorkContext
 ) -> tuple[dict[str, dict[str, str]], list[str]]:
     """Return the files that need each feature, with their evidence; and the files not read."""
+    # That module needs iced-x86, which not every machine has.
     from tfrecipes.tools.audit.instructions import FEATURES
 
     needs: dict[str, dict[str, str]] = {feature: {} for feature in FEATURES}
     unread = []
-    for binary, found in zip(binaries, _examined(binaries, ctx)):
+    for binary, found in zip(binaries, _examine_all(binaries, ctx)):
         if found is None:
             unread.append(binary.name)
-        for feature, sign in (found or {}).items():
+            continue
+        for feature, sign in found.items():
             needs[feature][binary.name] = sign
     return {feature: files for feature, files in needs.items() if files}, unread
 
 
-def _examined(binaries: Sequence[Binary], ctx: WorkContext) -> list[dict[str, str] | None]:
+def _examine_all(binaries: Sequence[Binary], ctx: WorkContext) -> list[dict[str, str] | None]:
     """Return the features that each binary needs.
 
     Inflating the largest takes as long as all the rest, so a second thread reads the rest.
@@ -130,8 +146,9 @@ def _examined(binaries: Sequence[Binary], ctx: WorkContext) -> list[dict[str, st
     from tfrecipes.tools.audit.instructions import needed_features
 
     def examine(binary: Binary) -> dict[str, str] | None:
+        sample_size = max(_MIN_FUNCTIONS_EACH, _FUNCTIONS_IN_ALL // len(binaries))
         with binary.parsing():
-            found = needed_features(Elf(binary), max(_FEWEST, _BUDGET // len(binaries)))
+            found = needed_features(Elf(binary), sample_size)
             binary.finish()
         return found
 
@@ -142,7 +159,10 @@ def _examined(binaries: Sequence[Binary], ctx: WorkContext) -> list[dict[str, st
         for done, binary in enumerate(binaries):
             ctx.reporter.status(binary.name)
             ctx.reporter.progress(done, len(binaries))
-            results.append(later[binary].result() if done else examine(binary))
+            if binary in later:
+                results.append(later[binary].result())
+            else:
+                results.append(examine(binary))
         return results
     finally:
         pool.shutdown(cancel_futures=True)
@@ -150,7 +170,8 @@ def _examined(binaries: Sequence[Binary], ctx: WorkContext) -> list[dict[str, st
 
 def _binaries(tree: Tree) -> list[Binary]:
     """Return the x86_64 ELF files, largest first."""
-    ours, foreign = [], []
+    ours = []
+    foreign = []  # The systems that the other binaries are for.
     for binary in tree.candidates():
         with binary.parsing():
             head = binary.head()
@@ -184,20 +205,28 @@ def _binaries(tree: Tree) -> list[Binary]:
 
 def _variants(names: Sequence[str]) -> list[str]:
     """Return the files that are one CPU's build of a library, among which a loader chooses."""
-
-    def is_variant(name: str) -> bool:
-        match = _VARIANT.search(name)
-        stem = name[: match.start()] if match else None
-        siblings = (other for other in names if stem and other != name and other.startswith(stem))
-        return "glibc-hwcaps/" in name or any(siblings)
-
-    return list(filter(is_variant, names))
+    variants = []
+    for name in names:
+        if "glibc-hwcaps/" in name or _has_sibling_build(name, names):
+            variants.append(name)
+    return variants
 
 
-def _lacking(feature: str, files: dict[str, str], cpu: str) -> Problem:
+def _has_sibling_build(name: str, names: Sequence[str]) -> bool:
+    """Return whether a file is named for a CPU, and another has the same name up to there."""
+    match = _VARIANT.search(name)
+    if match is None or match.start() == 0:
+        return False
+    stem = name[: match.start()]
+    return any(other != name and other.startswith(stem) for other in names)
+
+
+def _missing_feature(feature: str, files: dict[str, str], cpu: str) -> Problem:
     from tfrecipes.tools.audit.instructions import AT_LOAD
 
-    file = min(files, key=lambda name: files[name] != AT_LOAD)  # Prefer the strongest evidence.
+    # Code that runs at load is the strongest evidence.
+    at_load = [name for name, sign in files.items() if sign == AT_LOAD]
+    file = at_load[0] if at_load else next(iter(files))
     more = f" So do {len(files) - 1} more." if len(files) > 2 else ""
     cause = f"{cpu} lacks {feature}: {file} uses it {files[file]}.{more}"
     fix = f"Rebuild it for {cpu}, with that CPU's -march in place of -march=native."
@@ -210,4 +239,4 @@ def _lacking(feature: str, files: dict[str, str], cpu: str) -> Problem:
 
 
 def _count(binaries: int) -> str:
-    return f"{binaries} binar{'y' if binaries == 1 else 'ies'}"
+    return "1 binary" if binaries == 1 else f"{binaries} binaries"

@@ -53,8 +53,12 @@ _NAMES = {
 FEATURES = tuple(reversed(_NAMES.values()))
 _ICED = {number: name for name, number in vars(CpuidFeature).items() if name.isupper()}
 
-# What else a function can be seen to do.
-_OLD_VECTORS, _NEW_VECTORS, _ASKS, _RETURNS, _DATA = "<sse>", "<vex>", "<cpuid>", "<ret>", "<data>"
+# A function's marks are the features that it needs, and these other things that it is seen to do.
+_OLD_VECTORS = "<sse>"
+_NEW_VECTORS = "<vex>"
+_ASKS = "<cpuid>"
+_RETURNS = "<ret>"
+_DATA = "<data>"
 #: Imports through which a library can have another library query the CPU, and exports such as
 #: Abseil's `CrcNonTemporalMemcpyAVXEngine`, whose names leave that query to the caller.
 _ASKING_NAMES = re.compile(rb"cpu|ia32cap|getauxval|hwcap|avx", re.IGNORECASE)
@@ -62,8 +66,12 @@ _ASKING_NAMES = re.compile(rb"cpu|ia32cap|getauxval|hwcap|avx", re.IGNORECASE)
 #: Libraries that adapt reach 0.71 (numpy's `_simd`); TensorFlow's AVX builds 0.94 and more.
 _AVX_SHARE = 0.9
 _FEWEST_VECTOR_FUNCTIONS = 20
+#: A file is cut into this many stretches. A feature is used throughout if it is in half of them.
 _STRETCHES = 20
-_LARGE, _LARGE_SAMPLE = 100_000, 5_000
+#: A library with over this many functions gets a sample of at least the second size.
+_LARGE = 100_000
+_LARGE_SAMPLE = 5_000
+#: The most bytes to decode of a binary whose functions cannot be located.
 _MAX_SWEEP = 1 << 20
 
 #: The wording of each sign. In a message it follows a file's name and "needs avx".
@@ -78,34 +86,45 @@ def needed_features(elf: Elf, sample_size: int) -> dict[str, str] | None:
     Return None if the binary does not say where its code is.
     """
     count = elf.function_count
-    size = min(count, max(sample_size, _LARGE_SAMPLE * (count > _LARGE)))
+    if count > _LARGE:
+        sample_size = max(sample_size, _LARGE_SAMPLE)
+    size = min(count, sample_size)
     chosen = [index * count // size for index in range(size)]
     initialisers = elf.initialisers()
     seen = _decoded(elf, {*chosen, *initialisers})
-    whole = size == count
+    saw_all = size == count
     if not any(_RETURNS in marks for marks in seen.values()):  # Only stubs have unwind records.
         sections = elf.code_sections()
         if not sections:
             return None
         seen = dict(enumerate(_swept(elf, sections)))
-        chosen, initialisers = list(seen), set()
-        whole = sum(length for _, length in sections) <= _MAX_SWEEP
+        chosen = list(seen)
+        initialisers = set()
+        saw_all = sum(length for _, length in sections) <= _MAX_SWEEP
     code = {number: marks for number, marks in seen.items() if _DATA not in marks}
     sample = [code[number] for number in chosen if number in code]
 
+    # From the weakest sign to the strongest, so that the strongest is the one that is kept.
     signs: dict[str, str] = {}
     asks = any(_ASKS in marks for marks in seen.values())
-    if whole and not asks and not _ASKING_NAMES.search(elf.symbol_names()):
-        signs.update((mark, UNCHECKED) for marks in sample for mark in marks)
-    signs.update(dict.fromkeys(_throughout(sample), THROUGHOUT))
-    at_load = (code[n] for n in initialisers if n in code and _ASKS not in code[n])
-    signs.update((mark, AT_LOAD) for marks in at_load for mark in marks)
+    if saw_all and not asks and not _ASKING_NAMES.search(elf.symbol_names()):
+        for mark in set[str]().union(*sample):
+            signs[mark] = UNCHECKED
+    for mark in _throughout(sample):
+        signs[mark] = THROUGHOUT
+    for number in initialisers:
+        if number in code and _ASKS not in code[number]:
+            for mark in code[number]:
+                signs[mark] = AT_LOAD
     return {feature: signs[feature] for feature in FEATURES if feature in signs}
 
 
 def _decoded(elf: Elf, functions: Iterable[int]) -> dict[int, frozenset[str]]:
+    """Return the marks of each of these functions."""
     seen = {}
     for number, (address, length) in sorted(elf.bounds(functions).items()):
+        # This is the audit's hot loop. Each instruction costs one attribute, and only the
+        # distinct forms are then looked up.
         codes = {instruction.code for instruction in Decoder(64, elf.read(address, length))}
         seen[number] = frozenset[str]().union(*map(_marks, codes))
     return seen
@@ -151,9 +170,12 @@ def _marks(code: int) -> frozenset[str]:
     instruction = Instruction()
     instruction.code = code  # type: ignore[assignment]
     instruction.op1_kind = OpKind.MEMORY  # With a register, `vbroadcastss` would count as AVX2.
-    special = {Mnemonic.CPUID: {_ASKS}, Mnemonic.RET: {_RETURNS}, Mnemonic.TZCNT: set[str]()}
-    if instruction.mnemonic in special:  # Compilers use `tzcnt` freely: old CPUs run it as `bsf`.
-        return frozenset(special[instruction.mnemonic])
+    if instruction.mnemonic == Mnemonic.CPUID:
+        return frozenset({_ASKS})
+    if instruction.mnemonic == Mnemonic.RET:
+        return frozenset({_RETURNS})
+    if instruction.mnemonic == Mnemonic.TZCNT:
+        return frozenset()  # Compilers use `tzcnt` freely: old CPUs run it as `bsf`.
     names = [_ICED.get(feature, "") for feature in instruction.cpuid_features()]
     marks = {_NAMES[name] for name in names if name in _NAMES}
     if any(name.startswith(("AVX", "FMA", "F16C", "XOP")) for name in names):

@@ -9,18 +9,21 @@ from pathlib import Path, PurePosixPath
 from tfrecipes.envs.prefixes import Prefix
 from tfrecipes.model import BadInput, Problem, version_tuple
 from tfrecipes.tools.audit.binaries import Binary
-from tfrecipes.tools.audit.dyld import Process
-from tfrecipes.tools.audit.macho import Image, is_macho, slices
+from tfrecipes.tools.audit.macho import Image, Process, is_macho, slices
 from tfrecipes.tools.audit.report import AuditReport
 from tfrecipes.tools.audit.trees import InstalledTree, Tree, WheelTree
 
 _PLUGINS = "tensorflow-plugins"
-_MODULES = [
-    f"{package}/python/_pywrap_tensorflow_internal.{suffix}"
-    for package in ("tensorflow", "tensorflow_core")
-    for suffix in ("so", "pyd")
-]
-_PAIR = "Install a pair that loads with `tfrecipes install-metal`, or uninstall tensorflow-metal."
+#: The extension module through which Python loads TensorFlow.
+_MODULES = (
+    "tensorflow/python/_pywrap_tensorflow_internal.so",
+    "tensorflow/python/_pywrap_tensorflow_internal.pyd",
+    "tensorflow_core/python/_pywrap_tensorflow_internal.so",
+    "tensorflow_core/python/_pywrap_tensorflow_internal.pyd",
+)
+_INSTALL_A_PAIR = (
+    "Install a pair that loads with `tfrecipes install-metal`, or uninstall tensorflow-metal."
+)
 
 
 def audit_wheels(tensorflow: Path, plugin: Path, macos: str = "") -> AuditReport:
@@ -38,7 +41,7 @@ def has_plugin(prefix: Prefix) -> bool:
 
 
 def has_mac_tensorflow(tree: Tree) -> bool:
-    module = next(filter(None, map(tree.find, _MODULES)), None)
+    module = _find_module(tree)
     if module is None:
         return False
     with module.parsing():
@@ -47,52 +50,92 @@ def has_mac_tensorflow(tree: Tree) -> bool:
 
 def audit(tensorflow: Tree, plugin: Tree | None, macos: str = "") -> AuditReport:
     """Load a TensorFlow as dyld would, and then each plugin of another tree, if one is given."""
-    module, plugins = _module(tensorflow), _plugins(plugin) if plugin else []
-    ours = _architectures(module, tensorflow)
-    if plugin and not plugins:
-        raise BadInput(
-            f"{plugin.label} contains no Metal plugin: there is no .dylib in {_PLUGINS}.",
-            "Name a tensorflow-metal wheel with --plugin.",
-        )
-    trees = [tensorflow, plugin] if plugin else [tensorflow]
-    theirs = {binary: _architectures(binary, trees[-1]) for binary in plugins}
-    problems = [_wrong_architecture(b, ours, theirs[b]) for b in plugins if not ours & theirs[b]]
-    shared = sorted(arch for arch in ours if not plugins or any(arch in t for t in theirs.values()))
-    declared = {name: version for tree in trees for name, version in _tagged_macos(tree).items()}
-    for arch in shared:
+    module = _module(tensorflow)
+    trees = [tensorflow]
+    module_archs = _architectures(module, tensorflow)
+    plugin_archs = {}
+    if plugin:
+        trees.append(plugin)
+        plugin_archs = {binary: _architectures(binary, plugin) for binary in _plugins(plugin)}
+        if not plugin_archs:
+            raise BadInput(
+                f"{plugin.label} contains no Metal plugin: there is no .dylib in {_PLUGINS}.",
+                "Name a tensorflow-metal wheel with --plugin.",
+            )
+
+    problems = []
+    for binary, archs in plugin_archs.items():
+        if not archs & module_archs:
+            problems.append(_wrong_architecture(binary, module_archs, archs))
+
+    # The oldest macOS that each wheel's name, and each loaded file, declares.
+    declared: dict[str, str] = {}
+    for tree in trees:
+        declared.update(_tagged_macos(tree))
+    architectures = []
+    for arch in sorted(module_archs):
+        plugins = [binary for binary, archs in plugin_archs.items() if arch in archs]
+        if plugin and not plugins:
+            continue
+        architectures.append(arch)
         process = Process(trees, arch)
-        process.open(module)
-        opened = [process.open(binary) for binary in plugins if arch in theirs[binary]]
-        # dyld binds nothing until it has every library.
-        problems += _missing_libraries(process) or [
-            fault for image in opened for fault in _missing_symbols(process, image)
-        ]
+        problems += _load(process, module, plugins)
         for name, image in process.images.items():
             declared[name] = max(declared.get(name, ""), image.macos, key=version_tuple)
 
     newest = max(declared, key=lambda name: version_tuple(declared[name]), default="")
     needed = declared.get(newest, "")
+    macos_too_old = bool(macos) and version_tuple(f"{macos}.0") < version_tuple(needed)
     subject = "The plugin" if plugin else "TensorFlow"
     if problems:
         summary = f"{subject} will not load: it needs {problems[0].name}."
+    elif macos_too_old:
+        summary = f"{subject} needs macOS {needed}, not {macos}."
     else:
         on = f" on macOS {needed} or later" if needed else ""
-        summary = f"{subject} will load{on} ({', '.join(shared)})."
-    if macos and version_tuple(f"{macos}.0") < version_tuple(needed):
-        summary = summary if problems else f"{subject} needs macOS {needed}, not {macos}."
+        summary = f"{subject} will load{on} ({', '.join(architectures)})."
+    if macos_too_old:
         problems.append(_old_macos(newest, needed, macos))
-    notes = [f"macOS {needed} is the minimum that {_base(newest)} declares."] if needed else []
-    notes += _python_notes(tensorflow, plugin) if plugin else ["There is no Metal plugin to check."]
-    facts = {"audit": "metal", "macos": needed, "declared": declared, "architectures": shared}
-    return AuditReport(summary, tuple(dict.fromkeys(problems)), tuple(notes), facts)
+
+    notes = []
+    if needed:
+        notes.append(f"macOS {needed} is the minimum that {_file_name(newest)} declares.")
+    if plugin:
+        notes += _python_notes(tensorflow, plugin)
+    else:
+        notes.append("There is no Metal plugin to check.")
+    facts = {
+        "audit": "metal",
+        "macos": needed,
+        "declared": declared,
+        "architectures": architectures,
+    }
+    # Each architecture of a universal file may show the same problem.
+    unique = tuple(dict.fromkeys(problems))
+    return AuditReport(summary, unique, tuple(notes), facts)
+
+
+def _load(process: Process, module: Binary, plugins: Sequence[Binary]) -> list[Problem]:
+    """Open TensorFlow and then its plugins, and return what would stop them."""
+    process.open(module)
+    images = [process.open(binary) for binary in plugins]
+    # dyld binds nothing until it has every library.
+    if process.missing_libraries:
+        return _missing_libraries(process)
+    problems = []
+    for image in images:
+        problems += _missing_symbols(process, image)
+    return problems
 
 
 def _missing_libraries(process: Process) -> list[Problem]:
     missing = []
     for image, library in process.missing_libraries:
         file = image.binary.name
-        cause = f"{_base(file)} needs the library {library}, which TensorFlow does not provide."
-        fix = _PAIR if file.startswith(_PLUGINS) else "Install TensorFlow again."
+        cause = (
+            f"{_file_name(file)} needs the library {library}, which TensorFlow does not provide."
+        )
+        fix = _INSTALL_A_PAIR if file.startswith(_PLUGINS) else "Install TensorFlow again."
         missing.append(Problem(cause, fix, kind="library", name=library, file=file))
     return missing
 
@@ -101,25 +144,42 @@ def _missing_symbols(process: Process, image: Image) -> list[Problem]:
     with image.binary.parsing():
         imports = image.imports()
         image.binary.finish()
-    missing, file = [], image.binary.name
+    file = image.binary.name
+    missing = []
     for wanted in imports:
         if process.lacks(image, wanted):
             where = "no library in TensorFlow's global namespace exports"
             if wanted.ordinal > 0:
-                where = f"{_base(image.dependencies[wanted.ordinal - 1].name)} does not export"
-            cause = f"{_base(file)} needs the symbol {wanted.symbol}, which {where}."
-            missing.append(Problem(cause, _PAIR, kind="symbol", name=wanted.symbol, file=file))
+                where = f"{_file_name(image.dependencies[wanted.ordinal - 1].name)} does not export"
+            cause = f"{_file_name(file)} needs the symbol {wanted.symbol}, which {where}."
+            missing.append(
+                Problem(cause, _INSTALL_A_PAIR, kind="symbol", name=wanted.symbol, file=file)
+            )
     return missing
 
 
 def _plugins(tree: Tree) -> list[Binary]:
-    names = (name for name in tree.names(_PLUGINS) if name.count("/") == 1)
-    return list(filter(None, (tree.find(name) for name in names if name.endswith(".dylib"))))
+    """Return the libraries that lie directly in the plugins' folder."""
+    plugins = []
+    for name in tree.names(_PLUGINS):
+        if name.count("/") == 1 and name.endswith(".dylib"):
+            binary = tree.find(name)
+            if binary:
+                plugins.append(binary)
+    return plugins
+
+
+def _find_module(tree: Tree) -> Binary | None:
+    for name in _MODULES:
+        module = tree.find(name)
+        if module:
+            return module
+    return None
 
 
 def _module(tree: Tree) -> Binary:
-    """Return the extension module through which Python loads TensorFlow."""
-    module = next(filter(None, map(tree.find, _MODULES)), None)
+    """Return TensorFlow's extension module, or say what the tree holds instead."""
+    module = _find_module(tree)
     if module:
         return module
     cause = f"{tree.label} contains no TensorFlow binaries"
@@ -129,24 +189,31 @@ def _module(tree: Tree) -> Binary:
         raise BadInput(
             f"{cause}: it is a plugin.", "Run `tfrecipes audit TF_WHEEL --plugin METAL_WHEEL`."
         )
-    requirements = (
-        line.split(";")[0].strip() for line in tree.metadata("METADATA", "Requires-Dist")
-    )
-    builds = (re.match(r"(tensorflow([-_]macos)?) *(\(?==.*|$)", line) for line in requirements)
-    # tensorflow-macos 2.15.1 depends on itself.
-    itself = [name.replace("_", "-") for name in tree.metadata("METADATA", "Name")]
-    others = [build[0] for build in builds if build and build[1].replace("_", "-") not in itself]
-    if others:
-        raise BadInput(f"{cause}: it only depends on {others[0]}.", "Audit that wheel instead.")
+    real_build = _required_tensorflow(tree)
+    if real_build:
+        raise BadInput(f"{cause}: it only depends on {real_build}.", "Audit that wheel instead.")
     raise BadInput(
         f"{cause}: it is an empty wheel, or another project's.",
         "Name a macOS wheel of tensorflow or tensorflow-macos, which is over 100 MB.",
     )
 
 
+def _required_tensorflow(wheel: WheelTree) -> str | None:
+    """Return the requirement through which a wheel with no code of its own gets TensorFlow."""
+    own_names = [name.replace("_", "-") for name in wheel.metadata("METADATA", "Name")]
+    for line in wheel.metadata("METADATA", "Requires-Dist"):
+        requirement = line.split(";")[0].strip()
+        match = re.match(r"(tensorflow([-_]macos)?) *(\(?==.*|$)", requirement)
+        # tensorflow-macos 2.15.1 depends on itself.
+        if match and match[1].replace("_", "-") not in own_names:
+            return match[0]
+    return None
+
+
 def _architectures(binary: Binary, tree: Tree) -> set[str]:
     with binary.parsing():
-        found, head = set(slices(binary)), binary.head()
+        found = set(slices(binary))
+        head = binary.head()
     if found:
         return found
     system = {b"\x7fE": "Linux", b"MZ": "Windows"}.get(head[:2])
@@ -163,8 +230,9 @@ def _architectures(binary: Binary, tree: Tree) -> set[str]:
 
 
 def _wrong_architecture(binary: Binary, ours: set[str], theirs: set[str]) -> Problem:
-    wanted, built = " and ".join(sorted(ours)), " and ".join(sorted(theirs))
-    cause = f"{_base(binary.name)} is built for {built}, and TensorFlow for {wanted}."
+    wanted = " and ".join(sorted(ours))
+    built = " and ".join(sorted(theirs))
+    cause = f"{_file_name(binary.name)} is built for {built}, and TensorFlow for {wanted}."
     fix = "Take both wheels for the same architecture. On Apple silicon, that is arm64."
     return Problem(
         cause, fix, kind="architecture", name=f"a TensorFlow for {built}", file=binary.name
@@ -172,13 +240,18 @@ def _wrong_architecture(binary: Binary, ours: set[str], theirs: set[str]) -> Pro
 
 
 def _old_macos(file: str, needed: str, macos: str) -> Problem:
-    cause = f"{_base(file)} was built for macOS {needed} or later, and the machine has {macos}."
+    cause = (
+        f"{_file_name(file)} was built for macOS {needed} or later, and the machine has {macos}."
+    )
     fix = "Update macOS, or run `tfrecipes doctor` to see what fits this one."
     return Problem(cause, fix, kind="macos", name=needed, file=file)
 
 
-def _tags(tree: Tree) -> Sequence[str]:
-    return tree.metadata("WHEEL", "Tag") if isinstance(tree, WheelTree) else ()
+def _python_tags(tree: Tree) -> set[str]:
+    """Return the CPythons that a wheel is for, such as `cp39`."""
+    if not isinstance(tree, WheelTree):
+        return set()
+    return {tag.split("-")[0] for tag in tree.metadata("WHEEL", "Tag") if tag.startswith("cp")}
 
 
 def _tagged_macos(tree: Tree) -> dict[str, str]:
@@ -190,10 +263,8 @@ def _tagged_macos(tree: Tree) -> dict[str, str]:
 
 
 def _python_notes(tensorflow: Tree, plugin: Tree) -> list[str]:
-    ours, theirs = (
-        {tag.split("-")[0] for tag in _tags(tree) if tag.startswith("cp")}
-        for tree in (tensorflow, plugin)
-    )
+    ours = _python_tags(tensorflow)
+    theirs = _python_tags(plugin)
     if not ours or not theirs or ours & theirs:
         return []
     return [
@@ -202,5 +273,5 @@ def _python_notes(tensorflow: Tree, plugin: Tree) -> list[str]:
     ]
 
 
-def _base(name: str) -> str:
+def _file_name(name: str) -> str:
     return PurePosixPath(name).name

@@ -14,10 +14,14 @@ from tfrecipes.envs.prefixes import Prefix
 from tfrecipes.model import BadInput
 from tfrecipes.tools.audit.binaries import Binary, Deflated, Malformed, Plain
 
-_AGAIN = "Download it again, for example with `pip download --no-deps`."
+_DOWNLOAD_AGAIN = "Download it again, for example with `pip download --no-deps`."
+#: pip installs what is under these folders of a wheel into `site-packages` too.
 _DATA = re.compile(r"^[^/]+\.data/(purelib|platlib)/")
 #: Files that are never machine code, and are most of any environment.
 _SOURCES = (".py", ".pyc", ".pyi", ".h", ".hpp", ".inc", ".txt", ".json", ".td", ".proto")
+#: What precedes a member in a zip file: its magic, and the sizes of its name and extra field.
+_LOCAL_HEADER = "<4s22xHH"
+_ENCRYPTED = 1
 
 
 class Tree(ABC):
@@ -37,8 +41,12 @@ class Tree(ABC):
 
     def candidates(self, folder: str = "") -> Iterator[Binary]:
         """Yield every file that could be machine code."""
-        names = (name for name in self.names(folder) if not name.endswith(_SOURCES))
-        return filter(None, map(self.find, names))
+        for name in self.names(folder):
+            if name.endswith(_SOURCES):
+                continue
+            binary = self.find(name)
+            if binary:
+                yield binary
 
 
 class WheelTree(Tree):
@@ -51,7 +59,7 @@ class WheelTree(Tree):
             _DATA.sub("", info.filename): info for info in _listing(path) if not info.is_dir()
         }
         if not self._members:
-            raise BadInput(f"{path} is an empty archive.", _AGAIN)
+            raise BadInput(f"{path} is an empty archive.", _DOWNLOAD_AGAIN)
 
     def names(self, folder: str = "") -> Iterator[str]:
         return (name for name in self._members if not folder or name.startswith(f"{folder}/"))
@@ -62,11 +70,12 @@ class WheelTree(Tree):
             return None
         whole = Plain(name, self.path.stat().st_size, self.path, self.path)
         with whole.parsing():
-            magic, name_size, extra_size = whole.unpack("<4s22xHH", info.header_offset)
+            magic, name_size, extra_size = whole.unpack(_LOCAL_HEADER, info.header_offset)
             if magic != b"PK\3\4":
                 raise Malformed("its header is missing")
-        start = info.header_offset + 30 + name_size + extra_size
-        if info.flag_bits & 1 or info.compress_type not in (0, zipfile.ZIP_DEFLATED):
+        start = info.header_offset + struct.calcsize(_LOCAL_HEADER) + name_size + extra_size
+        known_method = info.compress_type in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)
+        if info.flag_bits & _ENCRYPTED or not known_method:
             raise BadInput(
                 f"{name} in {self.path} is encrypted, or packed by another method than deflate.",
                 "Pack it again with `python -m wheel pack`.",
@@ -78,7 +87,8 @@ class WheelTree(Tree):
     def metadata(self, file: str, field: str) -> list[str]:
         """Return the values of a field in the wheel's `METADATA` or `WHEEL` file."""
         pattern = re.compile(rf"[^/]+\.dist-info/{file}")
-        member = self.find(next(filter(pattern.fullmatch, self._members), ""))
+        names = [name for name in self._members if pattern.fullmatch(name)]
+        member = self.find(names[0]) if names else None
         if member is None:
             return []
         with member.parsing():
@@ -116,6 +126,7 @@ class InstalledTree(Tree):
 
 
 def _listing(path: Path) -> list[zipfile.ZipInfo]:
+    """Return a wheel's members, or say what the file is instead."""
     if path.is_dir():
         raise BadInput(f"{path} is a folder, not a wheel.", "For an environment, use --env.")
     if not path.is_file():
@@ -132,10 +143,10 @@ def _listing(path: Path) -> list[zipfile.ZipInfo]:
             return archive.infolist()
     except (zipfile.BadZipFile, NotImplementedError, ValueError, OSError, struct.error) as error:
         if not head:
-            raise BadInput(f"{path} is empty (0 bytes).", _AGAIN) from error
+            raise BadInput(f"{path} is empty (0 bytes).", _DOWNLOAD_AGAIN) from error
         if head.startswith(b"PK"):
             raise BadInput(
-                f"{path} is truncated or damaged: its index is unreadable.", _AGAIN
+                f"{path} is truncated or damaged: its index is unreadable.", _DOWNLOAD_AGAIN
             ) from error
         what = "a web page" if head.lstrip().startswith(b"<") else "not a zip file"
         raise BadInput(f"{path} is not a wheel: it is {what}.", "Name a .whl file.") from error
