@@ -14,7 +14,7 @@ from tfrecipes.envs.variables import IGNORE, XLA_FLAGS, flag_name, merge_flags
 from tfrecipes.knowledge.cuda import main_card
 from tfrecipes.model import BadInput, StepFailed, Unsupported, version_tuple
 from tfrecipes.tables.releases import DISTRIBUTIONS
-from tfrecipes.tools.bench import compare, workloads
+from tfrecipes.tools.bench import compare, stats, workloads
 from tfrecipes.tools.bench.results import Row, SpeedReport, figure
 from tfrecipes.tools.bench.runner import Runner
 from tfrecipes.tools.bench.settings import AUTO_JIT, Settings
@@ -32,8 +32,9 @@ def xla_detect(run: Execution, env: str, model: str) -> dict[str, Any]:
     workloads.choose(model)
     fork = prefix.site_packages / "tensorflow/python/compiler/mlcompute"
     if "tensorflow-metal" in prefix.packages() or fork.is_dir():
+        accelerator = "ML Compute" if fork.is_dir() else "Metal plugin"
         raise Unsupported(
-            f"{prefix.name} uses Apple's {'ML Compute' if fork.is_dir() else 'Metal plugin'}, "
+            f"{prefix.name} uses Apple's {accelerator}, "
             'which has no XLA. On Metal, it fails with "could not find registered platform".',
             "`tfrecipes tune` finds the settings that do help there.",
         )
@@ -41,9 +42,10 @@ def xla_detect(run: Execution, env: str, model: str) -> dict[str, Any]:
     found = reply.require("TensorFlow does not run, even with no flags", log=run.ctx.log)
     run.receipt.tensorflow = found["tensorflow"]
     logged = _MESSAGE in reply.done.tail
-    message = (
-        f'logs "{_MESSAGE}", which is harmless' if logged else "logs nothing about XLA devices"
-    )
+    if logged:
+        message = f'logs "{_MESSAGE}", which is harmless'
+    else:
+        message = "logs nothing about XLA devices"
     run.ctx.reporter.note(f"With no flags, TensorFlow {found['tensorflow']} {message}.")
     if found["device"] == "cpu" and (card := main_card(run.machine)):
         _note(
@@ -66,8 +68,11 @@ def xla_persist(run: Execution, env: str, flags: str) -> dict[str, Any]:
         )
     reply = _probe(run, prefix, {IGNORE: "1", XLA_FLAGS: merge_flags(wanted, _shell_flags())})
     if reply.data is None or not reply.data["correct"]:
-        unknown = [line for line in reply.done.tail.splitlines() if "Unknown flag" in line]
-        reason = "It computes wrong values." if reply.data else "".join(unknown) or reply.failure
+        if reply.data:
+            reason = "It computes wrong values."
+        else:
+            unknown = [line for line in reply.done.tail.splitlines() if "Unknown flag" in line]
+            reason = "".join(unknown) or reply.failure
         raise StepFailed(
             f"TensorFlow fails with {XLA_FLAGS}={wanted}, so nothing was changed.\n{reason}",
             f"Check --flags, and any {XLA_FLAGS} in your shell.",
@@ -75,8 +80,8 @@ def xla_persist(run: Execution, env: str, flags: str) -> dict[str, Any]:
         )
     # With other flags too, such as a larger cluster size, it can be correct that nothing is
     # compiled.
-    plain = set(reply.data["flags"].split()) - {DEVICES_FLAG} == set(AUTO_JIT.split())
-    if plain and not reply.data["compiled"]:
+    only_auto_jit = set(reply.data["flags"].split()) - {DEVICES_FLAG} == set(AUTO_JIT.split())
+    if only_auto_jit and not reply.data["compiled"]:
         raise Unsupported(
             f"XLA compiled nothing with {XLA_FLAGS}={wanted}, so nothing was changed.",
             "This build of TensorFlow may lack XLA. `tfrecipes tune` tries its other settings.",
@@ -89,7 +94,7 @@ def xla_persist(run: Execution, env: str, flags: str) -> dict[str, Any]:
 def xla_verify(run: Execution, env: str) -> dict[str, Any]:
     """Start Python with no activation, and see which flags arrive and what gets compiled."""
     prefix = _prefix(run, env)
-    wanted = variables.persisted(prefix).get(OWNER, {}).get(XLA_FLAGS, "")
+    wanted = _persisted_flags(prefix)
     reply = _probe(run, prefix, {IGNORE: None, XLA_FLAGS: None})
     found = reply.require("TensorFlow does not run with the persisted flags", log=run.ctx.log)
     if not wanted or not set(wanted.split()) <= set(found["flags"].split()):
@@ -106,10 +111,11 @@ def xla_verify(run: Execution, env: str) -> dict[str, Any]:
         _note(
             run, f"XLA compiled nothing: these flags do not ask it to; --auto-jit does. {devices}"
         )
-    own = {flag_name(flag): flag for flag in _shell_flags().split()}
+    in_shell = {flag_name(flag): flag for flag in _shell_flags().split()}
     for flag in wanted.split():
-        if own.get(flag_name(flag), flag) != flag:
-            _note(run, f"Your shell's {own[flag_name(flag)]} overrides {flag}.")
+        shell_flag = in_shell.get(flag_name(flag))
+        if shell_flag and shell_flag != flag:
+            _note(run, f"Your shell's {shell_flag} overrides {flag}.")
     return {**found, "message": _MESSAGE in reply.done.tail}
 
 
@@ -125,18 +131,21 @@ def xla_bench(run: Execution, env: str, flags: str, model: str, repeats: str) ->
 
     first = compare.survey(runner, settings("", ""))
     report = SpeedReport("enable-xla", runner.workload)
+    wanted = _wanted(run, prefix, flags)
+    pairs = []
     for device in first.devices:
         survey = first if device == first.device else compare.survey(runner, settings(device, ""))
-        for label, value in (("off", ""), ("on", _wanted(run, prefix, flags))):
-            row = Row(f"flags {label}", prefix.name, survey, settings(device, value))
-            row.reference = report.rows[-1] if label == "on" else None
+        off = Row("flags off", prefix.name, survey, settings(device, ""))
+        on = Row("flags on", prefix.name, survey, settings(device, wanted), reference=off)
+        for row in (off, on):
             row.ceiling_gflops = survey.ceiling_gflops
             report.rows.append(row)
+        pairs.append((off, on))
     compare.measure([(runner, row) for row in report.rows], int(repeats), run.ctx)
-    for off, on in zip(report.rows[0::2], report.rows[1::2]):
+    for off, on in pairs:
         times = f"{figure(on.time.value)} ms/step on, {figure(off.time.value)} off"
         _note(run, f"{runner.workload.name} on the {on.device}: {times}: {on.comparison}.")
-    if any(row.verdict == "slower" for row in report.rows):
+    if any(row.verdict == stats.SLOWER for row in report.rows):
         _note(run, "XLA slows this model down here. `tfrecipes enable-xla --undo` removes it.")
     return report.as_json()
 
@@ -164,14 +173,19 @@ def _shell_flags() -> str:
     return value if value.startswith("--") else ""
 
 
+def _persisted_flags(prefix: Prefix) -> str:
+    return variables.persisted(prefix).get(OWNER, {}).get(XLA_FLAGS, "")
+
+
 def _wanted(run: Execution, prefix: Prefix, flags: str) -> str:
     """Return the new flags merged with those persisted earlier.
 
     Before 2.4, XLA's devices are always present.
     """
-    earlier = variables.persisted(prefix).get(OWNER, {}).get(XLA_FLAGS, "")
-    needless = DEVICES_FLAG if version_tuple(run.receipt.tensorflow or "") < (2, 4) else ""
-    return " ".join(flag for flag in merge_flags(earlier, flags).split() if flag != needless)
+    wanted = merge_flags(_persisted_flags(prefix), flags).split()
+    if version_tuple(run.receipt.tensorflow or "") < (2, 4):
+        wanted = [flag for flag in wanted if flag != DEVICES_FLAG]
+    return " ".join(wanted)
 
 
 def _probe(run: Execution, prefix: Prefix, env: dict[str, str | None]) -> Reply:

@@ -38,8 +38,7 @@ class Options:
 
 def plan(machine: Machine, options: Options) -> Plan:
     if options.undo:
-        undo = (Job("bench.xla_undo", {"env": ENV}),)
-        return _steps(persist=undo, change="Remove the persisted flags")
+        return _steps("Remove the persisted flags", persist=(Job("bench.xla_undo", {"env": ENV}),))
     for flag in options.flags.split():
         if not re.fullmatch(r"--\w+(=[^'\"]*)?", flag):
             raise BadInput(f"{flag!r} is not a flag.", "Write --name or --name=value, unquoted.")
@@ -49,8 +48,9 @@ def plan(machine: Machine, options: Options) -> Plan:
     flags = " ".join([*DEVICES, *auto_jit, *options.flags.split()])
     # Automatic compilation never touches a lone matmul.
     model = options.model or ("mlp" if options.auto_jit else "matmul")
+    has_metal_gpu = machine.os == "macos" and machine.gpu("apple", "amd")
     no_metal = Require(
-        options.cpu_only or not (machine.os == "macos" and machine.gpu("apple", "amd")),
+        options.cpu_only or not has_metal_gpu,
         "an environment without Metal",
         "This Mac's GPU runs TensorFlow through Metal, which has no XLA.",
         "Use `tune` instead, or add --cpu-only for an environment without the Metal plugin.",
@@ -65,19 +65,22 @@ def plan(machine: Machine, options: Options) -> Plan:
     )
 
 
-def _steps(change: str, **actions: tuple[Action, ...]) -> Plan:
-    summaries = {
-        "detect": "See what TensorFlow does with no flags",
-        "persist": change,
-        "verify": "Check that the flags arrive, and whether XLA compiles",
-        "bench": "Time the flags on against off",
-    }
-    return Plan(
-        tuple(
-            Step(name, summary, actions.get(name, ()), ("detect",) if name == "bench" else None)
-            for name, summary in summaries.items()
-        )
+def _steps(
+    change: str,
+    *,
+    detect: tuple[Action, ...] = (),
+    persist: tuple[Action, ...] = (),
+    verify: tuple[Action, ...] = (),
+    bench: tuple[Action, ...] = (),
+) -> Plan:
+    """Return the same four steps, whichever of them have work. `change` describes `persist`."""
+    steps = (
+        Step("detect", "See what TensorFlow does with no flags", detect),
+        Step("persist", change, persist),
+        Step("verify", "Check that the flags arrive, and whether XLA compiles", verify),
+        Step("bench", "Time the flags on against off", bench, needs=("detect",)),
     )
+    return Plan(steps)
 
 
 RECIPE = Recipe(

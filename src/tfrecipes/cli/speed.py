@@ -12,11 +12,12 @@ from tfrecipes.envs import environments
 from tfrecipes.envs.prefixes import Prefix
 from tfrecipes.model import BadInput, Machine, RecipesError
 from tfrecipes.system.work_context import Reporter, WorkContext
+from tfrecipes.tools.bench.reports import save
 from tfrecipes.tools.bench.results import SpeedReport, Table
-from tfrecipes.tools.bench.saving import save
 
 
 def find_all(names: Sequence[str], reporter: Reporter) -> list[Prefix]:
+    """Find the named environments, or the default one if none is named."""
     return [environments.find(name, reporter) for name in names or [""]]
 
 
@@ -33,8 +34,11 @@ def ask_to_run(script: str, runs: int) -> None:
 def present(report: SpeedReport, machine: Machine, html: Path | None, ctx: WorkContext) -> Result:
     """Save and show a report. An interrupted report is shown too, and then an error is raised."""
     data = save(report, machine, html, ctx)
-    lines = [line for details in report.details for line in _lines(details)]
-    lines += _lines(report.table()) if report.measured else []
+    lines = []
+    for details in report.details:
+        lines += _lines(details)
+    if report.measured:
+        lines += _lines(report.table())
     lines += report.summary
     for heading, snippet in report.snippets.items():
         lines += ["", f"{heading}:", *(f"    {line}" for line in snippet)]

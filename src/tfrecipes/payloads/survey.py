@@ -1,4 +1,4 @@
-"""Measures what an environment offers, its peak matmul speed, and the steps in a timed lap."""
+"""Measures what an environment offers, its peak matmul speed, and the steps in a timed epoch."""
 
 from __future__ import annotations
 
@@ -25,24 +25,22 @@ def main(request: dict[str, Any]) -> dict[str, Any]:
         "onednn": _onednn_is_on(),
     }
     if request["ceiling"]:
-        answer["ceiling"] = _ceiling(
-            device, request["precision"].replace("mixed_", "") or "float32"
-        )
+        dtype = request["precision"].replace("mixed_", "") or "float32"
+        answer["ceiling"] = _ceiling(device, dtype)
     if request["model"]:
         work = timing.Work(request)
         answer["flops"] = work.flops
         if request["train"]:
             answer["accuracy"] = work.held_out_accuracy(request["train"])
         else:
-            answer["steps"] = work.steps_for_a_lap()
+            answer["steps"] = work.steps_per_epoch()
     return answer
 
 
 def _onednn_is_on() -> bool | None:
     try:
-        return bool(
-            importlib.import_module("tensorflow.python.util._pywrap_util_port").IsMklEnabled()
-        )
+        port = importlib.import_module("tensorflow.python.util._pywrap_util_port")
+        return bool(port.IsMklEnabled())
     except (AttributeError, ImportError):
         return None
 
@@ -51,8 +49,9 @@ def _ceiling(device: str, dtype: str) -> float:
     """Return the GFLOP/s of the fastest of several large matrix products."""
     side = 2048 if device == "cpu" else 4096
     multiply = timing.matmul(side, side, side, dtype)
-    times = max(1, int(0.05 / min(multiply(1), multiply(1))))
-    laps: list[float] = []
-    while len(laps) < 3 or sum(laps) < 1:
-        laps.append(multiply(times))
-    return 2.0 * side**3 * times / min(laps) / 1e9
+    once = min(multiply(1), multiply(1))
+    times = max(1, int(0.05 / once))  # Enough products to fill a twentieth of a second.
+    durations: list[float] = []
+    while len(durations) < 3 or sum(durations) < 1:
+        durations.append(multiply(times))
+    return 2.0 * side**3 * times / min(durations) / 1e9

@@ -18,26 +18,29 @@ from .protocol import BadInput
 
 #: The article's product: (10000 by 1000) times (1000 by 2000).
 MATMUL = (10000, 1000, 2000)
-#: After the warm-up, a run times at least this many laps and this many seconds.
-LAPS, SECONDS = 2, 1.5
-#: On default settings a lap (one timed group of steps) takes about this long, so that its own
+#: After the warm-up, a run times at least this many epochs and this many seconds.
+EPOCHS = 2
+SECONDS = 1.5
+#: On default settings an epoch (one timed group of steps) takes about this long, so that its own
 #: overhead is negligible.
-LAP_SECONDS, MAX_STEPS = 0.7, 512
+EPOCH_SECONDS = 0.7
+MAX_STEPS = 512
 CONTRACT = "Return (model, dataset), (model, x, y) or (model, x, y, batch_size), already compiled."
 
 
 def main(request: dict[str, Any]) -> dict[str, Any]:
     backend.select_device(request["device"])
-    steps, cutoff = request["steps"], request["cutoff_ms"] / 1000 or math.inf
-    laps: list[float] = []
+    steps = request["steps"]
+    cutoff = request["cutoff_ms"] / 1000 if request["cutoff_ms"] else math.inf
+    durations: list[float] = []
 
     def enough() -> bool:
-        timed = laps[1:]
+        timed = durations[1:]  # The first epoch is the warm-up.
         hopeless = bool(timed) and min(timed) / steps > cutoff
-        return hopeless or (len(timed) >= LAPS and sum(timed) >= SECONDS)
+        return hopeless or (len(timed) >= EPOCHS and sum(timed) >= SECONDS)
 
-    losses = Work(request).run(steps, laps, enough)
-    return {"ms": statistics.median(laps[1:]) / steps * 1000, "losses": losses[:2]}
+    losses = Work(request).run(steps, durations, enough)
+    return {"ms": statistics.median(durations[1:]) / steps * 1000, "losses": losses[:2]}
 
 
 class Work:
@@ -58,17 +61,18 @@ class Work:
         else:
             backend.use_keras_defaults()
             backend.set_precision(request["precision"])
-            self.examples, batch = examples.load(request["data"]), models.BATCH[name]
+            self.examples = examples.load(request["data"])
+            batch = models.BATCH[name]
             self.model = models.build(name, self.examples, **request["compile"])
             self.data = models.batches(self.examples, batch)
         self.flops = flops.training_step(self.model, batch)
 
-    def run(self, steps: int, laps: list[float], enough: Callable[[], bool]) -> list[float]:
-        """Run laps of `steps` until there are enough. Record the times and return the losses."""
+    def run(self, steps: int, durations: list[float], enough: Callable[[], bool]) -> list[float]:
+        """Run epochs of `steps` until there are enough. Record the times and return the losses."""
         losses: list[float] = []
         if self.model is None:
             while not enough():
-                laps.append(self.multiply(steps))
+                durations.append(self.multiply(steps))
             return losses
 
         class Stopwatch(tf.keras.callbacks.Callback):  # type: ignore[misc]
@@ -77,7 +81,7 @@ class Work:
 
             def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
                 losses.append(float(logs["loss"]))  # Waits for the device.
-                laps.append(time.perf_counter() - self.started)
+                durations.append(time.perf_counter() - self.started)
                 self.model.stop_training = enough()
 
         self.model.fit(
@@ -85,32 +89,39 @@ class Work:
         )
         return losses
 
-    def steps_for_a_lap(self) -> int:
-        """Return the number of steps in a lap.
+    def steps_per_epoch(self) -> int:
+        """Return the number of steps in an epoch.
 
         It is a power of two, so every `steps_per_execution` that we try divides it.
         """
-        step = self._second_lap(1)
-        if step < LAP_SECONDS / 16:  # A lap of one step is mostly overhead.
-            step = self._second_lap(32) / 32
-        return int(min(MAX_STEPS, 2 ** max(1, round(math.log2(LAP_SECONDS / step)))))
+        step = self._warm_epoch_seconds(1)
+        if step < EPOCH_SECONDS / 16:  # An epoch of one step is mostly overhead.
+            step = self._warm_epoch_seconds(32) / 32
+        power = max(1, round(math.log2(EPOCH_SECONDS / step)))
+        return int(min(MAX_STEPS, 2**power))
 
-    def _second_lap(self, steps: int) -> float:
-        laps: list[float] = []
-        self.run(steps, laps, lambda: len(laps) >= 3 or (len(laps) == 2 and laps[1] > 0.2))
-        return min(laps[1:])
+    def _warm_epoch_seconds(self, steps: int) -> float:
+        """Return how long an epoch takes after a warm-up. A short one is timed twice."""
+        durations: list[float] = []
+
+        def enough() -> bool:
+            return len(durations) >= 3 or (len(durations) == 2 and durations[1] > 0.2)
+
+        self.run(steps, durations, enough)
+        return min(durations[1:])
 
     def held_out_accuracy(self, steps: int) -> float:
         assert self.model is not None
         self.model.fit(self.data, steps_per_epoch=steps, verbose=0)
         predicted = self.model.predict(self.examples.scaled(self.examples.x_test), verbose=0)
-        return reference.score(predicted, self.examples.y_test)[1]
+        _, accuracy = reference.score(predicted, self.examples.y_test)
+        return accuracy
 
 
 def matmul(rows: int, inner: int, columns: int, dtype: str = "float32") -> Callable[[int], float]:
     """Return a function that multiplies a given number of times and returns the seconds taken."""
-    shapes = ((rows, inner), (inner, columns))
-    a, b = (tf.Variable(tf.cast(tf.random.normal(shape), dtype)) for shape in shapes)
+    a = tf.Variable(tf.cast(tf.random.normal((rows, inner)), dtype))
+    b = tf.Variable(tf.cast(tf.random.normal((inner, columns)), dtype))
     product = None
     if not tf.executing_eagerly():
         backend.session().run([a.initializer, b.initializer])
@@ -121,13 +132,14 @@ def matmul(rows: int, inner: int, columns: int, dtype: str = "float32") -> Calla
         for _ in range(times):
             result = tf.matmul(a, b) if product is None else backend.session().run(product)
         if product is None:
-            result[0, 0].numpy()
+            result[0, 0].numpy()  # Waits for the device.
         return time.perf_counter() - started
 
     return multiply
 
 
-def _users_model(file: str, name: str, compiled: list[Any]) -> tuple[Any, Any, int | None]:
+def _users_function(file: str, name: str) -> Any:
+    """Import the user's file, and return one of its functions."""
     sys.path.insert(0, os.path.dirname(file))
     sys.argv = [file]
     stem = os.path.splitext(os.path.basename(file))[0]
@@ -137,13 +149,21 @@ def _users_model(file: str, name: str, compiled: list[Any]) -> tuple[Any, Any, i
     sys.modules.setdefault(stem, module)
     spec.loader.exec_module(module)
     if not callable(getattr(module, name, None)):
-        own = [k for k, v in vars(module).items() if getattr(v, "__module__", None) == stem]
+        own = []
+        for key, value in vars(module).items():
+            if getattr(value, "__module__", None) == stem:
+                own.append(key)
         raise BadInput(
             f"{file} has no function {name}.", f"It defines: {', '.join(own) or 'none'}."
         )
-    made = getattr(module, name)()
+    return getattr(module, name)
+
+
+def _users_model(file: str, name: str, compiled: list[Any]) -> tuple[Any, Any, int | None]:
+    """Call the user's function. Return its model, endless batches, and their size if known."""
+    made = _users_function(file, name)()
     parts = list(made) if isinstance(made, (tuple, list)) else [made]
-    if len(parts) == 2 and isinstance(parts[1], (tuple, list)):
+    if len(parts) == 2 and isinstance(parts[1], (tuple, list)):  # (model, (x, y))
         parts = [parts[0], *parts[1]]
     model, *data = parts or [None]
     is_dataset = len(data) == 1 and hasattr(data[0], "repeat") and hasattr(data[0], "prefetch")

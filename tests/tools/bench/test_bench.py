@@ -15,7 +15,7 @@ from tfrecipes.model import BadInput
 from tfrecipes.system.work_context import WorkContext
 from tfrecipes.tools.bench.runner import Runner
 from tfrecipes.tools.bench.settings import DEFAULTS, Settings
-from tfrecipes.tools.bench.tune.search import departure
+from tfrecipes.tools.bench.tune.search import loss_mismatch
 from tfrecipes.tools.bench.workloads import choose
 
 MODEL = """
@@ -86,7 +86,7 @@ def test_settings_reach_the_users_keras_3_model(tensorflow_env, tmp_path):
     model = Runner(prefix, choose(f"{file}:make"), WorkContext(log=log), pristine=True)
     plain, mixed = (model.sample(settings, 16, cutoff_ms=1e-9) for settings in (DEFAULTS, tuned))
     assert plain.losses[1] < plain.losses[0]
-    assert mixed.losses != plain.losses and not departure(mixed, [plain])
+    assert mixed.losses != plain.losses and not loss_mismatch(mixed, [plain])
     seen = [line for line in log.read_text().splitlines() if line.startswith("SEEN")]
     assert seen == ["SEEN float32 1", "SEEN bfloat16 8"]
 

@@ -1,4 +1,4 @@
-"""A parent that cannot start leaves the run to a fresh process, which reports the cause."""
+"""A fork server that cannot start leaves the run to a fresh process, which reports the cause."""
 
 import shutil
 import sys
@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from tfrecipes.tools.bench.forks import Forks
+from tfrecipes.tools.bench.runner import Forks
 
 
 @pytest.mark.filterwarnings("error::pytest.PytestUnhandledThreadExceptionWarning")

@@ -8,7 +8,7 @@ import pytest
 
 from support.speed import survey
 from tfrecipes.machines.lookup import machine_for
-from tfrecipes.tools.bench import page
+from tfrecipes.tools.bench import reports
 from tfrecipes.tools.bench.results import Row, SpeedReport, Table, fastest
 from tfrecipes.tools.bench.workloads import Workload
 
@@ -19,7 +19,7 @@ class Page(HTMLParser):
     def __init__(self, report, machine=MACHINE):
         super().__init__()
         self.tags, self.text = [], ""
-        self.feed(page.render(report, machine))
+        self.feed(reports.render(report, machine))
 
     def handle_starttag(self, tag, attrs):
         self.tags.append((tag, dict(attrs)))

@@ -11,20 +11,20 @@ from support.speed import survey
 from tfrecipes.machines.lookup import machine_for
 from tfrecipes.tools.bench.runner import RunFailed, Sample
 from tfrecipes.tools.bench.settings import DEFAULTS, INTRA_OP, ONEDNN, POOL, Settings
-from tfrecipes.tools.bench.tune.knobs import knobs_for
-from tfrecipes.tools.bench.tune.search import OutOfTime, Search, departure
+from tfrecipes.tools.bench.tune.knobs import search_space
+from tfrecipes.tools.bench.tune.search import OutOfTime, Search, loss_mismatch
 from tfrecipes.tools.bench.workloads import Workload
 
 MACHINE = replace(machine_for("linux-cpu"), cores=2, cpu_features=frozenset({"avx2"}))
 LOSSES = (0.5, 0.1)
 
 
-def knobs(machine=MACHINE, model="mlp", mixed=False, **facts):
-    return knobs_for(survey(**facts), machine, Workload(model), mixed_precision=mixed)
+def space(machine=MACHINE, model="mlp", mixed=False, **facts):
+    return search_space(survey(**facts), machine, Workload(model), mixed_precision=mixed)
 
 
 def offered(*args, **keywords):
-    return " ".join(str(s) for values in knobs(*args, **keywords).values.values() for s in values)
+    return " ".join(str(s) for values in space(*args, **keywords).values.values() for s in values)
 
 
 def test_only_what_the_release_and_the_machine_support_is_tried():
@@ -41,9 +41,9 @@ def test_only_what_the_release_and_the_machine_support_is_tried():
 
 
 def test_a_small_model_opens_with_fused_steps_on_one_thread_even_on_a_busy_machine():
-    opening = Settings.joining(knobs(steps=8, flops=52e6).opening.values())
+    opening = Settings.joining(space(steps=8, flops=52e6).first_guess.values())
     assert str(opening) == f"steps_per_execution=8, {INTRA_OP}=1"
-    assert not knobs(steps=8, flops=43e9).opening
+    assert not space(steps=8, flops=43e9).first_guess
 
 
 def test_mixed_precision_needs_the_flag_and_the_hardware():
@@ -52,8 +52,8 @@ def test_mixed_precision_needs_the_flag_and_the_hardware():
     assert "mixed_bfloat16" in offered(modern, mixed=True)
     assert "mixed_float16" in offered(mixed=True, device="gpu")
     assert "float16" not in offered(mixed=True)
-    assert "no bfloat16 instructions" in knobs(mixed=True).notes[0]
-    assert "2.4 or later" in knobs(modern, mixed=True, tensorflow="2.1.0").notes[0]
+    assert "no bfloat16 instructions" in space(mixed=True).notes[0]
+    assert "2.4 or later" in space(modern, mixed=True, tensorflow="2.1.0").notes[0]
 
 
 def cost(settings):
@@ -73,7 +73,7 @@ def search(seed=0, runs=28, fault=lambda settings: None):
         calls.append(settings)
         return fault(settings) or Sample(cost(settings) * noise.lognormvariate(0, 0.1), 7, LOSSES)
 
-    found = Search(knobs(), measure(DEFAULTS, 0), measure)
+    found = Search(space(), measure(DEFAULTS, 0), measure)
     found.run()
     return found, calls
 
@@ -94,7 +94,7 @@ def test_losers_get_one_run():
 
     for seed in range(20):
         _, calls = search(seed, runs=100, fault=slow_xla)
-        assert sum("jit" in str(settings) for settings in calls) == len(knobs().values["xla"])
+        assert sum("jit" in str(settings) for settings in calls) == len(space().values["xla"])
 
 
 @pytest.mark.parametrize("losses", [(0.5, 0.5), (0.5, math.nan), (0.5, 0.0), ()])
@@ -104,11 +104,11 @@ def test_a_quick_candidate_that_learns_otherwise_never_wins(losses):
     assert any("loss" in trial.rejected for trial in found.candidates.values())
 
 
-def test_rounding_and_dropout_are_not_a_departure():
-    assert departure(Sample(1, 1, (0.52, 0.11)), [Sample(1, 1, LOSSES)]) == ""
+def test_rounding_and_dropout_are_not_a_loss_mismatch():
+    assert loss_mismatch(Sample(1, 1, (0.52, 0.11)), [Sample(1, 1, LOSSES)]) == ""
     slow = [Sample(1, 1, (2.30, 2.25))]
-    assert departure(Sample(1, 1, (2.30, 2.26)), slow) == ""
-    assert "2.3," in departure(Sample(1, 1, (2.30, 2.30)), slow)
+    assert loss_mismatch(Sample(1, 1, (2.30, 2.26)), slow) == ""
+    assert "2.3," in loss_mismatch(Sample(1, 1, (2.30, 2.30)), slow)
 
 
 def test_a_crash_costs_only_its_candidate_unless_it_is_the_baseline():
@@ -123,7 +123,7 @@ def test_a_crash_costs_only_its_candidate_unless_it_is_the_baseline():
     assert cost(found.leader.settings) == pytest.approx(3 * 0.7 * 0.6)
     assert "killed" in [trial.rejected for trial in found.candidates.values()]
     with pytest.raises(RunFailed):
-        Search(knobs(), Sample(3, 7), lambda s, _: crashing("defaults")(s) or Sample(1, 7)).run()
+        Search(space(), Sample(3, 7), lambda s, _: crashing("defaults")(s) or Sample(1, 7)).run()
 
 
 def test_keras_lines_are_python():

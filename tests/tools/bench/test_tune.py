@@ -25,7 +25,7 @@ import os, sys, time
 import numpy as np, tensorflow as tf
 
 timing = sys.modules["tfrecipes_payloads.timing"]
-timing.SECONDS, timing.LAP_SECONDS = 0.1, 0.1  # Short laps show a sleep as well as long ones.
+timing.SECONDS, timing.EPOCH_SECONDS = 0.1, 0.1  # Short epochs show a sleep as well as long ones.
 rate, pause = 0.1, 0
 {start}
 

@@ -48,8 +48,13 @@ def audit(options: Options, reporter: Reporter) -> Result:
 
 
 def _lines(report: AuditReport) -> list[str]:
-    lines = [report.summary, *(f"  {problem.cause}" for problem in report.problems[:_SHOWN])]
+    lines = [report.summary]
+    lines += [f"  {problem.cause}" for problem in report.problems[:_SHOWN]]
     if len(report.problems) > _SHOWN:
         lines.append(f"  And {len(report.problems) - _SHOWN} more, which --json lists.")
-    fixes = dict.fromkeys(f"  fix: {problem.fix}" for problem in report.problems)
-    return [*lines, *report.notes, *fixes]
+    lines += report.notes
+    for problem in report.problems:
+        fix = f"  fix: {problem.fix}"
+        if fix not in lines:
+            lines.append(fix)
+    return lines

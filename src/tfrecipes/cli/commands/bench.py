@@ -39,12 +39,13 @@ def bench(options: Options, reporter: Reporter) -> Result:
     from tfrecipes.cli import speed
     from tfrecipes.envs import in_use
     from tfrecipes.machines.lookup import machine_for
-    from tfrecipes.tools.bench import compare, saving, workloads
+    from tfrecipes.tools.bench import compare, reports, workloads
 
     workload = workloads.choose(options.model, options.script, options.args)
-    saving.check_report_path(options.report)
+    reports.check_report_path(options.report)
     compare.check_repeats(options.repeats)
-    prefixes, machine = speed.find_all(options.env, reporter), machine_for("")
+    prefixes = speed.find_all(options.env, reporter)
+    machine = machine_for("")
     if workload.is_script and not options.yes:
         speed.ask_to_run(workload.name, runs=(options.repeats + 1) * len(prefixes))
     ctx = WorkContext.for_task("bench", reporter)

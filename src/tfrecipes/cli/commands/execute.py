@@ -45,7 +45,8 @@ def execute(options: Options, reporter: Reporter) -> Result:
         from tfrecipes.tools.diagnose import diagnose_text
 
         found = diagnose_text(f"{done.tail}\npython {done.ending}", machine_for(""), prefix)
-        if findings := [finding for finding in found if finding.severity == "error"]:
+        findings = [finding for finding in found if finding.severity == "error"]
+        if findings:
             reporter.note("\n".join(map(as_typed, ["", *finding_lines(findings)])))
     data = {
         "env": prefix.name,

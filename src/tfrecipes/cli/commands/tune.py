@@ -31,7 +31,7 @@ def tune(options: Options, reporter: Reporter) -> Result:
     from tfrecipes.cli import speed
     from tfrecipes.envs import in_use
     from tfrecipes.machines.lookup import machine_for
-    from tfrecipes.tools.bench import saving, stored, workloads
+    from tfrecipes.tools.bench import reports, workloads
     from tfrecipes.tools.bench.tune import task
 
     if options.force and not options.apply:
@@ -39,20 +39,15 @@ def tune(options: Options, reporter: Reporter) -> Result:
     if options.undo:
         if options.apply:
             raise BadInput("--apply and --undo cannot be used together.", "Give one of them.")
-        removed, lines = {}, []
-        for prefix in speed.find_all(options.env, reporter):
-            removed[prefix.name] = task.undo(prefix)
-            scripts = stored.remove(options.script, prefix, machine_for(""))
-            had = [*removed[prefix.name], *(f"the settings for {name}" for name in scripts)]
-            lines.append(f"Removed from {prefix.name}: {', '.join(had) or 'nothing'}.")
-        return Result({"removed": removed}, lines)
+        return _undo(options, reporter)
     if options.script:
         faster = shell.join(["tfrecipes", "exec", "--fast", "--", str(options.script)])
         raise BadInput("Scripts need no tuning.", f"Run it faster at once: {faster}")
     workload = workloads.choose(options.model)
-    saving.check_report_path(options.report)
+    reports.check_report_path(options.report)
     task.check_budget(options.budget)
-    prefixes, machine = speed.find_all(options.env, reporter), machine_for("")
+    prefixes = speed.find_all(options.env, reporter)
+    machine = machine_for("")
     ctx = WorkContext.for_task("tune", reporter)
     with in_use.running_in(*prefixes):
         report = task.tune(
@@ -66,3 +61,20 @@ def tune(options: Options, reporter: Reporter) -> Result:
             ctx=ctx,
         )
     return speed.present(report, machine, options.report, ctx)
+
+
+def _undo(options: Options, reporter: Reporter) -> Result:
+    from tfrecipes.cli import speed
+    from tfrecipes.machines.lookup import machine_for
+    from tfrecipes.tools.bench.launching import remove_tuned
+    from tfrecipes.tools.bench.tune import task
+
+    removed = {}
+    lines = []
+    for prefix in speed.find_all(options.env, reporter):
+        removed[prefix.name] = task.undo(prefix)
+        names = list(removed[prefix.name])
+        for script in remove_tuned(options.script, prefix, machine_for("")):
+            names.append(f"the settings for {script}")
+        lines.append(f"Removed from {prefix.name}: {', '.join(names) or 'nothing'}.")
+    return Result({"removed": removed}, lines)

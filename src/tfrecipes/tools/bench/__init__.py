@@ -1,1 +1,1 @@
-"""Measuring and tuning: `bench`, `tune`, their reports, and the jobs of `enable-xla`."""
+"""Speed: `bench`, `tune`, `exec --fast`, and their reports."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 from tfrecipes.envs import variables
 from tfrecipes.envs.prefixes import Prefix
@@ -17,7 +18,12 @@ from tfrecipes.tools.bench.workloads import Workload
 
 MAX_REPEATS = 50
 
-Arm = tuple[Runner, Row]
+
+class Case(NamedTuple):
+    """One row of the results, and the runner that fills it."""
+
+    runner: Runner
+    row: Row
 
 
 def check_repeats(repeats: int) -> None:
@@ -35,54 +41,69 @@ def bench(
 ) -> SpeedReport:
     """Measure the environments as they are, with whatever variables they and the shell set."""
     report = SpeedReport("bench", workload)
-    arms: list[Arm] = []
+    cases: list[Case] = []
     try:
         with ctx.reporter.step("survey", "Find the devices and their ceilings, and warm up"):
             for prefix, name in zip(prefixes, distinct([prefix.name for prefix in prefixes])):
                 ctx.reporter.status(name)
-                arms += _arms(Runner(prefix, workload, ctx), name, device)
-        report.rows = [row for _, row in arms]
-        for row in report.rows:
-            row.reference = None if row is report.rows[0] else report.rows[0]
-            peers = [other for other in report.rows if other.device == row.device]
-            row.ceiling_gflops = max(other.survey.ceiling_gflops or 0 for other in peers) or None
+                cases += _cases(Runner(prefix, workload, ctx), name, device)
+        report.rows = [case.row for case in cases]
+        for row in report.rows[1:]:
+            row.reference = report.rows[0]
+        _share_ceilings(report.rows)
         with ctx.reporter.step("measure", f"Time {workload.name} in fresh processes"):
-            measure(arms, repeats, ctx)
+            measure(cases, repeats, ctx)
     except KeyboardInterrupt as interruption:
         report.interruption = interruption
     if len(report.measured) > 1:
         report.summary.append(f"Comparisons are with {report.rows[0].label}.")
-        report.summary.append(fastest(report.measured)[1])
+        _, sentence = fastest(report.measured)
+        report.summary.append(sentence)
     return report
 
 
-def _arms(runner: Runner, name: str, device: str) -> list[Arm]:
+def _cases(runner: Runner, name: str, device: str) -> list[Case]:
+    """Return a case for the given device, or else one for each device of the environment."""
     chosen = Settings(device=device)
     first = survey(runner, chosen)
     if runner.workload.is_script:
+        # A survey does not run a script, so this run is its warm-up.
         runner.sample(chosen, 1)
-    others = () if device else first.devices[1:]
-    arms = [(runner, Row(f"{name} ({first.device})" if others else name, name, first, chosen))]
-    for other in others:
+    if device or len(first.devices) <= 1:
+        return [Case(runner, Row(name, name, first, chosen))]
+
+    cases = [Case(runner, Row(f"{name} ({first.device})", name, first, chosen))]
+    for other in first.devices[1:]:
         settings = Settings(device=other)
-        arms.append((runner, Row(f"{name} ({other})", name, survey(runner, settings), settings)))
-    return arms
+        row = Row(f"{name} ({other})", name, survey(runner, settings), settings)
+        cases.append(Case(runner, row))
+    return cases
+
+
+def _share_ceilings(rows: Sequence[Row]) -> None:
+    """Give each row the best peak speed that any environment reached on its device."""
+    for row in rows:
+        peers = [other for other in rows if other.device == row.device]
+        row.ceiling_gflops = max(peer.survey.ceiling_gflops or 0 for peer in peers) or None
 
 
 def survey(runner: Runner, settings: Settings) -> Survey:
     """Survey an environment with no thread limit, so the peak speed measured is the machine's."""
     given = variables.combine(os.environ, *variables.persisted(runner.prefix).values())
-    if runner.workload.is_script or not {INTRA_OP, INTER_OP} & given.keys():
+    limits_threads = INTRA_OP in given or INTER_OP in given
+    if runner.workload.is_script or not limits_threads:
         return runner.survey(settings)
-    free = replace(runner, pristine=True).survey(Settings(device=settings.device), workload=False)
-    return replace(runner.survey(settings, ceiling=False), ceiling_gflops=free.ceiling_gflops)
+    pristine = replace(runner, pristine=True)
+    unlimited = pristine.survey(Settings(device=settings.device), workload=False)
+    limited = runner.survey(settings, ceiling=False)
+    return replace(limited, ceiling_gflops=unlimited.ceiling_gflops)
 
 
-def measure(arms: Sequence[Arm], repeats: int, ctx: WorkContext) -> None:
-    """Fill the rows with timed runs. Rows on the same device use laps of the same length."""
+def measure(cases: Sequence[tuple[Runner, Row]], repeats: int, ctx: WorkContext) -> None:
+    """Fill the rows with timed runs. Rows on the same device use epochs of the same length."""
     for turn in range(repeats):
-        for index, (runner, row) in enumerate(interleaved(arms, turn)):
+        for index, (runner, row) in enumerate(interleaved(cases, turn)):
             ctx.reporter.status(f"round {turn + 1} of {repeats}: {row.label}")
-            ctx.reporter.progress(turn * len(arms) + index, repeats * len(arms))
-            steps = max(other.survey.steps for _, other in arms if other.device == row.device)
+            ctx.reporter.progress(turn * len(cases) + index, repeats * len(cases))
+            steps = max(other.survey.steps for _, other in cases if other.device == row.device)
             row.samples.append(runner.sample(row.settings, steps).ms)

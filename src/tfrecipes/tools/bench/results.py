@@ -62,14 +62,15 @@ class Row:
         ratio = self.speedup
         if ratio is None:
             return ""
-        if self.verdict == "faster":
+        if self.verdict == stats.FASTER:
             return f"{ratio.value:.2f}× faster ({ratio.low:.2f}–{ratio.high:.2f})"
-        if self.verdict == "slower":
+        if self.verdict == stats.SLOWER:
             return f"{1 / ratio.value:.2f}× slower ({1 / ratio.high:.2f}–{1 / ratio.low:.2f})"
         return self.verdict
 
     def as_json(self) -> dict[str, Any]:
-        time, ratio = self.time, self.speedup
+        time = self.time
+        ratio = self.speedup
         return {
             "label": self.label,
             "env": self.env,
@@ -129,45 +130,73 @@ class SpeedReport:
 
     def table(self) -> Table:
         """Return the rows as text, without the columns that are empty."""
-        headings = ("Run", "TensorFlow", "Device", self.workload.unit, "Interval", "Runs")
-        lines = [(*headings, "GFLOP/s", "Of ceiling", "Comparison"), *map(_cells, self.measured)]
-        kept = [column for column in zip(*lines) if any(column[1:])]
-        head, *body = list(zip(*kept)) or [()]
-        return Table("Results", head, body)
+        headings = (
+            "Run",
+            "TensorFlow",
+            "Device",
+            self.workload.unit,
+            "Interval",
+            "Runs",
+            "GFLOP/s",
+            "Of ceiling",
+            "Comparison",
+        )
+        rows = [_cells(row) for row in self.measured]
+        columns = {}
+        for index, heading in enumerate(headings):
+            cells = [row[index] for row in rows]
+            if any(cells):
+                columns[heading] = cells
+        return Table("Results", tuple(columns), list(zip(*columns.values())))
 
 
 def figure(value: float) -> str:
     """Format a number with three digits or more, and never with an exponent."""
-    return f"{value:,.{0 if value >= 99.95 else 1 if value >= 9.995 else 2 if value >= 1 else 3}f}"
+    # Each limit is where rounding would add a digit.
+    if value >= 99.95:
+        return f"{value:,.0f}"
+    if value >= 9.995:
+        return f"{value:.1f}"
+    if value >= 1:
+        return f"{value:.2f}"
+    return f"{value:.3f}"
 
 
 def _cells(row: Row) -> tuple[str, ...]:
-    time, gflops, ceiling = row.time, row.gflops, row.ceiling_gflops
+    time = row.time
+    interval = ""
+    if time.confidence:
+        interval = f"{figure(time.low)}–{figure(time.high)} ({time.confidence:.0%})"
+    gflops = figure(row.gflops) if row.gflops else ""
+    of_ceiling = ""
+    if row.gflops and row.ceiling_gflops:
+        of_ceiling = f"{row.gflops / row.ceiling_gflops:.0%} of {figure(row.ceiling_gflops)}"
     return (
         row.label,
         row.survey.tensorflow,
         row.device,
         figure(time.value),
-        f"{figure(time.low)}–{figure(time.high)} ({time.confidence:.0%})"
-        if time.confidence
-        else "",
+        interval,
         str(len(row.samples)),
-        figure(gflops) if gflops else "",
-        f"{gflops / ceiling:.0%} of {figure(ceiling)}" if gflops and ceiling else "",
+        gflops,
+        of_ceiling,
         row.comparison,
     )
 
 
 def distinct(names: Sequence[str]) -> list[str]:
     """Return the names, with a number after each repeat."""
-    counts = (names[: index + 1].count(name) for index, name in enumerate(names))
-    return [name if count == 1 else f"{name} #{count}" for name, count in zip(names, counts)]
+    labels = []
+    for index, name in enumerate(names):
+        count = names[: index + 1].count(name)
+        labels.append(name if count == 1 else f"{name} #{count}")
+    return labels
 
 
 def fastest(rows: Sequence[Row]) -> tuple[Row, str]:
     """Return the quickest row, and a sentence that says whether its lead is real."""
     best, second, *_ = sorted(rows, key=lambda row: row.time.value)
-    duel = Row(best.label, best.env, best.survey, samples=best.samples, reference=second)
-    if duel.verdict == "faster":
-        return best, f"Fastest: {best.label}, {duel.comparison} than {second.label}."
-    return best, f"Between the quickest two, {best.label} and {second.label}: {duel.verdict}."
+    lead = Row(best.label, best.env, best.survey, samples=best.samples, reference=second)
+    if lead.verdict == stats.FASTER:
+        return best, f"Fastest: {best.label}, {lead.comparison} than {second.label}."
+    return best, f"Between the quickest two, {best.label} and {second.label}: {lead.verdict}."

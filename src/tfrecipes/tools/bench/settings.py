@@ -8,7 +8,8 @@ from typing import Any
 
 from tfrecipes.envs.variables import combine
 
-INTRA_OP, INTER_OP = "TF_NUM_INTRAOP_THREADS", "TF_NUM_INTEROP_THREADS"
+INTRA_OP = "TF_NUM_INTRAOP_THREADS"
+INTER_OP = "TF_NUM_INTEROP_THREADS"
 ONEDNN = "TF_ENABLE_ONEDNN_OPTS"
 #: This variable makes TensorFlow reuse the memory of freed tensors. Otherwise each step maps and
 #: faults in its large tensors again.
@@ -30,18 +31,27 @@ class Settings:
 
     @classmethod
     def joining(cls, parts: Iterable[Settings]) -> Settings:
+        """Combine settings. The result is sorted, so that equal combinations compare equal."""
         parts = list(parts)
+        env = combine(*(dict(part.env) for part in parts))
+        arguments: dict[str, int] = {}
+        for part in parts:
+            arguments.update(part.compile)
         return cls(
-            tuple(sorted(combine(*(dict(part.env) for part in parts)).items())),
-            tuple(sorted({k: v for part in parts for k, v in part.compile}.items())),
-            max((part.precision for part in parts), default=""),
-            max((part.device for part in parts), default=""),
+            env=tuple(sorted(env.items())),
+            compile=tuple(sorted(arguments.items())),
+            # At most one part sets each of these, and any name is greater than "".
+            precision=max((part.precision for part in parts), default=""),
+            device=max((part.device for part in parts), default=""),
         )
 
     @property
     def words(self) -> list[str]:
-        pairs = [f"{name}={value}" for name, value in (*self.compile, *self.env)]
-        return [*filter(None, (self.device, self.precision)), *pairs]
+        """Return one word for each setting."""
+        words = [word for word in (self.device, self.precision) if word]
+        for name, value in (*self.compile, *self.env):
+            words.append(f"{name}={value}")
+        return words
 
     def __str__(self) -> str:
         return ", ".join(self.words) or "defaults"

@@ -15,6 +15,12 @@ MARGIN = 1.02
 #: Two pairs can agree by chance, and then show no spread.
 FEWEST_PAIRS = 3
 
+# The verdicts on a ratio, as reports show them.
+FASTER = "faster"
+SLOWER = "slower"
+NO_DIFFERENCE = "no measurable difference"
+TOO_FEW_RUNS = "too few runs to tell"
+
 
 @dataclass(frozen=True)
 class Estimate:
@@ -33,9 +39,18 @@ def median(samples: Sequence[float], level: float = 0.95) -> Estimate:
     The interval is the narrowest pair of order statistics that contains the true median at this
     level.
     """
-    ordered, count = sorted(samples), len(samples)
+    ordered = sorted(samples)
+    count = len(ordered)
+    # The probability that exactly this many samples lie below the true median.
     chances = [math.comb(count, below) / 2**count for below in range(count + 1)]
-    return _interval(ordered, chances, level)
+    # Drop a sample from each end, for as long as the two tails stay within what the level allows.
+    dropped = 0
+    tail = chances[0]
+    while 2 * (tail + chances[dropped + 1]) <= 1 - level + 1e-12:
+        dropped += 1
+        tail += chances[dropped]
+    middle = statistics.median(ordered)
+    return Estimate(middle, ordered[dropped], ordered[-1 - dropped], 1 - 2 * tail)
 
 
 def speedup(before: Sequence[float], after: Sequence[float], level: float = 0.95) -> Estimate:
@@ -62,21 +77,11 @@ def student(level: float, freedom: int) -> float:
 
 
 def verdict(ratio: Estimate, level: float = 0.95) -> str:
+    """Say what the interval of a speedup shows."""
     if ratio.confidence < level - 1e-9:
-        return "too few runs to tell"
+        return TOO_FEW_RUNS
     if ratio.low > MARGIN:
-        return "faster"
-    return "slower" if ratio.high < 1 / MARGIN else "no measurable difference"
-
-
-def _interval(ordered: list[float], chances: list[float], level: float) -> Estimate:
-    """Return the estimate whose interval is the narrowest that reaches `level`.
-
-    `chances[k]` is the probability that exactly k of the values lie below the true one.
-    """
-    skipped, tail = 0, chances[0]
-    while 2 * (tail + chances[skipped + 1]) <= 1 - level + 1e-12:
-        skipped += 1
-        tail += chances[skipped]
-    middle = statistics.median(ordered)
-    return Estimate(middle, ordered[skipped], ordered[-1 - skipped], 1 - 2 * tail)
+        return FASTER
+    if ratio.high < 1 / MARGIN:
+        return SLOWER
+    return NO_DIFFERENCE

@@ -10,20 +10,21 @@ from typing import Any
 
 from tfrecipes.model import BadInput, Machine, StepFailed
 from tfrecipes.system.work_context import WorkContext
-from tfrecipes.tools.bench.forks import Forks
 from tfrecipes.tools.bench.results import Row, Table, figure
-from tfrecipes.tools.bench.runner import RunFailed, Runner, Sample, Survey
+from tfrecipes.tools.bench.runner import Forks, RunFailed, Runner, Sample, Survey
 from tfrecipes.tools.bench.settings import DEFAULTS, INTER_OP, INTRA_OP, Settings
-from tfrecipes.tools.bench.stats import FEWEST_PAIRS
-from tfrecipes.tools.bench.tune.knobs import knobs_for
-from tfrecipes.tools.bench.tune.search import Candidate, OutOfTime, Search, departure
+from tfrecipes.tools.bench.stats import FASTER, FEWEST_PAIRS, Estimate
+from tfrecipes.tools.bench.tune.knobs import search_space
+from tfrecipes.tools.bench.tune.search import Candidate, OutOfTime, Search, loss_mismatch
 
 #: Fresh pairs of runs for the confirmation.
-MIN_PAIRS, MAX_PAIRS = FEWEST_PAIRS, 30
+MIN_PAIRS = FEWEST_PAIRS
+MAX_PAIRS = 30
 #: The test is repeated after each pair, so each one is stricter than the 95% that is wanted in all.
 LEVEL = 0.98
 #: The pairs that the search leaves time for, if this share of the budget allows.
-_RESERVED_PAIRS, _CONFIRMING_SHARE = 8, 0.6
+_RESERVED_PAIRS = 8
+_CONFIRMING_SHARE = 0.6
 #: Once the interval ends below this, there is no gain worth more runs.
 _WORTHWHILE = 1.1
 
@@ -51,7 +52,7 @@ class Tuning:
             if forks:
                 forks.close()
 
-    def first_run(self, forks: Forks | None, deadline: float) -> Sample:
+    def _first_run(self, forks: Forks | None, deadline: float) -> Sample:
         """Survey the environment, and run the workload on its defaults."""
         forked = replace(self.runner, forks=forks)
         self.survey = forked.survey(timeout=deadline - time.monotonic())
@@ -62,7 +63,7 @@ class Tuning:
     ) -> None:
         deadline = time.monotonic() + seconds
         try:
-            first = self.first_run(forks, deadline)
+            first = self._first_run(forks, deadline)
         except RunFailed as error:
             if not error.timed_out:
                 raise
@@ -78,38 +79,51 @@ class Tuning:
             )
         assert self.survey
         runner = replace(self.runner, forks=forks)
-        knobs = knobs_for(self.survey, machine, runner.workload, mixed_precision=mixed_precision)
-        self.notes += knobs.notes
+        space = search_space(self.survey, machine, runner.workload, mixed_precision=mixed_precision)
+        self.notes += space.notes
 
         def measure(settings: Settings, cutoff_ms: float) -> Sample:
-            pair = self.pair_seconds
-            pairs = min(max(MIN_PAIRS, int(seconds * _CONFIRMING_SHARE / pair)), _RESERVED_PAIRS)
-            left = deadline - time.monotonic()
-            if left > MIN_PAIRS * pair + first.seconds:  # Otherwise nothing can be confirmed.
-                left -= pairs * pair
-            elif len(search.candidates) > 1 and left > MIN_PAIRS * pair * 0.8:
-                left = 0
+            left = self._search_seconds(deadline - time.monotonic(), seconds)
             if left < first.seconds:
                 raise OutOfTime
             self.ctx.reporter.status(f"trying {settings}")
             self.ctx.reporter.progress(seconds - (deadline - time.monotonic()), seconds)
             return self._sample(runner, settings, left + first.seconds / 2, cutoff_ms)
 
-        search = self.search = Search(knobs, first, measure)
-        if not search.run() and len(search.candidates) <= sum(map(len, knobs.values.values())):
+        self.search = Search(space, first, measure)
+        finished = self.search.run()
+        alternatives = sum(len(values) for values in space.values.values())
+        tried = len(self.search.candidates) - 1  # The baseline is among them.
+        if not finished and tried < alternatives:
             self.notes.append("The budget ended the search early. A larger one may find more.")
+
+    def _search_seconds(self, left: float, budget: float) -> float:
+        """Return how much of the time left the search may use. The rest is for confirming."""
+        assert self.search
+        pair = self.pair_seconds
+        one_run = self.search.baseline.samples[0].seconds
+        if left > MIN_PAIRS * pair + one_run:
+            affordable = int(budget * _CONFIRMING_SHARE / pair)
+            reserved = min(max(MIN_PAIRS, affordable), _RESERVED_PAIRS)
+            return left - reserved * pair
+        if len(self.search.candidates) > 1 and left > MIN_PAIRS * pair * 0.8:
+            # There is about enough time to confirm what has been found.
+            return 0
+        # Nothing can be confirmed, so the search may have it all.
+        return left
 
     def _sample(
         self, runner: Runner, settings: Settings, left: float, cutoff_ms: float = 0
     ) -> Sample:
+        """Run once. A timeout is a hang, unless it was the budget that cut the run short."""
         assert self.search and self.survey
-        patience = 4 * self.search.baseline.samples[0].seconds + 5
+        hang_seconds = 4 * self.search.baseline.samples[0].seconds + 5
         try:
             return runner.sample(
-                settings, self.survey.steps, cutoff_ms=cutoff_ms, timeout=min(patience, left)
+                settings, self.survey.steps, cutoff_ms=cutoff_ms, timeout=min(hang_seconds, left)
             )
         except RunFailed as error:
-            if error.timed_out and left < patience:
+            if error.timed_out and left < hang_seconds:
                 raise OutOfTime from error
             raise
 
@@ -120,26 +134,29 @@ class Tuning:
         candidates = (self.search.baseline, self.search.leader)
         return sum(candidate.samples[-1].seconds for candidate in candidates)
 
-    def nominate(self) -> None:
+    def prepare_confirmation(self) -> None:
         """Create the rows that the confirmation runs will fill."""
         assert self.search and self.survey
-        ceiling, winner = self.survey.ceiling_gflops, self.search.leader.settings
-        self.rows = [Row(f"{self.name}, defaults", self.name, self.survey, ceiling_gflops=ceiling)]
-        if winner != DEFAULTS:
-            same_arithmetic = not (winner.precision or winner.device)
-            tuned = Row(f"{self.name}, tuned", self.name, self.survey, winner, level=LEVEL)
-            tuned.reference, tuned.ceiling_gflops = (
-                self.rows[0],
-                ceiling if same_arithmetic else None,
-            )
-            self.rows.append(tuned)
+        ceiling = self.survey.ceiling_gflops
+        defaults = Row(f"{self.name}, defaults", self.name, self.survey, ceiling_gflops=ceiling)
+        self.rows = [defaults]
+        best = self.search.leader.settings
+        if best == DEFAULTS:
+            return
+        tuned = Row(
+            f"{self.name}, tuned", self.name, self.survey, best, reference=defaults, level=LEVEL
+        )
+        # Another precision or device has another peak speed.
+        if not (best.precision or best.device):
+            tuned.ceiling_gflops = ceiling
+        self.rows.append(tuned)
 
     def confirm(self, row: Row, left: float) -> None:
         """Add one fresh run to a row. A winner that fails now is dropped."""
         assert self.search
         try:
             sample = self._sample(self.runner, row.settings, left)
-            fault = departure(sample, self.search.baseline.samples) if row.reference else ""
+            fault = loss_mismatch(sample, self.search.baseline.samples) if row.reference else ""
         except RunFailed as error:
             if not row.reference:
                 raise
@@ -156,25 +173,34 @@ class Tuning:
         winner = self.winner
         if winner is None or not winner.survey.flops:
             return
-        env = tuple(pair for pair in winner.settings.env if pair[0] not in (INTRA_OP, INTER_OP))
-        settings = replace(winner.settings, env=env, compile=())
-        if settings != DEFAULTS and left > self.pair_seconds / 2:
-            try:
-                found = self.runner.survey(settings, workload=False, timeout=left).ceiling_gflops
-            except RunFailed:
-                return
-            winner.ceiling_gflops = max(found or 0, winner.ceiling_gflops or 0)
-            if not (settings.precision or settings.device):
-                self.rows[0].ceiling_gflops = winner.ceiling_gflops
+        # The peak is the machine's, so it is measured with no thread limit.
+        env = dict(winner.settings.env)
+        env.pop(INTRA_OP, None)
+        env.pop(INTER_OP, None)
+        settings = replace(winner.settings, env=tuple(env.items()), compile=())
+        if settings == DEFAULTS or left <= self.pair_seconds / 2:
+            return
+        try:
+            found = self.runner.survey(settings, workload=False, timeout=left).ceiling_gflops
+        except RunFailed:
+            return
+        winner.ceiling_gflops = max(found or 0, winner.ceiling_gflops or 0)
+        if not (settings.precision or settings.device):
+            self.rows[0].ceiling_gflops = winner.ceiling_gflops
 
     @property
     def winner(self) -> Row | None:
         """Return the tuned row, if fresh runs showed that it is faster."""
-        return next((row for row in self.rows if row.verdict == "faster"), None)
+        return next((row for row in self.rows if row.verdict == FASTER), None)
 
     @property
     def best(self) -> Row | None:
-        return self.winner or next((row for row in self.rows[:1] if row.samples), None)
+        """Return the winner, or else the defaults if they have had a fresh run."""
+        if self.winner:
+            return self.winner
+        if self.rows and self.rows[0].samples:
+            return self.rows[0]
+        return None
 
     @property
     def settings(self) -> Settings:
@@ -182,26 +208,32 @@ class Tuning:
 
     @property
     def keras_lines(self) -> list[str]:
-        return self.settings.keras_lines(
-            mlcompute=bool(self.survey and "any" in self.survey.devices)
-        )
+        is_mlcompute = self.survey is not None and "any" in self.survey.devices
+        return self.settings.keras_lines(mlcompute=is_mlcompute)
 
     @property
     def candidates(self) -> list[Candidate]:
-        return sorted(self.search.candidates.values(), key=lambda t: t.score) if self.search else []
+        return self.search.ranked if self.search else []
 
     @property
-    def candidate(self) -> Row | None:
-        """Return the search's best settings, whether or not fresh runs have confirmed them."""
-        return next((row for row in self.rows if row.reference), None)
+    def speedup_so_far(self) -> Estimate | None:
+        """Return the tuned row's speedup, whether or not fresh runs have confirmed it."""
+        for row in self.rows:
+            if row.reference:
+                return row.speedup
+        return None
 
     @property
     def settled(self) -> bool:
         """Return whether some settings were tried, and the best of them has a verdict."""
-        enough = all(len(row.samples) >= MIN_PAIRS for row in self.rows)
-        ratio = self.candidate.speedup if self.candidate else None
-        has_verdict = bool(self.winner) or ratio is None or ratio.high < _WORTHWHILE
-        return bool(self.rows) and enough and has_verdict and len(self.candidates) > 1
+        if not self.rows or len(self.candidates) <= 1:
+            return False
+        if any(len(row.samples) < MIN_PAIRS for row in self.rows):
+            return False
+        if self.winner:
+            return True
+        ratio = self.speedup_so_far
+        return ratio is None or ratio.high < _WORTHWHILE
 
     def conclusion(self) -> str:
         if self.winner:
@@ -211,20 +243,18 @@ class Tuning:
         leader = self.search.leader.settings if self.search else DEFAULTS
         if leader == DEFAULTS:
             return f"{self.name}: not confirmed. There was not enough time to find any setting."
-        ratio = self.candidate.speedup if self.candidate else None
+        ratio = self.speedup_so_far
         so_far = f", {ratio.value:.2f}× so far" if ratio else ""
         return f"{self.name}: not confirmed in the time given. The candidate is {leader}{so_far}."
 
     def search_table(self) -> Table:
-        rows: list[tuple[str, ...]] = [
-            (
-                figure(candidate.ms) if candidate.samples else "",
-                str(len(candidate.samples)),
-                str(candidate.settings)
-                + (f" (rejected: {candidate.rejected})" if candidate.rejected else ""),
-            )
-            for candidate in self.candidates
-        ]
+        rows: list[tuple[str, ...]] = []
+        for candidate in self.candidates:
+            ms = figure(candidate.ms) if candidate.samples else ""
+            settings = str(candidate.settings)
+            if candidate.rejected:
+                settings += f" (rejected: {candidate.rejected})"
+            rows.append((ms, str(len(candidate.samples)), settings))
         headings = (self.runner.workload.unit, "Runs", "Settings")
         return Table(f"Search in {self.name} (rough figures, unconfirmed)", headings, rows)
 
@@ -244,12 +274,5 @@ class Tuning:
             "settings": self.settings.as_json(),
             "candidate": self.search.leader.settings.as_json() if self.search else None,
             "keras_lines": self.keras_lines,
-            "candidates": [
-                {
-                    "settings": candidate.settings.as_json(),
-                    "samples": [sample.ms for sample in candidate.samples],
-                    "rejected": candidate.rejected or None,
-                }
-                for candidate in self.candidates
-            ],
+            "candidates": [candidate.as_json() for candidate in self.candidates],
         }

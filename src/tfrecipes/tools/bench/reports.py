@@ -1,15 +1,23 @@
-"""A report as one HTML page, with no script and nothing to fetch."""
+"""The files that `bench` and `tune` write: a receipt, and an HTML page on request."""
 
 from __future__ import annotations
 
 import time
 from collections.abc import Iterable
 from html import escape
+from pathlib import Path
+from typing import Any
 
 from tfrecipes import __version__
-from tfrecipes.model import Machine
-from tfrecipes.system.storage import FORMAT
+from tfrecipes.machines.lookup import machine_json
+from tfrecipes.model import BadInput, Machine
+from tfrecipes.system.home import folder
+from tfrecipes.system.keeping import check_output, write_output
+from tfrecipes.system.schemas import plain
+from tfrecipes.system.storage import FORMAT, write_json
 from tfrecipes.system.text import redact
+from tfrecipes.system.work_context import WorkContext
+from tfrecipes.tools.bench import stats
 from tfrecipes.tools.bench.results import Row, SpeedReport, Table, figure
 
 #: Milliseconds a step, as the articles' authors reported them.
@@ -53,7 +61,31 @@ pre { background: var(--panel); padding: .7rem 1rem; overflow-x: auto }
 """
 
 
+def check_report_path(path: Path | None) -> None:
+    """Refuse a report path that cannot be written, before minutes are spent on measuring."""
+    if path is None:
+        return
+    if path.suffix.lower() not in (".html", ".htm") or path.is_dir():
+        raise BadInput(f"--report cannot be {path}.", "Name a file that ends in .html.")
+    check_output(path, "--report")
+
+
+def save(
+    report: SpeedReport, machine: Machine, html: Path | None, ctx: WorkContext
+) -> dict[str, Any]:
+    """Write the files, and return the receipt's contents."""
+    receipt = folder("receipts") / f"{ctx.log.stem}.json"
+    data = {**report.as_json(), "machine": machine_json(machine), "log": str(ctx.log)}
+    data.update(receipt=str(receipt), report=str(html) if html else None)
+    write_json(receipt, plain(data))
+    if html:
+        for note in write_output(html, render(report, machine).encode(errors="replace")):
+            ctx.reporter.note(note)
+    return data
+
+
 def render(report: SpeedReport, machine: Machine) -> str:
+    """Return the report as one HTML page, with no script and nothing to fetch."""
     title = _text(f"tfrecipes {report.task}: {report.workload.name}")
     stamp = f"{time.strftime('%Y-%m-%d %H:%M %Z')}, tfrecipes {__version__}"
     parts = [f"<h1>{title}</h1>", f'<p class="dim">{_text(stamp)}</p>']
@@ -81,6 +113,7 @@ def render(report: SpeedReport, machine: Machine) -> str:
 
 
 def _text(text: str) -> str:
+    """Make text safe for the page: no credentials, no markup, and only valid Unicode."""
     return escape(redact(text)).encode(errors="replace").decode()
 
 
@@ -88,29 +121,44 @@ def _chart(rows: list[Row], unit: str) -> Iterable[str]:
     yield "<h2>Time (shorter is better)</h2>"
     yield '<p class="dim">Bars are medians over fresh processes; whiskers are their intervals.</p>'
     scale = 100 / max(row.time.high for row in rows)
-    quickest = min(rows, key=lambda row: row.time.value)
     for row in rows:
-        time = row.time
-        # A lead is highlighted only if the statistics support it.
-        leads = row is quickest and "faster" in row.verdict
-        leads |= row is quickest and any(r.reference is row and r.verdict == "slower" for r in rows)
+        estimate = row.time
+        kind = "bar best" if _leads(row, rows) else "bar"
+        width = estimate.value * scale
+        whisker_left = estimate.low * scale
+        whisker_width = (estimate.high - estimate.low) * scale
         yield (
             f'<div class="label"><span>{_text(row.label)}</span>'
-            f"<b>{figure(time.value)} {unit}</b></div>"
-            f'<div class="track"><div class="bar{" best" * leads}" '
-            f'style="width:{time.value * scale:.2f}%"></div><div class="interval" '
-            f'style="left:{time.low * scale:.2f}%;width:{(time.high - time.low) * scale:.2f}%">'
+            f"<b>{figure(estimate.value)} {unit}</b></div>"
+            f'<div class="track"><div class="{kind}" '
+            f'style="width:{width:.2f}%"></div><div class="interval" '
+            f'style="left:{whisker_left:.2f}%;width:{whisker_width:.2f}%">'
             "</div></div>"
         )
 
 
-def _table(table: Table) -> str:
-    def line(tag: str, cells: Iterable[str]) -> str:
-        marked = ((' class="long"' * (len(cell) > _SHORT_CELL), _text(cell)) for cell in cells)
-        return "<tr>" + "".join(f"<{tag}{mark}>{text}</{tag}>" for mark, text in marked) + "</tr>"
+def _leads(row: Row, rows: list[Row]) -> bool:
+    """Return whether a row is the quickest, by a lead that the statistics support."""
+    if row is not min(rows, key=lambda other: other.time.value):
+        return False
+    if row.verdict == stats.FASTER:
+        return True
+    return any(other.reference is row and other.verdict == stats.SLOWER for other in rows)
 
-    lines = "\n".join([line("th", table.headings), *(line("td", row) for row in table.rows)])
+
+def _table(table: Table) -> str:
+    rows = [_table_row("th", table.headings)]
+    rows += [_table_row("td", row) for row in table.rows]
+    lines = "\n".join(rows)
     return f'<h2>{_text(table.title)}</h2><div class="scroll"><table>\n{lines}\n</table></div>'
+
+
+def _table_row(tag: str, cells: Iterable[str]) -> str:
+    html = ""
+    for cell in cells:
+        attribute = ' class="long"' if len(cell) > _SHORT_CELL else ""
+        html += f"<{tag}{attribute}>{_text(cell)}</{tag}>"
+    return f"<tr>{html}</tr>"
 
 
 def _machine(machine: Machine) -> Table:
