@@ -26,6 +26,7 @@ class NoDevice(Exception):
 
 
 def installed(pattern: str) -> bool:
+    """Return whether a folder on Python's path holds a name that matches the pattern."""
     return any(glob.glob(os.path.join(glob.escape(entry), pattern)) for entry in sys.path)
 
 
@@ -185,7 +186,11 @@ def session() -> Any:
 
 
 def _trace(tensors: Any, feed: dict[Any, Any]) -> tuple[Any, list[Any]]:
+    """Run tensors in the session. Return their value, and the nodes as they were placed."""
     trace = tf.compat.v1.RunMetadata()
     options = tf.compat.v1.RunOptions(output_partition_graphs=True)
     value = session().run(tensors, feed, options=options, run_metadata=trace)
-    return value, [node for graph in trace.partition_graphs for node in graph.node]
+    nodes: list[Any] = []
+    for graph in trace.partition_graphs:
+        nodes.extend(graph.node)
+    return value, nodes

@@ -20,7 +20,9 @@ TRAINING = {"mlp": (128, 125), "mlp-dropout": (32, 250), "cnn": (32, 200)}
 #: Validation loss must end below this share of its start, so that noise cannot pass.
 LOSS_SHARE = 0.9
 #: Largest relative error. A GPU may multiply with 10-bit mantissas (TensorFloat-32).
-CPU_TOLERANCE, GPU_TOLERANCE = 1e-3, 1e-2
+CPU_TOLERANCE = 1e-3
+GPU_TOLERANCE = 1e-2
+#: How many examples a comparison of outputs uses.
 SAMPLE = 32
 IDLE_GPU = "This environment has GPU packages, but TensorFlow sees no GPU, so the CPU was tested."
 
@@ -30,6 +32,7 @@ class Trial:
 
     def __init__(self, examples: Examples, floor: float | None) -> None:
         self.examples = examples
+        # By default, accuracy must get a fifth of the way from the best guess to perfection.
         guessing = float(np.bincount(examples.y_test).max() / len(examples.y_test))
         self.floor = guessing + (1 - guessing) / 5 if floor is None else floor
         self.checks: list[dict[str, Any]] = []
@@ -42,13 +45,14 @@ class Trial:
         try:
             self.device = backend.select_device(device)
         except backend.NoDevice as error:
-            self.verdict("device", False, str(error))
+            self.record("device", False, str(error))
         else:
             backend.use_keras_defaults()
             self.kernels()
-            for name, check in {"dense": self.dense, "random": self.random}.items():
-                with self.attempt(name):
-                    check()
+            with self.attempt("dense"):
+                self.dense()
+            with self.attempt("random"):
+                self.random()
             with self.attempt("fit"):  # Before anything sets a seed.
                 self.fit()
             for name in names:
@@ -64,7 +68,7 @@ class Trial:
         return {
             **backend.versions(),
             "device": self.device or device,
-            "accelerator": "mlcompute" if backend.mlcompute() else "metal" * backend.has_metal(),
+            "accelerator": _accelerator(),
             "notes": [IDLE_GPU] if device == "any" and self.gpu_is_idle() else [],
             "checks": self.checks,
             "models": self.models,
@@ -73,30 +77,36 @@ class Trial:
     def gpu_is_idle(self) -> bool:
         return self.device == "cpu" and (backend.has_metal() or backend.installed("nvidia_cu*"))
 
-    def verdict(self, name: str, ok: bool, detail: str, model: str = "") -> None:
+    def record(self, name: str, ok: bool, detail: str, model: str = "") -> None:
         self.checks.append({"name": name, "model": model, "ok": bool(ok), "detail": detail})
         print("passed" if ok else "FAILED", f"{model} {name}:".strip(), detail)
 
     @contextmanager
     def attempt(self, name: str, model: str = "") -> Iterator[None]:
+        """Run a check. An exception in it is that check's failure."""
         status(f"{name} {model}".strip())
         try:
             yield
         except Exception as error:
             traceback.print_exc()
-            self.verdict(name, False, describe(error), model)
+            self.record(name, False, describe(error), model)
 
-    def agree(self, name: str, actual: Any, expected: dict[str, Any], model: str = "") -> None:
+    def compare(self, name: str, actual: Any, expected: dict[str, Any], model: str = "") -> None:
+        """Record whether a value is close to what each named source computed."""
         limit = CPU_TOLERANCE if self.device == "cpu" else GPU_TOLERANCE
         errors = {source: reference.error(actual, value) for source, value in expected.items()}
         detail = ", ".join(f"{error:.1e} from {source}" for source, error in errors.items())
         ok = all(error <= limit for error in errors.values())
-        self.verdict(name, ok, f"differs by {detail} (limit {limit:.0e})", model)
+        self.record(name, ok, f"differs by {detail} (limit {limit:.0e})", model)
 
     def kernels(self) -> None:
+        """Check single operations against NumPy, and on a GPU against the CPU too."""
         random = np.random.RandomState(0)
-        shapes = [(67, 129), (129, 45), (2, 12, 12, 3), (5, 5, 3, 8)]
-        a, b, images, kernel = (random.randn(*shape).astype(np.float32) for shape in shapes)
+        a = random.randn(67, 129).astype(np.float32)
+        b = random.randn(129, 45).astype(np.float32)
+        images = random.randn(2, 12, 12, 3).astype(np.float32)
+        kernel = random.randn(5, 5, 3, 8).astype(np.float32)
+        # Each operation, its inputs, and NumPy's answer.
         cases: dict[str, tuple[Any, tuple[Any, ...], Any]] = {
             "matmul": (tf.matmul, (a, b), a.astype(np.float64) @ b),
             "convolution": (
@@ -106,7 +116,8 @@ class Trial:
             ),
             "relu": (tf.nn.relu, (a,), reference.relu(a)),
         }
-        target, cpu = backend.device_name(self.device), backend.device_name("cpu")
+        target = backend.device_name(self.device)
+        cpu = backend.device_name("cpu")
         for name, (operation, inputs, answer) in cases.items():
             with self.attempt(name):
                 value, places = backend.compute(operation, inputs, target)
@@ -114,18 +125,20 @@ class Trial:
                 expected = {"NumPy": answer}
                 if target != cpu:
                     expected["the CPU"] = backend.compute(operation, inputs, cpu)[0]
-                self.agree(name, value, expected)
+                self.compare(name, value, expected)
 
     def dense(self) -> None:
         """Check a dense layer as a graph, where kernels are fused and Metal's omits the ReLU."""
         random = np.random.RandomState(0)
-        x, w, b = (random.randn(*shape).astype(np.float32) for shape in [(9, 33), (33, 17), (17,)])
+        x = random.randn(9, 33).astype(np.float32)
+        w = random.randn(33, 17).astype(np.float32)
+        b = random.randn(17).astype(np.float32)
 
         def layer(x: Any, w: Any, b: Any) -> Any:
             return tf.nn.relu(tf.nn.bias_add(tf.matmul(x, w), b))
 
         answer = reference.relu(x.astype(np.float64) @ w + b)
-        self.agree("dense", backend.compiled(layer, x, w, b)(), {"NumPy": answer})
+        self.compare("dense", backend.compiled(layer, x, w, b)(), {"NumPy": answer})
 
     def random(self) -> None:
         """Check that random draws differ. Some Metal plugins repeat them, which breaks dropout."""
@@ -138,10 +151,13 @@ class Trial:
         ones = np.ones((16, 16), np.float32)
         draws = {name: backend.compiled(each, ones) for name, each in operations.items()}
         repeated = [name for name, draw in draws.items() if np.array_equal(draw(), draw())]
-        verb = "are the same" if repeated else "differ"
-        self.verdict("random", not repeated, f"{', '.join(repeated or draws)} {verb} in two calls")
+        if repeated:
+            self.record("random", False, f"{', '.join(repeated)} are the same in two calls")
+        else:
+            self.record("random", True, f"{', '.join(draws)} differ in two calls")
 
     def train(self, name: str) -> None:
+        """Check that a built-in model learns, predicts as NumPy does, and survives saving."""
         data = self.examples
         batch, steps = TRAINING[name]
         steps = max(steps, math.ceil(len(data.y_train) / batch))
@@ -167,17 +183,17 @@ class Trial:
             }
         )
         detail = f"validation loss went from {before:.3f} to {loss:.3f}"
-        self.verdict("loss", loss < before * LOSS_SHARE, detail, name)
+        self.record("loss", loss < before * LOSS_SHARE, detail, name)
         detail = f"{accuracy:.1%} of {len(images)} held-out images (floor {self.floor:.0%})"
-        self.verdict("accuracy", accuracy > self.floor, detail, name)
+        self.record("accuracy", accuracy > self.floor, detail, name)
         with self.attempt("predictions", name):
             answer = reference.predict(model.get_weights(), images[:SAMPLE])
-            self.agree("predictions", predicted[:SAMPLE], {"NumPy": answer}, name)
+            self.compare("predictions", predicted[:SAMPLE], {"NumPy": answer}, name)
         with self.attempt("reload", name):
             path = name + (".keras" if backend.is_keras_3() else ".h5")
             model.save(path)
             again = _predict(tf.keras.models.load_model(path, compile=False), images[:SAMPLE])
-            self.agree("reload", again, {"the saved model": predicted[:SAMPLE]}, name)
+            self.compare("reload", again, {"the saved model": predicted[:SAMPLE]}, name)
 
     def fit(self) -> None:
         """Check `fit` on arrays. A model still learns when these go wrong, so nobody notices."""
@@ -193,15 +209,15 @@ class Trial:
 
         faults = fit_checks.shuffle_faults(by_sample, [one_seed[0], by_class[0]])
         sound = "every row comes once, in a new order for each epoch and seed"
-        self.verdict("shuffle", not faults, "; ".join(faults) or sound)
+        self.record("shuffle", not faults, "; ".join(faults) or sound)
 
         for name, rises in (("sample-weights", by_sample), ("class-weights", by_class)):
             expected = fit_checks.shares((rises != 0) * weights)
-            self.agree(name, fit_checks.shares(rises), {"the weights given": expected})
+            self.compare(name, fit_checks.shares(rises), {"the weights given": expected})
 
         unchanged = all(map(np.array_equal, frozen_before, tally.frozen.get_weights()))
         outcome = "kept its weights" if unchanged else "was trained"
-        self.verdict("frozen", unchanged, f"a frozen layer {outcome}")
+        self.record("frozen", unchanged, f"a frozen layer {outcome}")
 
     def normalisation(self) -> None:
         """Check that batch normalisation uses the batch's own statistics only in training."""
@@ -210,15 +226,18 @@ class Trial:
         outputs = fit_checks.in_both_modes(layer, values, backend.device_name(self.device))
         # A new layer has learnt a mean of 0 and a variance of 1, so inference changes nothing.
         standardised = (values - values.mean(axis=0)) / values.std(axis=0)
-        self.agree("normalisation", np.stack(outputs), {"NumPy": np.stack([values, standardised])})
+        self.compare(
+            "normalisation", np.stack(outputs), {"NumPy": np.stack([values, standardised])}
+        )
 
     def dropout(self) -> None:
         ones = np.ones((SAMPLE, SAMPLE), np.float32)
         layer = tf.keras.layers.Dropout(0.5)
         inferred, trained = fit_checks.in_both_modes(layer, ones, backend.device_name(self.device))
-        in_training, in_inference = np.mean(trained == 0), np.mean(inferred != ones)
+        in_training = np.mean(trained == 0)
+        in_inference = np.mean(inferred != ones)
         detail = f"drops {in_training:.0%} in training, and changes {in_inference:.0%} in inference"
-        self.verdict("dropout", 0.4 < in_training < 0.6 and in_inference == 0, detail)
+        self.record("dropout", 0.4 < in_training < 0.6 and in_inference == 0, detail)
 
     def lstm(self) -> None:
         inputs = tf.keras.Input((5, 3))
@@ -226,15 +245,24 @@ class Trial:
         model = tf.keras.Model(inputs, layer(inputs))
         sequences = np.random.RandomState(0).randn(6, 5, 3).astype(np.float32)
         output = backend.compiled(lambda x: model(x), sequences)()
-        self.agree("lstm", output, {"NumPy": reference.lstm(model.get_weights(), sequences)})
+        self.compare("lstm", output, {"NumPy": reference.lstm(model.get_weights(), sequences)})
 
     def placement(self) -> None:
+        """Check that the work ran on the chosen device, and only there."""
         if backend.mlcompute():
-            self.verdict("device", True, f"ML Compute is on, and set to {self.device}")
+            self.record("device", True, f"ML Compute is on, and set to {self.device}")
             return
         seen = sorted({place.rpartition("device:")[2] for place in self.places})
         ok = bool(seen) and all(place.startswith(self.device.upper()) for place in seen)
-        self.verdict("device", ok, f"asked for {self.device}, ran on {', '.join(seen) or 'none'}")
+        self.record("device", ok, f"asked for {self.device}, ran on {', '.join(seen) or 'none'}")
+
+
+def _accelerator() -> str:
+    if backend.mlcompute():
+        return "mlcompute"
+    if backend.has_metal():
+        return "metal"
+    return ""
 
 
 def _predict(model: Any, images: Any) -> Any:

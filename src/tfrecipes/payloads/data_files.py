@@ -11,6 +11,7 @@ import numpy as np
 from .protocol import BadInput
 
 MAX_MB = 1024
+#: The usual names of the arrays in an npz file, the most complete first.
 _KEYS = (
     ("x_train", "y_train", "x_test", "y_test"),
     ("train_images", "train_labels", "test_images", "test_labels"),
@@ -31,7 +32,8 @@ def read_arrays(source: dict[str, Any]) -> list[Any]:
     arrays: list[Any] = []
     for path in source["idx"]:
         with _reading(path):
-            arrays.append(_read_idx(path, (MAX_MB << 20) - sum(each.nbytes for each in arrays)))
+            room = (MAX_MB << 20) - sum(each.nbytes for each in arrays)
+            arrays.append(_read_idx(path, room))
     return arrays
 
 
@@ -61,7 +63,8 @@ def _read_npz(path: str) -> list[Any]:
             found = ", ".join(sorted(names)[:10]) or "no arrays"
             fix = "Give an .npz file with x_train, y_train, x_test and y_test."
             raise BadInput(f"{path} lacks images and labels: it holds {found}.", fix)
-        if sum(archive.zip.getinfo(f"{names[key]}.npy").file_size for key in keys) > MAX_MB << 20:
+        size = sum(archive.zip.getinfo(f"{names[key]}.npy").file_size for key in keys)
+        if size > MAX_MB << 20:
             raise _too_large(path)
         arrays = [archive[names[key]] for key in keys]
     if not all(isinstance(each, np.ndarray) and each.dtype.kind in "biuf" for each in arrays):
@@ -73,7 +76,8 @@ def _read_idx(path: str, room: int) -> Any:
     with open(path, "rb") as file:
         # A browser may unpack a gzip file but keep its name.
         packed = file.peek(2).startswith(b"\x1f\x8b")
-        content = (gzip.GzipFile(fileobj=file) if packed else file).read(room + 1)
+        stream = gzip.GzipFile(fileobj=file) if packed else file
+        content = stream.read(room + 1)
     if len(content) > room:
         raise _too_large(path)
     kind = _IDX_TYPES.get(int.from_bytes(content[:3], "big"))

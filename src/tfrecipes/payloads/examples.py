@@ -10,7 +10,10 @@ from .data_files import read_arrays
 from .protocol import BadInput
 
 MAX_CLASSES = 1000
-MIN_EXAMPLES, MIN_SIDE, MAX_SIDE, MAX_CHANNELS = 100, 4, 128, 4
+MIN_EXAMPLES = 100
+MIN_SIDE = 4
+MAX_SIDE = 128
+MAX_CHANNELS = 4
 
 
 class Examples(NamedTuple):
@@ -33,10 +36,13 @@ def load(source: dict[str, Any]) -> Examples:
 
     `source` has a `name` for messages, and either an `npz` file or a list of `idx` files.
     """
-    name, arrays = source["name"], read_arrays(source)
+    name = source["name"]
+    arrays = read_arrays(source)
     shape = _image_shape(arrays, name)
-    if not all(array.dtype.kind != "f" or np.isfinite(array).all() for array in arrays):
-        raise BadInput(f"{name} holds NaN or infinity.", "Remove those examples.")
+    for array in arrays:
+        if array.dtype.kind == "f" and not np.isfinite(array).all():
+            raise BadInput(f"{name} holds NaN or infinity.", "Remove those examples.")
+    # The arrays alternate, images then labels: first for training, then for any test.
     images = [array.reshape(-1, *shape) for array in arrays[0::2]]
     labels = np.concatenate([_plain_labels(array) for array in arrays[1::2]])
     names, labels = np.unique(labels, return_inverse=True)
@@ -50,12 +56,14 @@ def load(source: dict[str, Any]) -> Examples:
     images = [x if x.dtype == np.uint8 else x.astype(np.float32) for x in images]
     # Files are often sorted by class, which would spoil both the split and the batches.
     order = np.random.RandomState(0).permutation(len(images[0]))
-    if len(images) == 1:
+    if len(images) == 1:  # There is no test set, so a fifth is held out.
         test, order = np.split(order, [len(order) // 5])
-        held_out = images[0][test], labels[test]
+        x_test = images[0][test]
+        y_test = labels[test]
     else:
-        held_out = images[1], labels[len(order) :]
-    return Examples(images[0][order], labels[order], *held_out, len(names), scale)
+        x_test = images[1]
+        y_test = labels[len(order) :]
+    return Examples(images[0][order], labels[order], x_test, y_test, len(names), scale)
 
 
 def _image_shape(arrays: list[Any], name: str) -> list[int]:
@@ -69,7 +77,7 @@ def _image_shape(arrays: list[Any], name: str) -> list[int]:
                 "Give one label for each image, and images of one size.",
             )
     count, *shape = arrays[0].shape
-    if len(shape) == 1 and (shape[0] ** 0.5).is_integer():
+    if len(shape) == 1 and (shape[0] ** 0.5).is_integer():  # Flattened squares.
         shape = [int(shape[0] ** 0.5)] * 2
     if len(shape) == 2:
         shape.append(1)
@@ -86,5 +94,7 @@ def _image_shape(arrays: list[Any], name: str) -> list[int]:
 
 
 def _plain_labels(labels: Any) -> Any:
-    one_hot = labels.ndim == 2 and labels.shape[1] > 1
-    return (labels.argmax(axis=1) if one_hot else labels.reshape(-1)).astype(np.float64)
+    """Return one number for each label, whether or not they are one-hot."""
+    if labels.ndim == 2 and labels.shape[1] > 1:
+        return labels.argmax(axis=1).astype(np.float64)
+    return labels.reshape(-1).astype(np.float64)

@@ -21,18 +21,19 @@ def main(request: dict[str, Any]) -> dict[str, Any]:
         from . import backend
 
         backend.is_keras_3()  # Keras is imported only when it is first used.
-        connection.sendall(b"0\n")
+        connection.sendall(b"0\n")  # The import is done.
         for line in connection.makefile("rb"):
             child = os.fork()
             if not child:
                 _work(json.loads(line))
-            status = os.waitpid(child, 0)[1]
+            _, status = os.waitpid(child, 0)
             code = -os.WTERMSIG(status) if os.WIFSIGNALED(status) else os.WEXITSTATUS(status)
             connection.sendall(b"%d\n" % code)
     return {}
 
 
 def _work(order: dict[str, Any]) -> None:
+    """Answer one request in the child. This ends the process, and so never returns."""
     folder = Path(order["folder"])
     output = os.open(folder / "output", os.O_WRONLY | os.O_CREAT)
     os.dup2(output, 1)

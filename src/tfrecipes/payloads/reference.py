@@ -13,14 +13,16 @@ def relu(x: Any) -> Any:
 
 def convolve(images: Any, kernel: Any) -> Any:
     """Return a convolution with stride 1 and same padding, for a square kernel of odd size."""
-    size, (_, height, width, _) = len(kernel), images.shape
+    size = len(kernel)
+    _, height, width, _ = images.shape
     edge = (size // 2, size // 2)
     padded = np.pad(images.astype(np.float64), ((0, 0), edge, edge, (0, 0)), mode="constant")
-    return sum(
-        np.tensordot(padded[:, row : row + height, column : column + width], kernel[row, column], 1)
-        for row in range(size)
-        for column in range(size)
-    )
+    total: Any = 0
+    for row in range(size):
+        for column in range(size):
+            window = padded[:, row : row + height, column : column + width]
+            total = total + np.tensordot(window, kernel[row, column], 1)
+    return total
 
 
 def _pool(images: Any) -> Any:
@@ -46,11 +48,13 @@ def predict(weights: list[Any], images: Any) -> Any:
 def lstm(weights: list[Any], sequences: Any) -> Any:
     """Return the last output of an LSTM, whose weights hold the gates in Keras's order."""
     kernel, recurrent, bias = weights
-    output = state = np.zeros((len(sequences), len(recurrent)))
+    output = np.zeros((len(sequences), len(recurrent)))
+    state = np.zeros_like(output)
     for step in sequences.swapaxes(0, 1):
-        enter, forget, new, leave = np.split(step @ kernel + output @ recurrent + bias, 4, axis=1)
-        state = _sigmoid(forget) * state + _sigmoid(enter) * np.tanh(new)
-        output = _sigmoid(leave) * np.tanh(state)
+        gates = step @ kernel + output @ recurrent + bias
+        input_gate, forget_gate, candidate, output_gate = np.split(gates, 4, axis=1)
+        state = _sigmoid(forget_gate) * state + _sigmoid(input_gate) * np.tanh(candidate)
+        output = _sigmoid(output_gate) * np.tanh(state)
     return output
 
 

@@ -29,6 +29,11 @@ class ProjectCode(ImportError):
 
 
 def refuse_code_in(folder: str) -> None:
+    """Make any import from the project's folder raise `ProjectCode`, so its code never runs.
+
+    Python's own prefixes and the working folder are exempt, if they lie inside it.
+    """
+
     def as_prefix(path: str) -> str:
         return os.path.join(os.path.realpath(path), "")
 
@@ -52,6 +57,8 @@ class Failed(Exception):
 
 
 class Resolver:
+    """Looks up dotted names, and remembers the modules that failed to import."""
+
     def __init__(self, journal: TextIO, failed: dict[str, str]) -> None:
         self.journal = journal
         self.failed = failed
@@ -101,6 +108,7 @@ class Resolver:
             raise
 
     def member(self, parent: Any, part: str, step: str) -> Any:
+        """Return an attribute, or else the submodule of that name."""
         try:
             return getattr(parent, part)
         except AttributeError as error:
@@ -108,6 +116,7 @@ class Resolver:
         try:
             return importlib.import_module(step)
         except ModuleNotFoundError as error:
+            # If it is the submodule itself that is absent, the AttributeError says more.
             if f"{step}.".startswith(f"{error.name}."):
                 raise missing from None
             raise
