@@ -14,7 +14,7 @@ from support.program import ROOT
 from tfrecipes.envs import installer
 from tfrecipes.envs.prefixes import Prefix
 from tfrecipes.tools.diagnose.catalogue import load_catalogue
-from tfrecipes.tools.diagnose.verdict import RULES
+from tfrecipes.tools.diagnose.verdict import COMPUTED_KINDS
 
 DATA = ROOT / "tests" / "tools" / "diagnose" / "data"
 
@@ -32,8 +32,8 @@ def wordings():
 
 
 def all_kinds():
-    listed = {fault.finding.kind for fault in load_catalogue().faults.values()}
-    return listed.union(*(rule.KINDS for rule in RULES))
+    listed = {fault.problem.kind for fault in load_catalogue().faults.values()}
+    return listed.union(COMPUTED_KINDS)
 
 
 def sample(name):

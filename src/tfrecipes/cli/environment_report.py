@@ -14,7 +14,8 @@ from tfrecipes.tools.doctor.repair import Repair, check_and_repair
 
 
 def environment_report(env: str, machine_name: str, fix: bool, reporter: Reporter) -> Result:
-    prefix, machine = environments.find(env), machine_for(machine_name)
+    prefix = environments.find(env)
+    machine = machine_for(machine_name)
     ctx = WorkContext.for_task("doctor", reporter)
     repair = check_and_repair(prefix, machine, ctx, fix=fix, is_here=not machine_name)
     recommended = catalogue().best(machine)
@@ -44,7 +45,9 @@ def _success(repair: Repair, name: str) -> list[str]:
 
 
 def _advice(repair: Repair, name: str, recommended: str | None) -> list[str]:
-    change, unfixable = repair.change, repair.before.unfixable
+    """Say what to do about an environment that is still broken."""
+    change = repair.change
+    unfixable = repair.before.unfixable
     otherwise = []
     if (repair.after or repair.before).has_external_cause:
         otherwise = ["The cause is outside the environment. Fix it, then run this command again."]
@@ -53,15 +56,8 @@ def _advice(repair: Repair, name: str, recommended: str | None) -> list[str]:
     if not change:
         return ["No change of packages is known to fix this.", *otherwise]
     if repair.after:
-        still = finding_lines([f for f in repair.after.findings if f.severity == "error"])
-        return [
-            "This change did not fix it, and was undone:",
-            *_parts(repair),
-            "",
-            *still,
-            "",
-            *otherwise,
-        ]
+        lines = ["This change did not fix it, and was undone:", *_parts(repair)]
+        return [*lines, "", *finding_lines(repair.after.errors), "", *otherwise]
     lines = _parts(repair)
     if change.command:
         lines.append(f"  {change.command}")

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import re
+from dataclasses import replace
 
 from tfrecipes.model import Problem, RecipesError, StepFailed
 from tfrecipes.model.problems import FREE_SPACE
 from tfrecipes.system.text import log_tail
 
+_MOST_FAULTS = 3
 _FULL = re.compile("No space left on device|Disk quota exceeded")
 
 
@@ -16,16 +18,18 @@ def explain(error: RecipesError) -> list[Problem]:
     problems = list(error.problems)
     if not isinstance(error, StepFailed):
         return problems
-    from tfrecipes.tools.diagnose import diagnose_text
+    from tfrecipes.tools.diagnose import diagnose_text  # Slow to import.
 
     output = f"{_last_step(error)}\n{error}"
-    findings = diagnose_text(output, error.machine)
-    for finding in [finding for finding in findings if finding.severity == "error"][:3]:
-        check = f" To be sure: {finding.check}" if finding.check else ""
-        problems.append(Problem(f"[{finding.kind}] {finding.cause}{check}", finding.fix))
+    known = [each for each in diagnose_text(output, error.machine) if each.severity == "error"]
+    for fault in known[:_MOST_FAULTS]:
+        cause = f"[{fault.kind}] {fault.cause}"
+        if fault.check:
+            cause += f" To be sure: {fault.check}"
+        problems.append(replace(fault, cause=cause))
     if not any(problem.fix for problem in problems):
         fix = FREE_SPACE if _FULL.search(output) else "This is not a known fault: read the log."
-        problems[-1] = Problem(problems[-1].cause, fix)
+        problems[-1] = replace(problems[-1], fix=fix)
     return problems
 
 

@@ -9,24 +9,29 @@ from tfrecipes.model import Problem
 
 
 def finding_lines(findings: Sequence[Problem]) -> list[str]:
-    """Return a paragraph for each finding, marking alternative causes of a message as possible."""
+    """Return a paragraph for each problem, marking alternative causes of a message as possible."""
     lines: list[str] = []
-    ambiguous = ""
-    for finding in findings:
-        rivals = [each for each in findings if each.check and each.evidence == finding.evidence]
-        if finding.check and len(rivals) > 1 and finding.evidence != ambiguous:
-            ambiguous = finding.evidence
-            lines += [Verbatim(f'"{ambiguous}" has several possible causes, likeliest first.'), ""]
-        label = "possible" if finding.check else finding.severity
+    last_heading = ""
+    for problem in findings:
+        if lines:
+            lines.append("")
+        # The possible causes of one message share a heading, which quotes it once.
+        causes = [each for each in findings if each.check and each.evidence == problem.evidence]
+        is_one_of_several = bool(problem.check) and len(causes) > 1
+        if is_one_of_several and problem.evidence != last_heading:
+            last_heading = problem.evidence
+            heading = f'"{problem.evidence}" has several possible causes, likeliest first.'
+            lines += [Verbatim(heading), ""]
+
+        label = "possible" if problem.check else problem.severity
+        lines.append(f"{label}: {problem.kind}")
+        if problem.evidence and not is_one_of_several:
+            lines.append(Verbatim(f"  Log:   {problem.evidence}"))
         details = {
-            "Cause": finding.cause,
-            "Check": finding.check,
-            "Fix": finding.fix,
-            "See": finding.report,
+            "Cause:": problem.cause,
+            "Check:": problem.check,
+            "Fix:": problem.fix,
+            "See:": problem.report,
         }
-        lines.append(f"{label}: {finding.kind}")
-        if finding.evidence and (not finding.check or len(rivals) == 1):
-            lines.append(Verbatim(f"  Log:   {finding.evidence}"))
-        lines += [f"  {name + ':':6} {text}" for name, text in details.items() if text]
-        lines.append("")
-    return lines[:-1]
+        lines += [f"  {name:6} {text}" for name, text in details.items() if text]
+    return lines

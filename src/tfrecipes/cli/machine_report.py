@@ -14,8 +14,10 @@ def machine_report(name_or_file: str) -> Result:
 
     The result is `ok` whatever was found, so that a script can save the report of any machine.
     """
-    advice, recipes = recommend(name_or_file), catalogue()
-    machine, recommended = advice.machine, advice.recipe
+    advice = recommend(name_or_file)
+    recipes = catalogue()
+    machine = advice.machine
+    recommended = advice.recipe
     first, *rows = describe(machine)
     text = table(first, rows)
     if advice.findings:
@@ -24,9 +26,14 @@ def machine_report(name_or_file: str) -> Result:
         summary = recipes.recipes[recommended].summary
         text += ["", f"Recommended: tfrecipes {recommended}", f"  {summary}"]
         text += [f"  {note}" for note in recipes.plan(recommended, machine).notes]
-    others = [
-        (name, problems[0].cause if problems else "Fits too.")
-        for name, problems in sorted(advice.refusals.items(), key=lambda item: bool(item[1]))
-        if name != recommended
-    ]
-    return Result(advice.as_json(), [*text, "", *table(("Other recipes", ""), others)])
+    fitting = []
+    refusing = []
+    for name, problems in advice.refusals.items():
+        if name == recommended:
+            continue
+        if problems:
+            refusing.append((name, problems[0].cause))
+        else:
+            fitting.append((name, "Fits too."))
+    text += ["", *table(("Other recipes", ""), fitting + refusing)]
+    return Result(advice.as_json(), text)

@@ -24,38 +24,42 @@ class Recommendation:
     refusals: dict[str, list[Problem]]
 
     def as_json(self) -> dict[str, Any]:
+        recipes = []
+        for name, problems in self.refusals.items():
+            reasons = [problem.as_json() for problem in problems]
+            recipes.append({"name": name, "fits": not problems, "problems": reasons})
         return {
             "machine": machine_json(self.machine),
             "recommended": self.recipe,
-            "findings": [finding.as_finding() for finding in self.findings],
-            "recipes": [
-                {
-                    "name": name,
-                    "fits": not problems,
-                    "problems": [each.as_json() for each in problems],
-                }
-                for name, problems in self.refusals.items()
-            ],
+            "findings": [problem.as_finding() for problem in self.findings],
+            "recipes": recipes,
         }
 
 
 def recommend(name_or_file: str) -> Recommendation:
     """Recommend a recipe for a profile, a machine file or, if the name is empty, this machine."""
+    is_here = not name_or_file
     machine = machine_for(name_or_file)
-    if not name_or_file:
+    if is_here:
         machine = replace(machine, tools=detect_tools(machine.os))
     findings = check_machine(machine)
-    if not name_or_file:
-        strays = (stray_plugin(Path(python.path)) for python in machine.pythons)
-        findings += dict.fromkeys(filter(None, strays))
+    if is_here:
+        for python in machine.pythons:
+            stray = stray_plugin(Path(python.path))
+            if stray and stray not in findings:
+                findings.append(stray)
+
     recipes = catalogue()
     refusals = {name: recipes.refusals(name, machine) for name in recipes.recipes}
-    # `setup` never starts a build, but one is worth recommending when no install fits.
-    fitting = (name for name, problems in refusals.items() if not problems)
-    builds = (name for name in fitting if recipes.plan(name, machine).makes_environment)
-    recipe = recipes.best(machine) or next(builds, None)
-    if not recipe and not any(finding.severity == "error" for finding in findings):
+    recipe = recipes.best(machine)
+    if not recipe:
+        # `setup` never starts a build, but one is worth recommending when no install fits.
+        for name, problems in refusals.items():
+            if not problems and recipes.plan(name, machine).makes_environment:
+                recipe = name
+                break
+    if not recipe and not any(problem.severity == "error" for problem in findings):
         cause = "No recipe can make an environment on this machine as it is."
         fix = "Each recipe's refusal says what would make it fit."
         findings.insert(0, Problem(cause, fix, kind="no-recipe"))
-    return Recommendation(machine, recipe, findings, refusals)
+    return Recommendation(machine, recipe or None, findings, refusals)

@@ -49,24 +49,47 @@ def locate(data: str, *, ctx: WorkContext) -> dict[str, Any]:
 
 def _idx_files(path: Path) -> list[Path]:
     """Return training images and labels, then any test ones. Naming one file selects its set."""
+    sets = _idx_sets(path if path.is_dir() else path.parent)
+    training = _training_set(path, sets)
+    names = [training]
+    for word in ("t10k", "test"):
+        name = training.replace("train", word)
+        if name in sets and name != training:
+            names.append(name)
+            break
+
+    files = []
+    for name in names:
+        for part in ("images", "labels"):
+            if part not in sets[name]:
+                (other,) = sets[name].values()
+                raise BadInput(f"{other} has no {part} file.", _FORMATS)
+            files.append(sets[name][part])
+    return files
+
+
+def _idx_sets(folder: Path) -> dict[str, dict[str, Path]]:
+    """Return the `images` and `labels` files of each set, such as `train` or `t10k`."""
     sets: dict[str, dict[str, Path]] = {}
-    for file in sorted((path if path.is_dir() else path.parent).iterdir()):
+    for file in sorted(folder.iterdir()):
         match = _IDX_NAME.fullmatch(file.name.lower())
         if match and file.is_file() and not file.name.startswith("."):
-            sets.setdefault(match[1], {}).setdefault(match[2], file)
-    names = [name for name in sets if "train" in name] or list(sets)
-    if path.is_file():
-        match = _IDX_NAME.fullmatch(path.name.lower())
-        own = [re.sub("t10k|test", "train", match[1]), match[1]] if match else []
-        names = [name for name in own if name in sets][:1]
-    if not names:
-        raise BadInput(f"{path} is neither an npz file nor a set of idx files.", _FORMATS)
-    if len(names) > 1:
-        raise BadInput(f"{path} holds several sets: {', '.join(names)}.", "Name one set's file.")
-    tests = (names[0].replace("train", word) for word in ("t10k", "test"))
-    names += [name for name in tests if name in sets and name != names[0]][:1]
-    for name in names:
-        if missing := {"images", "labels"} - sets[name].keys():
-            (found,) = sets[name].values()
-            raise BadInput(f"{found} has no {missing.pop()} file.", _FORMATS)
-    return [sets[name][part] for name in names for part in ("images", "labels")]
+            name, part = match.groups()
+            sets.setdefault(name, {}).setdefault(part, file)
+    return sets
+
+
+def _training_set(path: Path, sets: dict[str, dict[str, Path]]) -> str:
+    if path.is_dir():
+        names = [name for name in sets if "train" in name] or list(sets)
+        if len(names) > 1:
+            cause = f"{path} holds several sets: {', '.join(names)}."
+            raise BadInput(cause, "Name one set's file.")
+        if names:
+            return names[0]
+    elif match := _IDX_NAME.fullmatch(path.name.lower()):
+        # A test file stands for the training set that goes with it, if there is one.
+        for name in (re.sub("t10k|test", "train", match[1]), match[1]):
+            if name in sets:
+                return name
+    raise BadInput(f"{path} is neither an npz file nor a set of idx files.", _FORMATS)

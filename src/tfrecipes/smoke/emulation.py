@@ -53,6 +53,7 @@ def check_openblas(cpu: str, variables: Mapping[str, str] = os.environ) -> None:
     target = _emulated(cpu)
     core = variables.get("OPENBLAS_CORETYPE", "")
     for feature, cores in _CORE_NEEDS.items():
+        # qemu emulates neither AVX-512 nor FMA4, even for a CPU that has them.
         lacking = feature not in target.features or feature in ("avx512f", "fma4")
         if core.lower() in cores.split() and lacking:
             raise Unsupported(

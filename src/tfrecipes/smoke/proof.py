@@ -11,7 +11,7 @@ from tfrecipes.envs.constraints import pinned_defects
 from tfrecipes.envs.payload import run_payload
 from tfrecipes.envs.prefixes import Prefix
 from tfrecipes.model import BadInput, Problem, Smoke, StepFailed
-from tfrecipes.smoke import datasets
+from tfrecipes.smoke import datasets, emulation
 from tfrecipes.system import process
 from tfrecipes.system.work_context import QUIET, WorkContext
 from tfrecipes.tables import releases
@@ -22,6 +22,8 @@ MNIST_FLOOR = 0.8
 _SECONDS_FOR_BUNDLED = 1800
 #: What the ML Compute fork logs when it does not use the GPU that it was asked for.
 _MLCOMPUTE_FALLBACK = "Switching to the CPU"
+_USER_SITE = "import site; print(site.getusersitepackages())"
+#: The checks that a GPU which computes wrongly would fail.
 _NUMERIC = (
     "matmul",
     "convolution",
@@ -37,12 +39,7 @@ _NUMERIC = (
 )
 
 
-def smoke(
-    python: Path,
-    check: Smoke,
-    *,
-    ctx: WorkContext = QUIET,
-) -> dict[str, Any]:
+def smoke(python: Path, check: Smoke, *, ctx: WorkContext = QUIET) -> dict[str, Any]:
     """Run the smoke test and return its result, or raise `StepFailed` with each failed check."""
     result = examine(python, check, ctx=ctx)
     if not result["ok"]:
@@ -50,19 +47,12 @@ def smoke(
     return result
 
 
-def examine(
-    python: Path,
-    check: Smoke,
-    *,
-    ctx: WorkContext = QUIET,
-) -> dict[str, Any]:
+def examine(python: Path, check: Smoke, *, ctx: WorkContext = QUIET) -> dict[str, Any]:
     """Return every check's verdict. Raise an error only if the test could not finish."""
-    _choose("model", check.model, (*Smoke.MODELS, "all"))
-    _choose("device", check.device, Smoke.DEVICES)
+    _check_choice("model", check.model, (*Smoke.MODELS, "all"))
+    _check_choice("device", check.device, Smoke.DEVICES)
     launcher: list[str] = []
     if check.emulate:
-        from tfrecipes.smoke import emulation
-
         launcher = emulation.emulator(check.emulate)
         emulation.check_openblas(check.emulate)
     if stray := stray_plugin(python):
@@ -135,7 +125,7 @@ def summary(result: dict[str, Any]) -> str:
     return f"{trained}, and passed all {len(result['checks'])} checks."
 
 
-def _choose(what: str, value: str, choices: tuple[str, ...]) -> None:
+def _check_choice(what: str, value: str, choices: tuple[str, ...]) -> None:
     if value not in choices:
         raise BadInput(f"There is no {what} {value!r}.", f"Choose from: {', '.join(choices)}.")
 
@@ -148,14 +138,12 @@ def _fix(name: str, result: dict[str, Any]) -> str:
         return "`tfrecipes doctor` shows which GPU this machine has and which recipe can use it."
     if name in _NUMERIC and result["device"] == "gpu":
         fix = "Compare with `tfrecipes smoke --device cpu`. If that passes, do not trust this GPU"
-        metal = result["accelerator"] == "metal"
-        return fix + (": run install-metal with another --tf, or with --no-gpu." if metal else ".")
+        if result["accelerator"] == "metal":
+            return f"{fix}: run install-metal with another --tf, or with --no-gpu."
+        return f"{fix}."
     if name in ("loss", "accuracy") and "MNIST" not in result["data"]:
         return "Run it again without --data, to tell a broken TensorFlow from hard data."
     return "`tfrecipes doctor --env` checks the packages; `tfrecipes setup` installs a working set."
-
-
-_USER_SITE = "import site; print(site.getusersitepackages())"
 
 
 def stray_plugin(python: Path) -> Problem | None:

@@ -12,9 +12,9 @@ from tfrecipes.envs.variables import set_required
 from tfrecipes.knowledge.macs import NO_FUSION
 from tfrecipes.system.work_context import WorkContext
 from tfrecipes.tables.profiles import PROFILES
+from tfrecipes.tools.doctor.checks import shadows
 from tfrecipes.tools.doctor.inventory import take_inventory
 from tfrecipes.tools.doctor.repair import check_and_repair
-from tfrecipes.tools.doctor.shadows import shadows
 
 
 @pytest.fixture

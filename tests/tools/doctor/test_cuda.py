@@ -1,6 +1,7 @@
 """The hook that loads an environment's CUDA, and `doctor`'s check, with small real libraries."""
 
 import subprocess
+from dataclasses import replace
 
 import pytest
 
@@ -9,7 +10,7 @@ from tfrecipes.envs import cuda
 from tfrecipes.system.work_context import QUIET
 from tfrecipes.tables.gpus import build_of
 from tfrecipes.tables.profiles import PROFILES
-from tfrecipes.tools.doctor.cuda import libraries
+from tfrecipes.tools.doctor.checks import cuda_libraries
 from tfrecipes.tools.doctor.inventory import take_inventory
 
 pytestmark = pytest.mark.needs("linux", "g++")
@@ -32,13 +33,13 @@ def prefix(tmp_path):
 
 
 def checked(prefix, profile="linux-nvidia"):
-    return list(libraries(take_inventory(prefix), PROFILES[profile], QUIET))
+    return list(cuda_libraries(take_inventory(prefix), PROFILES[profile], QUIET))
 
 
 def test_a_missing_library_is_named_only_where_there_is_a_card(prefix):
     (result,) = checked(prefix)
     assert "libcudnn.so.8" in result.finding.cause and "CUDA 11.2" in result.finding.cause
-    assert "nvidia-cudnn-cu11" in [need.name for need in result.needs]
+    assert "nvidia-cudnn-cu11" in [each.name for each in result.remedy.install]
     assert checked(prefix, "linux-cpu") == []
 
 
@@ -51,3 +52,20 @@ def test_the_environments_own_cuda_wins_over_the_library_path(prefix, tmp_path, 
     assert checked(prefix) == []
     cuda.disconnect(prefix, BUILD)
     assert checked(prefix) != []
+
+
+@pytest.mark.parametrize(
+    ("driver", "capability", "kind"),
+    [
+        ("", "8.6", "nvidia-driver-missing"),
+        ("390.1", "8.6", "nvidia-driver-too-old"),
+        ("550.1", "2.0", "gpu-arch-unsupported"),
+        ("390.1", "2.0", "gpu-arch-unsupported"),
+    ],
+)
+def test_the_driver_is_blamed_only_if_the_card_suits(prefix, driver, capability, kind):
+    machine = PROFILES["linux-nvidia"]
+    card = replace(machine.gpu("nvidia"), driver=driver, compute_capability=capability)
+    (result,) = cuda_libraries(take_inventory(prefix), replace(machine, gpus=(card,)), QUIET)
+    assert result.finding.kind == kind
+    assert not result.remedy

@@ -36,8 +36,8 @@ def diagnose(options: Options, reporter: Reporter) -> Result:
     if options.machine or env:
         machine = machine_for("" if options.machine == "this" else options.machine)
 
-    if options.file not in (None, "-"):
-        findings = diagnose_file(Path(str(options.file)).expanduser(), machine, env)
+    if options.file is not None and options.file != "-":
+        findings = diagnose_file(Path(options.file).expanduser(), machine, env)
     elif sys.stdin is None:
         raise BadInput("There is no log to read.", "Name a file, or pipe the log in.")
     else:

@@ -38,17 +38,15 @@ def smoke(options: Options, reporter: Reporter) -> Result:
     prefix = environments.find(options.env, reporter)
     check = Smoke(options.model, options.device, options.data, options.emulate)
     log = home.new_log("smoke")
-    with (
-        in_use.running_in(prefix),
-        reporter.step("smoke", f"Train in {prefix.name or prefix.path}"),
-    ):
-        result = examine(
-            prefix.python, check, ctx=WorkContext(log=log, reporter=reporter, mirror=options.mirror)
-        )
-    rows = [
-        (label(item), "passed" if item["ok"] else "FAILED", item["detail"].splitlines()[0])
-        for item in result["checks"]
-    ]
+    ctx = WorkContext(log=log, reporter=reporter, mirror=options.mirror)
+    title = f"Train in {prefix.name or prefix.path}"
+    with in_use.running_in(prefix), reporter.step("smoke", title):
+        result = examine(prefix.python, check, ctx=ctx)
+
+    rows = []
+    for item in result["checks"]:
+        verdict = "passed" if item["ok"] else "FAILED"
+        rows.append((label(item), verdict, item["detail"].splitlines()[0]))
     lines = table(("Check", "Result", "Detail"), rows)
     data = {**result, "python": str(prefix.python), "log": str(log)}
     if not result["ok"]:

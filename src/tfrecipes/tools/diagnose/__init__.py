@@ -10,10 +10,9 @@ from tfrecipes.envs.prefixes import Prefix
 from tfrecipes.model import BadInput, Machine, Problem
 from tfrecipes.tools.diagnose.catalogue import load_catalogue
 from tfrecipes.tools.diagnose.reading import pieces
-from tfrecipes.tools.diagnose.scanning import scan
-from tfrecipes.tools.diagnose.verdict import conclude
+from tfrecipes.tools.diagnose.verdict import conclude, scan_log
 
-__all__ = ["Problem", "diagnose_file", "diagnose_stream", "diagnose_text"]
+__all__ = ["diagnose_file", "diagnose_stream", "diagnose_text"]
 
 
 def diagnose_stream(
@@ -21,7 +20,8 @@ def diagnose_stream(
 ) -> list[Problem]:
     """Return a log's findings, likeliest first. `machine` and `env` are those that wrote it."""
     catalogue = load_catalogue()
-    return conclude(scan(pieces(stream), catalogue.symptoms), catalogue, machine, env)
+    scan = scan_log(pieces(stream), catalogue.symptoms)
+    return conclude(scan, catalogue, machine, env)
 
 
 def diagnose_text(

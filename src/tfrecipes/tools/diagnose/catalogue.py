@@ -1,12 +1,17 @@
-"""Reads the catalogue: ours in `faults/*.toml`, then any `faults` folder of the user's."""
+"""Reads the catalogue of faults: ours in `faults/*.toml`, then any `faults` folder of the user's.
+
+It writes a message as a phrase: its words, `...` for a gap, `{one|other}` or `{regex}`.
+"""
 
 from __future__ import annotations
 
 import re
+import string
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -15,17 +20,111 @@ import tomli
 from tfrecipes.model import BadInput, Problem
 from tfrecipes.system.home import content_roots
 from tfrecipes.system.text import read_text
-from tfrecipes.tools.diagnose.fixes import check_recipe
-from tfrecipes.tools.diagnose.phrases import Phrase, parse
+from tfrecipes.tools.diagnose.fixes import check_fix
+
+#: The most characters that `...` stands for.
+GAP = 400
+_LONGEST_QUOTED = 48
+_PARTS = re.compile(r"(\.\.\.|\{(?:[^{}]|\{[\d,]+\})*\})")
+_CHOICE = re.compile(r"\{([\w .,:/'-]*(?:\|[\w .,:/'-]*)+)\}")
+_NAMED = re.compile(r"\{([A-Z_]+)\}")
+
+_LOWER = bytes.maketrans(string.ascii_uppercase.encode(), string.ascii_lowercase.encode())
+_NOISE = bytes(range(33)) + b"\x7f'\"`/\\|*"
+#: In UTF-8: curly quotes, box drawing, progress bars, accented letters and replaced characters.
+_DECORATION = re.compile(rb"\xe2..|[\xc2-\xcb].|\xef\xbf\xbd", re.DOTALL)
+
+
+def squeeze(text: str) -> bytes:
+    """Return text as UTF-8 in one letter case, without white space, quotes and slashes.
+
+    A message then reads the same wherever its lines were wrapped, even inside a word.
+    """
+    return _DECORATION.sub(b"", text.encode()).translate(_LOWER, _NOISE)
+
+
+@dataclass(frozen=True, eq=False)
+class Phrase:
+    """One wording of a message. It matches text that `squeeze` has normalised."""
+
+    #: Words are at even indexes, with gaps and braced patterns between them.
+    parts: tuple[str, ...]
+
+    @cached_property
+    def literals(self) -> tuple[bytes, ...]:
+        """Return the words that every match contains, longest first."""
+        words = [squeeze(part) for part in self.parts[::2]]
+        return tuple(sorted((word for word in words if word), key=len, reverse=True))
+
+    @cached_property
+    def pattern(self) -> re.Pattern[bytes]:
+        """Compile the pattern on first use, since a log needs few of the catalogue's phrases."""
+        source = b""
+        for place, part in enumerate(self.parts):
+            if place % 2 == 0:
+                source += re.escape(squeeze(part))
+            elif part == "...":
+                source += b".{0,%d}?" % GAP
+            else:
+                source += b"(?P<p%d>%s)" % (place, part[1:-1].replace(" ", "").encode())
+        return re.compile(source)
+
+    def may_be_in(self, text: bytes) -> bool:
+        """Rule most texts out by a plain search, which is far quicker than the pattern."""
+        return all(literal in text for literal in self.literals)
+
+    def is_in(self, text: bytes) -> bool:
+        return self.may_be_in(text) and self.pattern.search(text) is not None
+
+    def quote(self, match: re.Match[bytes]) -> str:
+        """Return the message that matched, with no address, the same however the log was saved."""
+        words = list(self.parts)
+        for place in range(1, len(words), 2):
+            if words[place] != "...":
+                found = match[f"p{place}"].decode(errors="ignore")
+                private = len(found) > _LONGEST_QUOTED or re.search(r"https?:|ftp:|:.*@", found)
+                words[place] = " ... " if private else found
+        return " ".join("".join(words).split())
+
+
+def parse_phrases(text: str, patterns: Mapping[str, str]) -> list[Phrase]:
+    """Return a phrase for each combination of the choices. `patterns` defines each `{NAME}`."""
+
+    def expand(match: re.Match[str]) -> str:
+        if match[1] not in patterns:
+            raise ValueError(f"no pattern is named {match[1]}")
+        return "{" + patterns[match[1]] + "}"
+
+    choices = []
+    for place, piece in enumerate(_CHOICE.split(_NAMED.sub(expand, text))):
+        is_choice = place % 2 == 1
+        choices.append(piece.split("|") if is_choice else [piece])
+
+    phrases = []
+    for picked in product(*choices):
+        phrase = Phrase(tuple(_PARTS.split("".join(picked))))
+        words = "".join(phrase.parts[::2])
+        if not phrase.literals or "{" in words or "}" in words:
+            raise ValueError(f"{text!r} needs some plain words, and braces in pairs")
+        phrases.append(phrase)
+    return phrases
+
 
 FORMAT = 1
 SHIPPED = Path(__file__).with_name("faults")
 
 _MATCHING = {"messages": list, "near": list, "unless": list, "needs": list}
+#: The keys that each kind of TOML table may have, with their types.
 _KEYS: dict[str, dict[str, type]] = {
     "file": {"format": int, "patterns": dict, "clues": dict, "fault": list, "symptom": list},
     "fault": {
-        **dict.fromkeys(("name", "kind", "severity", "cause", "fix", "check", "report"), str),
+        "name": str,
+        "kind": str,
+        "severity": str,
+        "cause": str,
+        "fix": str,
+        "check": str,
+        "report": str,
         "confirmed": bool,
         "minor": bool,
         "explains": list,
@@ -38,17 +137,17 @@ _KEYS: dict[str, dict[str, type]] = {
 
 
 @dataclass(frozen=True)
-class KnownFault:
-    """One entry of the catalogue: the finding that it gives, and how that ranks."""
+class CatalogueEntry:
+    """One entry of the catalogue: the problem that it reports, and how that ranks."""
 
     #: What the catalogue calls it: its kind, unless two entries share that.
     name: str
-    finding: Problem
+    problem: Problem
     #: A minor fault ranks after other errors: it is often a side effect, or is not fatal.
     minor: bool
     #: Kinds whose messages this fault also causes. They are left out when this one is certain.
     explains: tuple[str, ...]
-    #: Fixes that are worded for each reader, such as `release:<2.16`. They follow `finding.fix`.
+    #: Fixes that are worded for each reader, such as `release:<2.16`. They follow `problem.fix`.
     fixes: tuple[str, ...] = ()
 
 
@@ -74,31 +173,37 @@ class Symptom:
 
 @dataclass(frozen=True)
 class FaultCatalogue:
-    faults: Mapping[str, KnownFault]
+    faults: Mapping[str, CatalogueEntry]
     symptoms: tuple[Symptom, ...]
     clues: Mapping[str, tuple[Phrase, ...]]
 
 
 def load_catalogue() -> FaultCatalogue:
-    folders = [SHIPPED, *(root / "faults" for root in content_roots())]
-    paths = [path for folder in folders for path in sorted(folder.glob("[!.]*.toml"))]
-    return _parse(tuple((path, read_text(path, "fault catalogue")) for path in paths))
+    folders = [SHIPPED] + [root / "faults" for root in content_roots()]
+    texts = []
+    for folder in folders:
+        for path in sorted(folder.glob("[!.]*.toml")):
+            texts.append((path, read_text(path, "fault catalogue")))
+    return _parse(tuple(texts))
 
 
 @lru_cache(maxsize=1)
 def _parse(texts: tuple[tuple[Path, str], ...]) -> FaultCatalogue:
+    """Parse in three passes, since a file may use the patterns, clues and faults of any other."""
     files = {}
+    patterns: dict[str, str] = {}
     for path, text in texts:
         with _reading(path):
-            files[path] = _checked(tomli.loads(text), "file")
-            if files[path].get("format", FORMAT) > FORMAT:
+            file = _checked(tomli.loads(text), "file")
+            if file.get("format", FORMAT) > FORMAT:
                 raise ValueError("it was written for a newer tfrecipes")
-            _strings(list(files[path].get("patterns", {}).values()))
+            _strings(list(file.get("patterns", {}).values()))
+        patterns.update(file.get("patterns", {}))
+        files[path] = file
 
-    patterns = {k: v for file in files.values() for k, v in file.get("patterns", {}).items()}
-    faults: dict[str, KnownFault] = {}
+    faults: dict[str, CatalogueEntry] = {}
     clues: dict[str, tuple[Phrase, ...]] = {}
-    symptoms: dict[Path, list[Symptom]] = {}
+    symptom_files: dict[Symptom, Path] = {}
     for path, file in files.items():
         with _reading(path):
             for name, phrases in file.get("clues", {}).items():
@@ -107,15 +212,16 @@ def _parse(texts: tuple[tuple[Path, str], ...]) -> FaultCatalogue:
             for entry in file.get("fault", ()):
                 fault = _fault(_checked(entry, "fault"))
                 faults[fault.name] = fault
+                # A fault with messages of its own is also a symptom that has one cause.
                 if "messages" in entry:
                     entries.append({**entry, "kinds": [fault.name]})
-            symptoms[path] = [_symptom(entry, patterns, path) for entry in entries]
+            for entry in entries:
+                symptom_files[_symptom(entry, patterns, path)] = path
 
-    catalogue = FaultCatalogue(faults, tuple(s for own in symptoms.values() for s in own), clues)
-    for path, own in symptoms.items():
+    catalogue = FaultCatalogue(faults, tuple(symptom_files), clues)
+    for symptom, path in symptom_files.items():
         with _reading(path):
-            for symptom in own:
-                _check_names(symptom, catalogue)
+            _check_names(symptom, catalogue)
     return catalogue
 
 
@@ -148,37 +254,46 @@ def _strings(value: object) -> tuple[str, ...]:
 
 
 def _phrases(texts: object, patterns: Mapping[str, str], path: Path) -> tuple[Phrase, ...]:
-    phrases = tuple(phrase for text in _strings(texts) for phrase in parse(text, patterns))
+    phrases: list[Phrase] = []
+    for text in _strings(texts):
+        phrases += parse_phrases(text, patterns)
     # Tests compile the shipped phrases. A user's must fail here, not in a scan.
     if path.parent != SHIPPED:
         for phrase in phrases:
             phrase.pattern.search(b"")
-    return phrases
+    return tuple(phrases)
 
 
-def _fault(entry: Mapping[str, Any]) -> KnownFault:
+def _fault(entry: Mapping[str, Any]) -> CatalogueEntry:
     severity = entry.get("severity", "error")
     if severity not in ("error", "harmless"):
         raise ValueError("`severity` must be error or harmless")
-    fixes = tuple(map(check_recipe, _strings(entry.get("fixes", []))))
-    texts = (
-        entry["cause"],
-        entry.get("fix", "") if fixes else entry["fix"],
-        entry.get("check", ""),
-    )
-    cause, fix, check = (" ".join(text.split()) for text in texts)
-    finding = Problem(
-        cause,
-        fix,
+    fixes = _strings(entry.get("fixes", []))
+    for each in fixes:
+        check_fix(each)
+    cause = entry["cause"]
+    # Only an entry with `fixes` may leave `fix` out.
+    fix = entry.get("fix", "") if fixes else entry["fix"]
+    problem = Problem(
+        _one_line(cause),
+        _one_line(fix),
         kind=entry["kind"],
         severity=severity,
-        check=check,
+        check=_one_line(entry.get("check", "")),
         confirmed=entry.get("confirmed", False),
         report=entry.get("report", ""),
     )
-    explains = _strings(entry.get("explains", []))
-    name = entry.get("name", finding.kind)
-    return KnownFault(name, finding, entry.get("minor", False), explains, fixes)
+    return CatalogueEntry(
+        name=entry.get("name", problem.kind),
+        problem=problem,
+        minor=entry.get("minor", False),
+        explains=_strings(entry.get("explains", [])),
+        fixes=fixes,
+    )
+
+
+def _one_line(text: str) -> str:
+    return " ".join(text.split())
 
 
 def _symptom(entry: Mapping[str, Any], patterns: Mapping[str, str], path: Path) -> Symptom:
@@ -201,5 +316,5 @@ def _check_names(symptom: Symptom, catalogue: FaultCatalogue) -> None:
         for kind in case.kinds:
             if kind not in catalogue.faults:
                 raise ValueError(f"no fault is named {kind}")
-            if len(case.kinds) > 1 and not catalogue.faults[kind].finding.check:
+            if len(case.kinds) > 1 and not catalogue.faults[kind].problem.check:
                 raise ValueError(f"{kind} is one of several candidates, so it needs a `check`")

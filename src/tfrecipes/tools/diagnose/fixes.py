@@ -1,16 +1,18 @@
-"""Words a fix so that it suits the reader's system, Python and release."""
+"""Words a fix so that it suits the reader's system, Python, release and pins."""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
-from packaging.requirements import Requirement
+from packaging.requirements import InvalidRequirement, Requirement
 from packaging.specifiers import SpecifierSet
 
 from tfrecipes.knowledge import names
 from tfrecipes.model import minor, version_tuple
+from tfrecipes.model.requirements import project_name
 from tfrecipes.system import native
 from tfrecipes.system.shells import shell
 from tfrecipes.tables import companions, releases
@@ -38,7 +40,10 @@ def pip(situation: Situation) -> str:
 
 def pip_install(situation: Situation, *requirements: str) -> str:
     """Return the command, in backticks. Double quotes work in every shell, cmd.exe included."""
-    words = (word if re.fullmatch(r"[\w.=/-]+", word) else f'"{word}"' for word in requirements)
+    words = []
+    for word in requirements:
+        is_plain = re.fullmatch(r"[\w.=/-]+", word)
+        words.append(word if is_plain else f'"{word}"')
     return f"`{pip(situation)} install {' '.join(words)}`"
 
 
@@ -72,31 +77,29 @@ def get_release(situation: Situation, minors: Sequence[str], name: str = "") -> 
     if situation.python == "3.6":  # The table leaves it out, but releases up to 2.6 have it.
         fitting = [wheel for wheel in wheels if releases.covers("..2.6", wheel.version)]
     wheel = (fitting or wheels)[-1]
-    release, pythons = minor(wheel.version), _span(wheel.pythons)
-    kerases = names.keras_for(release) if name.startswith("keras.") else ()
-    keras = [f"keras=={each}" for each in kerases if names.has(name, release, each) is not False]
-    command = pip_install(situation, *_requirements(wheel, situation), *keras[:1])
-    has_setup = situation.has_tfrecipes
+    release = minor(wheel.version)
+    pythons = _span(wheel.pythons)
+    requirements = _requirements(wheel, situation)
+    if name.startswith("keras."):
+        for keras in names.keras_for(release):
+            if names.has(name, release, keras) is not False:
+                requirements.append(f"keras=={keras}")
+                break
+    command = pip_install(situation, *requirements)
     setup = f"`tfrecipes setup --tf {release}` makes an environment with TensorFlow {release}"
 
     if situation.limits.get("tensorflow"):  # This environment's pins keep its release.
         return f"{setup}."
     if fitting or not situation.python:
         needs = "" if fitting else f" (it needs Python {pythons})"
-        restart = " Then restart the notebook's runtime." if situation.is_hosted else ""
-        if has_setup:
-            return f"{setup}. To change this one instead, run {command}{needs}."
-        return f"Get TensorFlow {release} with {command}{needs}.{restart}"
+        if situation.is_hosted:
+            restart = "Then restart the notebook's runtime."
+            return f"Get TensorFlow {release} with {command}{needs}. {restart}"
+        return f"{setup}. To change this one instead, run {command}{needs}."
     lacks = f"TensorFlow {release} needs Python {pythons}, and this is {situation.python}"
     if situation.is_hosted:
         return f"{lacks}, so this notebook cannot install it. On your own machine, {setup}."
-    if has_setup:
-        return f"{setup} and a Python that suits it: {lacks}."
-    python = wheel.pythons[-1]
-    make = (
-        f"conda create -n tf python={python}" if situation.is_conda else f"py -{python} -m venv tf"
-    )
-    return f"{lacks}. Make an environment with `{make}`, activate it, and run {command}."
+    return f"{setup} and a Python that suits it: {lacks}."
 
 
 def keep_keras2(situation: Situation) -> str:
@@ -114,23 +117,22 @@ def keep_keras2(situation: Situation) -> str:
     )
 
 
-def check_recipe(recipe: str) -> str:
-    """Return an entry of a fault's `fixes`. Raise `ValueError` if it is not valid."""
-    way, _, argument = recipe.partition(":")
+def check_fix(entry: str) -> None:
+    """Raise `ValueError` if an entry of a fault's `fixes` is not valid."""
+    way, _, argument = entry.partition(":")
     if way == "pip" and argument.split():
         for requirement in argument.split():
             if not requirement.startswith("-"):
                 Requirement(requirement)
     elif way == "release" and argument:
         _minors(argument)
-    elif recipe != "keras2":
-        raise ValueError(f"`fixes` takes keras2, release:VERSIONS or pip:PACKAGES, not {recipe}")
-    return recipe
+    elif entry != "keras2":
+        raise ValueError(f"`fixes` takes keras2, release:VERSIONS or pip:PACKAGES, not {entry}")
 
 
-def from_recipe(recipe: str, situation: Situation) -> str:
+def worded_fix(entry: str, situation: Situation) -> str:
     """Return the sentences for an entry of a fault's `fixes`."""
-    way, _, argument = recipe.partition(":")
+    way, _, argument = entry.partition(":")
     if way == "pip":
         return f"Run {pip_install(situation, *argument.split())}."
     if way == "release":
@@ -167,3 +169,57 @@ def _requirements(wheel: releases.Wheel, situation: Situation) -> list[str]:
 
 def _span(pythons: Sequence[str]) -> str:
     return pythons[0] if len(pythons) == 1 else f"{pythons[0]} to {pythons[-1]}"
+
+
+_SENTENCE_END = re.compile(r"(?<=[.?])\s+(?=[A-Z`(])")
+_INSTALL = re.compile(r"pip install ([^`]*)`")
+
+
+def fitted(fix: str, situation: Situation) -> str:
+    """Fit the sentences of any fix to its reader: their release, their pins and their pip."""
+    if situation.release:
+        fix = re.sub(r" \(2\.N is your TensorFlow\)|, where 2\.N is your TensorFlow", "", fix)
+        fix = fix.replace("2.N", situation.release)
+    if situation.env:
+        fix = fix.replace("--env PATH", f"--env {shell.quote(situation.env)}")
+    sentences = _SENTENCE_END.split(fix)
+    if situation.is_hosted:
+        sentences = _without_tfrecipes(sentences)
+    allowed = []
+    for sentence in sentences:
+        sentence = _within_limits(sentence, situation)
+        if sentence not in allowed:
+            allowed.append(sentence)
+    return " ".join(allowed).replace("`pip ", f"`{pip(situation)} ")
+
+
+def _without_tfrecipes(sentences: list[str]) -> list[str]:
+    """Drop the advice to run `tfrecipes`, unless there is no other."""
+    kept = []
+    for sentence in sentences:
+        sentence = re.sub(r", or `tfrecipes [^`]*`", "", sentence)
+        if not sentence.startswith("`tfrecipes "):
+            kept.append(sentence)
+    return kept or sentences
+
+
+def _within_limits(sentence: str, situation: Situation) -> str:
+    """Return the sentence, or else why its command would break the reader's environment."""
+    for command in _INSTALL.findall(sentence):
+        words = command.replace('"', "").split()
+        moves_tensorflow = any(project_name(word) == "tensorflow" for word in words)
+        for word in words:
+            name = project_name(word)
+            limit = situation.limits.get(name, "")
+            # Another TensorFlow brings other limits, unless a pin keeps this one.
+            if not limit or (moves_tensorflow and name != "tensorflow"):
+                continue
+            with suppress(InvalidRequirement):
+                is_held = "--upgrade" in words and limit.startswith("==")
+                if is_held or (Requirement(word).specifier & limit).is_unsatisfiable():
+                    return (
+                        f"The usual cure is to install {word}, but this environment needs "
+                        f"{name}{limit}, so make a new one for the code with "
+                        "`tfrecipes setup --project DIR`."
+                    )
+    return sentence

@@ -2,6 +2,8 @@
 
 Any encoding is decoded. Colour codes, HTML entities and the margins that CI systems add are
 removed. Indentation, letter case, quotes and paths stay as they were printed.
+
+The rules read only an `Excerpt`: the log's start, its end, and what surrounds each error.
 """
 
 from __future__ import annotations
@@ -10,6 +12,8 @@ import html
 import re
 import zlib
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
 from itertools import chain
 from typing import BinaryIO, NamedTuple
 
@@ -68,11 +72,16 @@ def pieces(stream: BinaryIO) -> Iterator[str]:
 
 
 def windows(pieces: Iterable[str]) -> Iterator[Window]:
-    before = current = ""
-    for piece in filter(None, pieces):
+    """Yield each piece with its surroundings, so that a message may lie across two pieces."""
+    before = ""
+    current = ""
+    for piece in pieces:
+        if not piece:
+            continue
         if current:
             yield Window(before, current, piece[:AROUND])
-        before, current = (before + current)[-AROUND:], piece
+        before = (before + current)[-AROUND:]
+        current = piece
     yield Window(before, current, "")
 
 
@@ -93,7 +102,9 @@ def _gunzipped(blocks: Iterable[bytes]) -> Iterator[bytes]:
                 yield unpacker.decompress(block, BLOCK)
                 block = unpacker.unconsumed_tail
                 if unpacker.eof:
-                    block, unpacker = unpacker.unused_data, zlib.decompressobj(wbits=31)
+                    # A gzip file may hold several members, end to end.
+                    block = unpacker.unused_data
+                    unpacker = zlib.decompressobj(wbits=31)
         yield unpacker.flush()
     except zlib.error as error:
         raise BadInput(f"The compressed log is damaged: {error}.", "Copy it again.") from error
@@ -104,9 +115,112 @@ def _recut(blocks: Iterable[bytes]) -> Iterator[bytes]:
     data = b""
     for block in blocks:
         if len(data) >= BLOCK // 2:
-            cuts = (data.rfind(mark, -_LONGEST_CARRY) for mark in (b"\r", b"\n", b" ", b"\x1b"))
-            cut = next((cut for cut in cuts if cut > 0), len(data))
+            cut = _safe_cut(data)
             yield data[:cut]
             data = data[cut:]
         data += block
     yield data
+
+
+def _safe_cut(data: bytes) -> int:
+    for mark in (b"\r", b"\n", b" ", b"\x1b"):
+        cut = data.rfind(mark, -_LONGEST_CARRY)
+        if cut > 0:
+            return cut
+    return len(data)
+
+
+#: A log of up to this many characters is kept whole.
+WHOLE = 256 << 10
+#: The line that stands where part of a longer log was left out.
+OMISSION = "\n[...]\n"
+_HEAD = 32 << 10
+_TAIL = 64 << 10
+#: How many different errors are kept: half from the first in the log, and half from the last.
+_ERRORS = 24
+#: What is kept before and after an error, and how far back the start of its traceback may lie.
+_CONTEXT = 3 << 10
+_LONGEST_TRACEBACK = 16 << 10
+LONGEST = _HEAD + _TAIL + (_ERRORS + 1) * (_LONGEST_TRACEBACK + _CONTEXT + len(OMISSION))
+
+_ERROR = re.compile(
+    r"(?:Error:|Exception:|error:|ERROR:|FAILED|Fatal |FATAL|Illegal instruction|Segmentation fault"
+    r"|No solution found|Could not load|Cannot dlopen| [EF] (?:tensorflow|external)/"
+    r"|\n[EF]\d{4} )[^\n]{0,200}"
+)
+#: Python 2 quotes nothing, and begins a module's name at the part that is missing.
+_BARE_NAME = re.compile(r"(No module named|cannot import name) (\w{1,99})")
+_PLAIN = str.maketrans("‘’“”\\", "''\"\"/")
+
+
+@dataclass(frozen=True)
+class Excerpt:
+    #: Readable lines, without colour codes and margins. It is no longer than `LONGEST`.
+    text: str
+
+    @cached_property
+    def joined(self) -> str:
+        """Return the text without white space, so that it reads alike however it was wrapped.
+
+        Quotes are straight, slashes lean forward, and Python 2's bare names are quoted.
+        """
+        text = _BARE_NAME.sub(r"\1 '\2'", self.text).translate(_PLAIN)
+        return re.sub("/{2,}", "/", "".join(text.split()))
+
+
+class Excerpter:
+    """Gathers an excerpt from a log's windows, in bounded memory."""
+
+    def __init__(self) -> None:
+        self._length = 0
+        self._head = ""
+        self._tail = ""
+        #: Where each error's passage starts in the log, and its text, by the error's wording.
+        self._passages: dict[str, tuple[int, str]] = {}
+
+    def read(self, window: Window) -> None:
+        text = "".join(window)
+        start = len(window.before)
+        for error in _ERROR.finditer(text, start):
+            at = error.start()
+            if at >= start + len(window.piece):
+                break
+            # A repeat differs at most in its times, steps and addresses.
+            wording = re.sub(r"0x[\da-f]+|\d+", "", error[0])
+            if wording in self._passages:
+                continue
+            earliest = max(0, at - _LONGEST_TRACEBACK + _CONTEXT)
+            traceback = text.rfind("Traceback (most", earliest, at)
+            begins = traceback if traceback >= 0 else at
+            first = max(0, begins - _CONTEXT)
+            self._passages[wording] = (self._length - start + first, text[first : at + _CONTEXT])
+            if len(self._passages) > _ERRORS:
+                middle = list(self._passages)[_ERRORS // 2]
+                del self._passages[middle]
+        self._length += len(window.piece)
+        self._head += window.piece[: WHOLE - len(self._head)]
+        self._tail = (self._tail + window.piece)[-_TAIL:]
+
+    def excerpt(self) -> Excerpt:
+        if self._length <= WHOLE:
+            return Excerpt(self._head.removeprefix("\n"))
+        passages = [*self._passages.values(), (self._length - _TAIL, self._tail)]
+        parts = [self._head[:_HEAD]]
+        end = _HEAD
+        for start, text in sorted(passages):
+            if start > end:  # A line that is cut could show the wrong name or version.
+                parts[-1] = _without_last_line(parts[-1])
+                parts.append(_without_first_line(text))
+            else:
+                parts[-1] += text[end - start :]
+            end = max(end, start + len(text))
+        return Excerpt(OMISSION.join(parts).removeprefix("\n"))
+
+
+def _without_first_line(text: str) -> str:
+    """Drop the first line or, if that is very long, its first word."""
+    return re.sub(r"\A(?:.{0,1000}\n|\S{0,1000} )", "", text, count=1)
+
+
+def _without_last_line(text: str) -> str:
+    return _without_first_line(text[::-1])[::-1]

@@ -1,11 +1,23 @@
-"""What is known about the person's machine and packages, from their log or their environment."""
+"""Works out the reader's situation from their log, and from their machine and environment."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+import importlib.metadata
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
 
-from tfrecipes.model import minor
+from packaging.requirements import InvalidRequirement, Requirement
+
+from tfrecipes.envs.constraints import PINS
+from tfrecipes.envs.prefixes import Prefix
+from tfrecipes.knowledge import names
+from tfrecipes.model import Machine, minor, version_tuple
+from tfrecipes.model.requirements import entries, project_name
+from tfrecipes.system.text import read_text
+from tfrecipes.tables import releases
+from tfrecipes.tools.diagnose.reading import Excerpt
+from tfrecipes.tools.diagnose.tracebacks import frames
 
 
 @dataclass(frozen=True)
@@ -20,7 +32,6 @@ class Situation:
     python: str = ""
     #: Colab, Kaggle or the like, where there is no tfrecipes and no choice of Python.
     is_hosted: bool = False
-    is_conda: bool = False
     #: Installed versions, by normalised name. Every build of TensorFlow is `tensorflow`.
     versions: Mapping[str, str] = field(default_factory=dict)
     #: The TensorFlow minors that it could be, oldest first.
@@ -39,7 +50,150 @@ class Situation:
             return minor(version)
         return self.releases[0] if len(self.releases) == 1 else ""
 
-    @property
-    def has_tfrecipes(self) -> bool:
-        """Return whether a `tfrecipes` command is of use to the reader."""
-        return not self.is_hosted
+
+# These patterns match text that has no white space.
+_SYSTEMS = {
+    "windows": r"(?<![A-Z_])[A-Z]:/[\w$]|Lib/site-packages|onwin32|win_amd64|\.dll\b|DLLload",
+    "macos": r"/Users/|macosx?[_-]1|\.dylib|ondarwin|/opt/homebrew|/Library/|osx-(?:arm)?64",
+    "linux": r"/home/|dist-packages|linux[_\d-]|onlinux|\.so\.\d|/opt/conda",
+}
+_ARCHES = {"arm64": r"arm64|aarch64|/opt/homebrew", "x86_64": r"x86_64|amd64|AMD64"}
+_PYTHON = re.compile(
+    r"[Pp]ython-?([23])\.?(1\d|\d)(?:/|-32/|\.\d{1,2}[(|_])"
+    r"|-cp([23])(1\d|\d)-|Versions/([23])\.(\d\d?)/"
+)
+_HOSTED = re.compile(
+    r"google/colab|/content/|/kaggle/|ipython-input-.{0,2000}?/usr/local/lib/python[\d.]{3,4}/dist-"
+)
+_WANTS_GPU = re.compile(
+    r"LD_LIBRARY_PATH:[\w/.:-]{0,400}?(?:cuda|wsl)|Founddevice\d|pciBusID|nvidia-smi|NVIDIA-SMI"
+    r"|openeddynamiclibrary(?:libcuda\.so|nvcuda)|CannotdlopensomeGPUlibraries|NUMAnode"
+    # TensorFlow looks for these only after it has found a card.
+    r"|loaddynamiclibrary'(?:lib)?cu(?:dnn|blas|solver|sparse|fft|rand)"
+    r"|tensorflow[-_]gpu|and-cuda|list_physical_devices\(.GPU|is_gpu_available|NumGPUs|/device:GPU"
+)
+_VERSIONS = re.compile(
+    r"(?:youhave|Successfullyinstalled.{0,2000}?|satisfied:tensorflow.{0,200}?\()"
+    r"(?:tensorflow(?:[-_](?:cpu|gpu|macos|intel))?-?|(?<=\())([12]\.\d\d?\.\d)"
+    r"|Tensor[Ff]low[Vv]ersion[:=]?([12]\.\d\d?\.\d)|Detected\"([12]\.\d\d?\.\d)"
+    r"|currentlyusingis([12]\.\d\d?\.\d)"
+)
+#: Words that only some releases print, with those releases.
+_TRAITS = {
+    r"tensorflow_core[./]": "1.15..2.1",
+    r"_api\.v1|tensorflow/contrib/": "..1.15",
+    r"tensorflow(?:_core)?\._api\.v2": "2.0..",
+    r"keras\.api\._v2": "2.5..2.15",
+    r"keras\._tf_keras|keras[./]src[./](?:backend[./]common|trainers|models/model)": "2.16..",
+}
+
+
+def situation_of(log: Excerpt, machine: Machine | None, env: Prefix | None) -> Situation:
+    """Read the situation from the log. A known machine or environment overrides what it shows."""
+    text = log.joined
+    version = "".join(_last_groups(_VERSIONS, text))
+    situation = Situation(
+        os=_first_matching(_SYSTEMS, text),
+        arch=_first_matching(_ARCHES, text),
+        python=".".join(_last_groups(_PYTHON, text)),
+        is_hosted=bool(_HOSTED.search(text)),
+        versions={"tensorflow": version} if version else {},
+        wants_gpu=bool(_WANTS_GPU.search(text)),
+    )
+    if machine:
+        wants_gpu = situation.wants_gpu or bool(machine.gpu("nvidia"))
+        situation = replace(situation, os=machine.os, arch=machine.arch, wants_gpu=wants_gpu)
+    if env:
+        situation = _with_environment(situation, env)
+    elif version:
+        bounds = [Requirement(bound.text) for bound in releases.bounds(version)]
+        situation = replace(situation, limits={each.name: str(each.specifier) for each in bounds})
+    return replace(situation, releases=_possible_releases(text, situation))
+
+
+def _last_groups(pattern: re.Pattern[str], text: str) -> list[str]:
+    """Return the groups that took part in the pattern's last match."""
+    matches = pattern.findall(text)
+    if not matches:
+        return []
+    return [group for group in matches[-1] if group]
+
+
+def _first_matching(patterns: Mapping[str, str], text: str) -> str:
+    for name, pattern in patterns.items():
+        if re.search(pattern, text):
+            return name
+    return ""
+
+
+def _possible_releases(text: str, situation: Situation) -> tuple[str, ...]:
+    """Return the releases that agree with the log. A sign that none agrees with is passed over."""
+    if version := situation.versions.get("tensorflow"):
+        return (minor(version),)
+    possible = releases.minors()
+    for fitting in _signs(text, situation.python):
+        narrowed = tuple(release for release in possible if release in fitting)
+        if narrowed:
+            possible = narrowed
+    return possible
+
+
+def _signs(text: str, python: str) -> Iterator[set[str]]:
+    """Yield the releases that fit each sign: a telling word, the Python, or a module's path."""
+    every = releases.minors()
+    for pattern, span in _TRAITS.items():
+        if re.search(pattern, text):
+            yield {release for release in every if releases.covers(span, f"{release}.0")}
+
+    if python and version_tuple(python) < (3, 7):  # The table has no such Python.
+        last = "2.6" if python == "3.6" else "2.1"
+        yield {release for release in every if releases.covers(f"..{last}", release)}
+    elif python:
+        yield {release for release in every if python in releases.pythons(release)}
+
+    modules: list[str] = []
+    for frame in frames(text):
+        if frame.module.startswith("tensorflow.python.") and frame.module not in modules:
+            modules.append(frame.module)
+    for module in modules[:40]:
+        yield {release for release in every if names.importable(module, release) is not False}
+
+
+def _with_environment(situation: Situation, env: Prefix) -> Situation:
+    versions = env.packages()
+    for name in releases.DISTRIBUTIONS:
+        if name in versions:
+            versions["tensorflow"] = versions[name]
+            break
+    return replace(
+        situation,
+        python=env.python_version,
+        is_hosted=False,
+        versions=versions,
+        env=str(env.path),
+        limits=_limits(env, versions),
+    )
+
+
+def _limits(env: Prefix, versions: Mapping[str, str]) -> dict[str, str]:
+    """Return what the environment's pins, the release table and TensorFlow itself require."""
+    lines = []
+    if (env.path / PINS).is_file():
+        lines += [entry.text for entry in entries(read_text(env.path / PINS, "pins file"))]
+    if "tensorflow" in versions:
+        lines += [bound.text for bound in releases.bounds(versions["tensorflow"])]
+    for name, package in env.distributions().items():
+        if name in releases.DISTRIBUTIONS:
+            declared = importlib.metadata.PathDistribution(package.info).requires or ()
+            lines += [line for line in declared if ";" not in line]
+
+    specifiers: dict[str, list[str]] = {}
+    for line in lines:
+        try:
+            specifier = str(Requirement(line).specifier)
+        except InvalidRequirement:
+            continue
+        name = project_name(line)
+        if specifier and specifier not in specifiers.get(name, ()):
+            specifiers.setdefault(name, []).append(specifier)
+    return {name: ",".join(each) for name, each in specifiers.items()}

@@ -1,11 +1,10 @@
-"""Turns the messages found in a log into findings, likeliest first."""
+"""Finds the catalogue's messages in a log, applies the rules, and ranks what both report."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
-from dataclasses import replace
-from math import inf
-from typing import NamedTuple
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 
 from packaging.requirements import Requirement
 
@@ -13,112 +12,225 @@ from tfrecipes.envs.prefixes import Prefix
 from tfrecipes.model import Machine, Problem
 from tfrecipes.tables import releases
 from tfrecipes.tools.diagnose import fixes
-from tfrecipes.tools.diagnose.catalogue import FaultCatalogue, KnownFault
-from tfrecipes.tools.diagnose.circumstances import situation_of
-from tfrecipes.tools.diagnose.fitting import fitted
-from tfrecipes.tools.diagnose.rules import companions, gpus, installs, names, packages, presence
-from tfrecipes.tools.diagnose.scanning import Scan, Sighting
-from tfrecipes.tools.diagnose.situation import Situation
+from tfrecipes.tools.diagnose.catalogue import (
+    CatalogueEntry,
+    FaultCatalogue,
+    Phrase,
+    Symptom,
+    squeeze,
+)
+from tfrecipes.tools.diagnose.reading import AROUND, Excerpt, Excerpter, windows
+from tfrecipes.tools.diagnose.rules import Candidate, gpus, installs, names, packages
+from tfrecipes.tools.diagnose.situation import Situation, situation_of
 
-RULES = (names, companions, presence, installs, gpus, packages)
+#: How far from a message its `near` and `unless` phrases count, in squeezed characters.
+NEAR = 1500
 
 
-class Ranked(NamedTuple):
-    """A finding, after the fields by which findings are sorted."""
+@dataclass(frozen=True)
+class Sighting:
+    """The first place where a log shows a symptom."""
 
-    is_harmless: bool
-    is_minor: bool
-    is_possible: bool
-    position: float
-    finding: Problem
+    symptom: Symptom
+    #: How many squeezed characters of the log come before it.
+    position: int
+    quote: str
+    #: The squeezed text on both sides, in which clues count.
+    surroundings: bytes
+
+
+@dataclass(frozen=True)
+class Scan:
+    sightings: tuple[Sighting, ...]
+    #: The squeezed start and end of the log, which tell most about the machine.
+    head: bytes
+    tail: bytes
+    excerpt: Excerpt
+
+
+def scan_log(pieces: Iterable[str], symptoms: Sequence[Symptom]) -> Scan:
+    """Find the catalogue's messages in a log of any size, in one pass and bounded memory."""
+    sightings: dict[Symptom, Sighting] = {}
+    excerpter = Excerpter()
+    head = b""
+    text = b""
+    offset = 0
+    for window in windows(pieces):
+        excerpter.read(window)
+        before, piece, after = map(squeeze, window)
+        if not head:
+            head = piece[:AROUND]
+        text = before + piece + after
+        stretch = range(len(before), len(before) + len(piece))
+        for symptom in symptoms:
+            if symptom in sightings:
+                continue
+            matches = []
+            for phrase in symptom.messages:
+                if match := _first_match(symptom, phrase, text, stretch):
+                    matches.append((match.start(), phrase.quote(match)))
+            if matches:
+                at, quote = min(matches)
+                surroundings = text[max(0, at - AROUND) : at + AROUND]
+                position = offset + at - len(before)
+                sightings[symptom] = Sighting(symptom, position, quote, surroundings)
+        offset += len(piece)
+    return Scan(tuple(sightings.values()), head, text[-AROUND:], excerpter.excerpt())
+
+
+def _first_match(
+    symptom: Symptom, phrase: Phrase, text: bytes, stretch: range
+) -> re.Match[bytes] | None:
+    """Return the first match that starts in `stretch` and satisfies `near` and `unless`."""
+    if not phrase.may_be_in(text):
+        return None
+    if symptom.near and not any(other.may_be_in(text) for other in symptom.near):
+        return None
+    for match in phrase.pattern.finditer(text, stretch.start):
+        if match.start() >= stretch.stop:
+            break
+        nearby = text[max(0, match.start() - NEAR) : match.end() + NEAR]
+        if symptom.near and not any(other.is_in(nearby) for other in symptom.near):
+            continue
+        if not any(other.is_in(nearby) for other in symptom.unless):
+            return match
+    return None
+
+
+#: Of two problems that rank alike, that of the earlier rule comes first.
+RULES = (
+    names.missing_name,
+    packages.wrong_companion,
+    packages.absent_package,
+    installs.failed_install,
+    gpus.wrong_cuda,
+    packages.wrong_package,
+)
+#: Every kind that the rules can report.
+COMPUTED_KINDS = (*names.KINDS, *packages.KINDS, *installs.KINDS, *gpus.KINDS)
 
 
 def conclude(
     scan: Scan, catalogue: FaultCatalogue, machine: Machine | None, env: Prefix | None
 ) -> list[Problem]:
-    """Return the findings, errors first: certain before possible, then in the log's order."""
+    """Return the problems, errors first: certain before possible, then in the log's order."""
     situation = situation_of(scan.excerpt, machine, env)
-    listed = list(_listed(scan, catalogue, machine, situation))
-    explained = {
-        kind for fault, found in listed if not found.is_possible for kind in fault.explains
-    }
-    ranked = [found for fault, found in listed if fault.name not in explained]
+    listed = list(_from_catalogue(scan, catalogue, machine, situation))
+    computed: list[Candidate] = []
+    for rule in RULES:
+        computed += rule(scan.excerpt, situation)
 
-    computed = [answer for rule in RULES for answer in rule.answers(scan.excerpt, situation)]
-    has_error = any(not (each.is_harmless or each.is_minor) for _, each in listed) or any(
-        not (answer.is_fallback or answer.minor) for answer in computed
-    )
-    answers = [
-        answer
-        for answer in computed
-        if answer.finding.kind not in explained and not (answer.is_fallback and has_error)
-    ]
-    replaced = {kind for answer in answers for kind in (answer.finding.kind, *answer.replaces)}
-    ranked = [each for each in ranked if each.finding.kind not in replaced]
-    # A missing name is often the last consequence of what the catalogue found.
-    ranked += [Ranked(False, a.minor, bool(a.finding.check), inf, a.finding) for a in answers]
+    # A fault that is certain hides its known consequences.
+    explained: set[str] = set()
+    for entry, candidate in listed:
+        if not candidate.problem.check:
+            explained.update(entry.explains)
 
-    findings: dict[str, Problem] = {}
-    for each in sorted(ranked, key=lambda each: each[:-1]):
-        finding = replace(each.finding, fix=fitted(each.finding.fix, situation))
-        findings.setdefault(finding.kind, finding)
-    return list(findings.values())
+    has_error = any(candidate.is_main_error for _, candidate in listed)
+    has_error = has_error or any(candidate.is_main_error for candidate in computed)
+    kept = []
+    replaced: set[str] = set()
+    for candidate in computed:
+        if candidate.problem.kind in explained or (candidate.is_fallback and has_error):
+            continue
+        kept.append(candidate)
+        # A rule knows the reader's release, so it says more than the catalogue's entry.
+        replaced.add(candidate.problem.kind)
+        replaced.update(candidate.replaces)
+    for entry, candidate in listed:
+        if entry.name not in explained and candidate.problem.kind not in replaced:
+            kept.append(candidate)
+
+    by_kind: dict[str, Problem] = {}
+    for candidate in sorted(kept, key=_rank):
+        problem = candidate.problem
+        if problem.kind not in by_kind:
+            by_kind[problem.kind] = replace(problem, fix=fixes.fitted(problem.fix, situation))
+    return list(by_kind.values())
 
 
-def _listed(
+def _rank(candidate: Candidate) -> tuple[bool, bool, bool, float]:
+    is_harmless = candidate.problem.severity == "harmless"
+    is_only_possible = bool(candidate.problem.check)
+    return is_harmless, candidate.minor, is_only_possible, candidate.position
+
+
+def _from_catalogue(
     scan: Scan, catalogue: FaultCatalogue, machine: Machine | None, situation: Situation
-) -> Iterator[tuple[KnownFault, Ranked]]:
-    """Yield the catalogue's findings."""
-    known = {
+) -> Iterator[tuple[CatalogueEntry, Candidate]]:
+    """Yield each fault that a sighting can mean, worded for the reader."""
+    known_clues = {
         "windows": situation.os == "windows",
         "wants-gpu": situation.wants_gpu,
         "tensorflow-1": all(release.startswith("1.") for release in situation.releases),
     }
     if machine:
-        known.update(_machine_clues(machine))
+        known_clues.update(_machine_clues(machine))
     for sighting in scan.sightings:
-        kinds = _settled(_candidates(sighting, scan, catalogue, known), situation)
+        kinds = _kinds_by_clues(sighting, scan, catalogue, known_clues)
+        kinds = _narrow_by_versions(kinds, situation)
         for kind in kinds:
-            fault = catalogue.faults[kind]
-            worded = (fixes.from_recipe(recipe, situation) for recipe in fault.fixes)
-            doubt = "" if fault.finding.confirmed else "(This fix is unconfirmed.)"
-            fix = " ".join(filter(None, (fault.finding.fix, *worded, doubt)))
-            check = fault.finding.check if len(kinds) > 1 else ""
-            finding = replace(fault.finding, evidence=sighting.quote, fix=fix, check=check)
-            is_harmless = finding.severity == "harmless"
-            yield fault, Ranked(is_harmless, fault.minor, bool(check), sighting.position, finding)
+            entry = catalogue.faults[kind]
+            problem = replace(
+                entry.problem,
+                evidence=sighting.quote,
+                fix=_whole_fix(entry, situation),
+                check=entry.problem.check if len(kinds) > 1 else "",
+            )
+            yield entry, Candidate(problem, minor=entry.minor, position=sighting.position)
 
 
-def _settled(kinds: tuple[str, ...], situation: Situation) -> tuple[str, ...]:
+def _whole_fix(entry: CatalogueEntry, situation: Situation) -> str:
+    sentences = [entry.problem.fix] if entry.problem.fix else []
+    sentences += [fixes.worded_fix(each, situation) for each in entry.fixes]
+    if not entry.problem.confirmed:
+        sentences.append("(This fix is unconfirmed.)")
+    return " ".join(sentences)
+
+
+def _narrow_by_versions(kinds: tuple[str, ...], situation: Situation) -> tuple[str, ...]:
     """Choose between candidates by the environment's versions, where the release table can."""
     version = situation.versions.get("tensorflow")
     if not (situation.env and version) or len(kinds) < 2:
         return kinds
     for limit in releases.bounds(version):
-        wanted = Requirement(limit.text)
-        installed = situation.versions.get(wanted.name)
-        if limit.kind in kinds and installed and not wanted.specifier.contains(installed, True):
+        installed = situation.versions.get(limit.name)
+        if limit.kind not in kinds or not installed:
+            continue
+        if not Requirement(limit.text).specifier.contains(installed, prereleases=True):
             return (limit.kind,)
-    of_limits = {limit.kind for each in releases.minors() for limit in releases.bounds(each)}
-    return tuple(kind for kind in kinds if kind not in of_limits) or kinds
+
+    # No bound is broken, so the faults that follow from a broken one are ruled out.
+    ruled_out: set[str] = set()
+    for release in releases.minors():
+        ruled_out.update(limit.kind for limit in releases.bounds(release))
+    remaining = tuple(kind for kind in kinds if kind not in ruled_out)
+    return remaining or kinds
 
 
-def _candidates(
-    sighting: Sighting, scan: Scan, catalogue: FaultCatalogue, known: dict[str, bool]
+def _kinds_by_clues(
+    sighting: Sighting, scan: Scan, catalogue: FaultCatalogue, known_clues: dict[str, bool]
 ) -> tuple[str, ...]:
+    """Return the faults of the symptom's first case whose clues are present."""
     texts = {scan.head, sighting.surroundings, scan.tail}
 
-    def shown(clue: str) -> bool:
-        if clue in known:
-            return known[clue]
-        return any(phrase.is_in(text) for phrase in catalogue.clues[clue] for text in texts)
+    def is_present(clue: str) -> bool:
+        if clue in known_clues:
+            return known_clues[clue]
+        phrases = catalogue.clues[clue]
+        return any(phrase.is_in(text) for phrase in phrases for text in texts)
 
-    def all_true(conditions: Iterable[str]) -> bool:
-        return all(shown(c.removeprefix("not ")) != c.startswith("not ") for c in conditions)
+    def holds(condition: str) -> bool:
+        if condition.startswith("not "):
+            return not is_present(condition.removeprefix("not "))
+        return is_present(condition)
 
-    if not all_true(sighting.symptom.needs):
+    if not all(map(holds, sighting.symptom.needs)):
         return ()
-    return next((case.kinds for case in sighting.symptom.cases if all_true(case.when)), ())
+    for case in sighting.symptom.cases:
+        if all(map(holds, case.when)):
+            return case.kinds
+    return ()
 
 
 def _machine_clues(machine: Machine) -> dict[str, bool]:

@@ -43,18 +43,6 @@ class InstalledPackage(Distribution):
 
 
 @dataclass(frozen=True)
-class Unmet:
-    """A requirement of an installed package that is not met."""
-
-    by: InstalledPackage
-    requirement: Requirement
-
-    @property
-    def name(self) -> str:
-        return canonicalize_name(self.requirement.name)
-
-
-@dataclass(frozen=True)
 class Inventory:
     prefix: Prefix
     #: The interpreter's values for environment markers.
@@ -70,7 +58,8 @@ class Inventory:
         """Return each project that brings TensorFlow's own files, the last installed first."""
         names = (*releases.DISTRIBUTIONS, *_NIGHTLIES)
         found = [self.packages[name] for name in names if name in self.packages]
-        real = [p for p in found if not any(name in names for name in required_names(p))]
+        # One that requires another, as tensorflow does tensorflow-intel, is only a wrapper.
+        real = [package for package in found if set(names).isdisjoint(required_names(package))]
         return sorted(real or found, key=lambda package: -package.info.stat().st_mtime)
 
     @property
@@ -88,14 +77,14 @@ class Inventory:
                 waiting += required_names(found[name])
         return found
 
-    def unmet(self, package: InstalledPackage) -> list[Unmet]:
-        wanted = (Unmet(package, requirement) for requirement in package.requires)
-        return [
-            each
-            for each in wanted
-            if each.name not in self.packages
-            or not self.packages[each.name].satisfies(each.requirement.specifier)
-        ]
+    def unmet(self, package: InstalledPackage) -> list[Requirement]:
+        """Return the package's requirements that are not installed, or in another version."""
+        unmet = []
+        for requirement in package.requires:
+            installed = self.packages.get(canonicalize_name(requirement.name))
+            if not installed or not installed.satisfies(requirement.specifier):
+                unmet.append(requirement)
+        return unmet
 
 
 def required_names(package: InstalledPackage) -> list[str]:
@@ -104,7 +93,9 @@ def required_names(package: InstalledPackage) -> list[str]:
 
 def take_inventory(prefix: Prefix, ctx: WorkContext = QUIET) -> Inventory:
     """List an environment's packages. Raise `StepFailed` if the interpreter does not run."""
-    request, unset = {"variables": list(NO_FUSION)}, dict.fromkeys(NO_FUSION)
+    request = {"variables": list(NO_FUSION)}
+    # Unset these, to see whether the environment sets them itself.
+    unset = dict.fromkeys(NO_FUSION, None)
     reply = run_payload(prefix.python, "interpreter", request, env=unset, ctx=ctx, timeout=120)
     answer = reply.require(f"{prefix.python} does not run", log=ctx.log)
     owned_by_conda = _conda_infos(prefix)
@@ -115,8 +106,10 @@ def take_inventory(prefix: Prefix, ctx: WorkContext = QUIET) -> Inventory:
                 origin = "outside"
             elif info.name in owned_by_conda or _text(info / "INSTALLER").strip() == "conda":
                 origin = "conda"
+            elif (info / "direct_url.json").exists():
+                origin = "local"
             else:
-                origin = "local" if (info / "direct_url.json").exists() else "index"
+                origin = "index"
             if package := read_package(info, answer["markers"], origin):
                 packages.setdefault(package.name, package)
     return Inventory(prefix, answer["markers"], packages, answer["variables"], answer["is_32_bit"])
@@ -145,11 +138,12 @@ def read_package(info: Path, markers: Mapping[str, str], origin: str) -> Install
     if not lines and (info / "requires.txt").is_file():
         with suppress(ValueError):
             lines = PathDistribution(info).requires or []
-    name, version = canonicalize_name(headers["Name"].strip()), headers["Version"].strip()
-    return InstalledPackage(name, version, info, tuple(_applying(lines, markers)), origin)
+    name = canonicalize_name(headers["Name"].strip())
+    version = headers["Version"].strip()
+    return InstalledPackage(name, version, info, tuple(_applicable(lines, markers)), origin)
 
 
-def _applying(lines: list[str], markers: Mapping[str, str]) -> Iterator[Requirement]:
+def _applicable(lines: list[str], markers: Mapping[str, str]) -> Iterator[Requirement]:
     for line in lines:
         with suppress(InvalidRequirement, UndefinedComparison, UndefinedEnvironmentName):
             requirement = Requirement(line)

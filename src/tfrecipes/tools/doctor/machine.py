@@ -35,26 +35,26 @@ def describe(machine: Machine) -> list[tuple[str, str]]:
         "Pythons": [f"{python.version:8} {python.arch}  {python.path}" for python in pythons],
         "Compilers, tools": [f"{name} {version}" for name, version in machine.tools.items()],
     }
-    return [
-        ("" if index else label, value)
-        for label, values in sections.items()
-        for index, value in enumerate(values or ["none found"])
-    ]
+    rows = []
+    for label, values in sections.items():
+        first, *others = values or ["none found"]
+        rows.append((label, first))
+        rows += [("", value) for value in others]
+    return rows
 
 
 def check_machine(machine: Machine) -> list[Problem]:
     """Return everything worth telling the machine's owner, errors first."""
-    checks = (
-        _platform,
-        _rosetta,
-        _avx,
-        _nvidia_driver,
-        _metal_macos,
-        windows.system,
-        _memory,
-        _disk,
-    )
-    return [finding for check in checks for finding in check(machine)]
+    return [
+        *_platform(machine),
+        *_rosetta(machine),
+        *_avx(machine),
+        *_nvidia_driver(machine),
+        *_metal_macos(machine),
+        *windows.system(machine),
+        *_memory(machine),
+        *_disk(machine),
+    ]
 
 
 def _describe_gpu(gpu: Gpu) -> str:

@@ -12,6 +12,7 @@ import os
 import shutil
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +23,6 @@ from tfrecipes.system import native
 from tfrecipes.system.home import run_name
 from tfrecipes.system.storage import exclusive, read_json, write_json
 from tfrecipes.system.work_context import WorkContext
-from tfrecipes.tools.doctor.changes import Move
 from tfrecipes.tools.doctor.inventory import (
     InstalledPackage,
     Inventory,
@@ -36,6 +36,18 @@ FOLDER = ".tfrecipes-repair"
 KEPT = "tfrecipes-replaced"
 
 
+@dataclass(frozen=True)
+class Move:
+    """One project's change. An empty version means that it is not installed."""
+
+    name: str
+    before: str
+    after: str
+
+    def __str__(self) -> str:
+        return f"{self.name} {self.before or '(none)'} -> {self.after or '(none)'}"
+
+
 class Swap:
     """One environment's repair folder."""
 
@@ -43,7 +55,8 @@ class Swap:
         self._prefix = prefix
         self._root = prefix.path
         self._folder = prefix.path / FOLDER
-        self._old, self._new = self._folder / "old", self._folder / "new"
+        self._old = self._folder / "old"
+        self._new = self._folder / "new"
         self._journal = self._folder / "journal.json"
 
     @property
@@ -76,10 +89,14 @@ class Swap:
         """Make the change final. Return the folder with the local builds it replaced, if any."""
         projects = read_json(self._journal)["projects"]
         kept = self._root / KEPT / run_name("repair")
-        local = [name for project in projects if project["local"] for name in project["old"]]
-        for name in (name for name in local if os.path.lexists(self._old / name)):
-            (kept / name).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copy2(self._old / name, kept / name, follow_symlinks=False)
+        local: list[str] = []
+        for project in projects:
+            if project["local"]:
+                local += project["old"]
+        for name in local:
+            if os.path.lexists(self._old / name):
+                (kept / name).parent.mkdir(parents=True, exist_ok=True)
+                shutil.copy2(self._old / name, kept / name, follow_symlinks=False)
         self._close()
         return kept if local else None
 
@@ -96,7 +113,9 @@ class Swap:
             placed = [name for name in project["new"] if not os.path.lexists(self._new / name)]
             for name in self._bytecode(placed):
                 (self._root / name).unlink()
-            for name in (name for name in placed if not os.path.lexists(self._root / name)):
+            for name in placed:
+                if os.path.lexists(self._root / name):
+                    continue
                 # The user has removed the new file. Mark it as moved back, or a second undo would
                 # mistake the restored old file of that name for the new one.
                 (self._new / name).parent.mkdir(parents=True, exist_ok=True)
@@ -114,24 +133,33 @@ class Swap:
 
     def _projects(self, inventory: Inventory, moves: Sequence[Move]) -> list[dict[str, Any]]:
         """Return the journal's entries. File names are relative to the environment."""
-        infos = (i for site in native.site_folders(self._new) for i in infos_in(site))
-        staged = {p.name: p for i in infos if (p := read_package(i, inventory.markers, "index"))}
+        staged = {}
+        for site in native.site_folders(self._new):
+            for info in infos_in(site):
+                if package := read_package(info, inventory.markers, "index"):
+                    staged[package.name] = package
+
+        # Packages can share a file. It is not removed while one that stays still lists it.
         moving = {move.name for move in moves}
-        staying = (p for p in inventory.packages.values() if p.name not in moving)
-        claimed = {name for package in staying for name in _names(package, self._root)}
+        claimed: set[str] = set()
+        for package in inventory.packages.values():
+            if package.name not in moving:
+                claimed.update(_files_under(package, self._root))
+
         projects = []
         for move in moves:
             old = inventory.packages.get(move.name)
-            if old and old.origin == "outside":
-                old = None
-            new = _names(staged[move.name], self._new) if move.after else []
-            own = [name for name in _names(old, self._root) if name not in claimed] if old else []
-            going = [name for name in dict.fromkeys(own + new) if _is_file(self._root / name)]
+            own = []
+            if old and old.origin != "outside":
+                own = [name for name in _files_under(old, self._root) if name not in claimed]
+            new = _files_under(staged[move.name], self._new) if move.after else []
+            # Whatever a new file would overwrite is put aside too.
+            going = [name for name in _unique(own + new) if _is_file(self._root / name)]
             projects.append(
                 {
                     "name": move.name,
                     "local": bool(old and old.origin == "local"),
-                    "old": list(dict.fromkeys(going + self._bytecode(going))),
+                    "old": _unique(going + self._bytecode(going)),
                     "new": [name for name in new if _is_file(self._new / name)],
                 }
             )
@@ -152,12 +180,13 @@ class Swap:
     def _bytecode(self, names: Iterable[str]) -> list[str]:
         """Return these files' cached bytecode, which would keep their folders from emptying."""
         modules = {name.removesuffix(".py") for name in names if name.endswith(".py")}
-        return [
-            os.path.join(folder, "__pycache__", path.name)
-            for folder in {os.path.dirname(module) for module in modules}
-            for path in (self._root / folder / "__pycache__").glob("*.pyc*")
-            if os.path.join(folder, path.name.partition(".")[0]) in modules
-        ]
+        found = []
+        for folder in {os.path.dirname(module) for module in modules}:
+            for path in (self._root / folder / "__pycache__").glob("*.pyc*"):
+                module = os.path.join(folder, path.name.partition(".")[0])
+                if module in modules:
+                    found.append(os.path.join(folder, "__pycache__", path.name))
+        return found
 
     def _move(self, names: Iterable[str], source: Path, target: Path) -> None:
         """Move files one by one, since Docker's overlay cannot rename a folder of its image."""
@@ -181,8 +210,13 @@ def _is_file(path: Path) -> bool:
     return path.is_symlink() or path.is_file()
 
 
-def _names(package: InstalledPackage, root: Path) -> list[str]:
+def _files_under(package: InstalledPackage, root: Path) -> list[str]:
     """Return the package's files under `root`, ignoring any record that points elsewhere."""
-    paths = [*package.files, *package.info.rglob("*")]
+    paths = map(str, [*package.files, *package.info.rglob("*")])
     start = f"{root}{os.sep}"
-    return list(dict.fromkeys(str(p)[len(start) :] for p in paths if str(p).startswith(start)))
+    return _unique([path.removeprefix(start) for path in paths if path.startswith(start)])
+
+
+def _unique(names: list[str]) -> list[str]:
+    """Return each name once, in order."""
+    return list(dict.fromkeys(names))

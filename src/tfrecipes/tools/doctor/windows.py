@@ -6,12 +6,12 @@ from collections.abc import Iterator
 
 from tfrecipes.knowledge.windows import GOOD_RUNTIME, LAST_SERVED, LONG_PATHS, RUNTIME
 from tfrecipes.model import Machine, Problem, minor, version_tuple
-from tfrecipes.tools.doctor.checks import CheckResult
+from tfrecipes.tools.doctor.checks import ProblemAndRemedy, warning
 from tfrecipes.tools.doctor.inventory import Inventory, required_names
 
 
 def system(machine: Machine) -> Iterator[Problem]:
-    """A Python from conda brings its own runtime, so none of these is an error."""
+    """Check Windows itself. A Python from conda brings its own runtime, so these are warnings."""
     runtime = machine.tools.get(RUNTIME, "")
     install = "Install the newest Microsoft Visual C++ Redistributable for x64."
     if runtime == "missing":
@@ -35,15 +35,16 @@ def system(machine: Machine) -> Iterator[Problem]:
             yield Problem(cause, fix, kind="python-32-bit", severity="warning")
 
 
-def companions(inventory: Inventory) -> Iterator[CheckResult]:
+def companions(inventory: Inventory) -> Iterator[ProblemAndRemedy]:
     """Check the companions that are installed, or that an installed package requires."""
     if inventory.markers["sys_platform"] != "win32":
         return
     release = minor(inventory.tensorflow.version)
-    wanted = {name for each in inventory.packages.values() for name in required_names(each)}
+    used = set(inventory.packages)
+    for package in inventory.packages.values():
+        used.update(required_names(package))
     for name, last in LAST_SERVED.items():
-        is_used = name in wanted or name in inventory.packages
-        if is_used and version_tuple(release) > version_tuple(last):
+        if name in used and version_tuple(release) > version_tuple(last):
             cause = f"{name} has no Windows wheel for TensorFlow {release}."
             fix = f"Use WSL 2, or `tfrecipes setup --tf {last}`." if last else "Use WSL 2."
-            yield CheckResult(Problem(cause, fix, kind="companion-no-wheel", severity="warning"))
+            yield warning("companion-no-wheel", cause, fix)

@@ -9,8 +9,8 @@ from tfrecipes.model import version_tuple
 from tfrecipes.tables import gpus
 from tfrecipes.tables.gpus import GpuBuild
 from tfrecipes.tools.diagnose import fixes
-from tfrecipes.tools.diagnose.excerpts import Excerpt
-from tfrecipes.tools.diagnose.rules.answer import Answer, error, spans
+from tfrecipes.tools.diagnose.reading import Excerpt
+from tfrecipes.tools.diagnose.rules import Candidate, error, spans
 from tfrecipes.tools.diagnose.situation import Situation
 
 KINDS = ("cuda-library-missing", "cudnn-version-mismatch")
@@ -33,12 +33,15 @@ _OLD_CUDNN = re.compile(
 )
 
 
-def answers(log: Excerpt, situation: Situation) -> Iterator[Answer]:
+def wrong_cuda(log: Excerpt, situation: Situation) -> Iterator[Candidate]:
     text = log.joined
     if found := _OLD_CUDNN.search(text):
         yield _old_cudnn(_dotted(found[1]), _dotted(found[2]), situation)
     fatal = _FATAL.findall(text.replace("dlerror:", ""))
-    libraries = list(dict.fromkeys(fatal or _SKIPPED.findall(text)))[:8]
+    libraries: list[str] = []
+    for library in fatal or _SKIPPED.findall(text):
+        if library not in libraries and len(libraries) < 8:
+            libraries.append(library)
     unnamed = "CannotdlopensomeGPUlibraries" in text
     if fatal or ((libraries or unnamed) and situation.wants_gpu):
         yield _missing(libraries, bool(fatal), situation)
@@ -51,21 +54,30 @@ def _dotted(version: str) -> str:
     return version
 
 
-def _missing(libraries: Sequence[str], is_fatal: bool, situation: Situation) -> Answer:
+def _missing(libraries: Sequence[str], is_fatal: bool, situation: Situation) -> Candidate:
     builds = _builds(libraries, situation)
     cause = f"TensorFlow cannot find {', '.join(libraries) or 'some of its CUDA libraries'}"
     cause += "." if is_fatal else ", so it does not use the GPU."
     if situation.release and builds:
         cause += f" TensorFlow {situation.release} needs {_needs(builds[0])}."
-    elif len(kinds := dict.fromkeys(map(_needs, builds))) <= 3:
-        served = ([build.release for build in builds if _needs(build) == kind] for kind in kinds)
-        each = (f"{kind} for {spans(own) or own[0]}" for kind, own in zip(kinds, served))
-        cause += f" That takes {'; or '.join(each)}."
+    else:
+        cause += _cuda_by_release(builds)
     fix = _add_cuda(builds, situation)
     if not is_fatal:
         fix += " If the CPU is all that you want, the message is harmless."
-    finding = error("cuda-library-missing", cause, fix, ", ".join(libraries))
-    return Answer(finding, replaces=("harmless-cudart-dlerror",), minor=not is_fatal)
+    problem = error("cuda-library-missing", cause, fix, ", ".join(libraries))
+    return Candidate(problem, replaces=("harmless-cudart-dlerror",), minor=not is_fatal)
+
+
+def _cuda_by_release(builds: Sequence[GpuBuild]) -> str:
+    """Say which CUDA each possible release takes, if the list is short enough to help."""
+    served: dict[str, list[str]] = {}
+    for build in builds:
+        served.setdefault(_needs(build), []).append(build.release)
+    if len(served) > 3:
+        return ""
+    choices = [f"{cuda} for {spans(minors) or minors[0]}" for cuda, minors in served.items()]
+    return f" That takes {'; or '.join(choices)}."
 
 
 def _builds(libraries: Sequence[str], situation: Situation) -> list[GpuBuild]:
@@ -80,6 +92,7 @@ def _builds(libraries: Sequence[str], situation: Situation) -> list[GpuBuild]:
 
 
 def _opens(build: GpuBuild, library: str, number: str) -> bool:
+    """Return whether the build loads the library of this number."""
     if "cudnn" in library:
         return build.cudnn.partition(".")[0] == number
     if not re.search("cudart|cublas", library):
@@ -87,10 +100,9 @@ def _opens(build: GpuBuild, library: str, number: str) -> bool:
     major = build.cuda.partition(".")[0]
     if int(major) >= 11:
         return number.replace(".", "") in (major, f"{major}0")
-    return number.replace(".", "") == build.cuda.replace(".", "") or (number, build.cuda) == (
-        "10",
-        "10.1",
-    )
+    if build.cuda == "10.1" and number == "10":
+        return True
+    return number.replace(".", "") == build.cuda.replace(".", "")
 
 
 def _needs(build: GpuBuild) -> str:
@@ -116,7 +128,7 @@ def _add_cuda(builds: Sequence[GpuBuild], situation: Situation) -> str:
     return f"{way} `tfrecipes install-cuda --tf {release}` makes an environment that has them."
 
 
-def _old_cudnn(loaded: str, compiled: str, situation: Situation) -> Answer:
+def _old_cudnn(loaded: str, compiled: str, situation: Situation) -> Candidate:
     major, _, rest = compiled.partition(".")
     wanted = f"{major}.{rest.partition('.')[0]}"
     cause = f"cuDNN {loaded} was loaded, and this TensorFlow needs {wanted} or a later {major}.x."
@@ -128,4 +140,6 @@ def _old_cudnn(loaded: str, compiled: str, situation: Situation) -> Answer:
         fix += f" {wheel} puts one in site-packages/nvidia/cudnn/lib."
     fix += " `tfrecipes doctor --env PATH --fix` does that for an environment."
     evidence = f"Loaded runtime CuDNN library: {loaded}"
-    return Answer(error(KINDS[1], cause, fix, evidence), replaces=("cudnn-start-failed",))
+    return Candidate(
+        error("cudnn-version-mismatch", cause, fix, evidence), replaces=("cudnn-start-failed",)
+    )

@@ -11,18 +11,19 @@ from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from tfrecipes.model import minor, version_tuple
 from tfrecipes.tables import releases
 from tfrecipes.tools.diagnose import fixes
-from tfrecipes.tools.diagnose.excerpts import Excerpt
-from tfrecipes.tools.diagnose.rules import companions
-from tfrecipes.tools.diagnose.rules.answer import Answer, error, spans
+from tfrecipes.tools.diagnose.reading import Excerpt
+from tfrecipes.tools.diagnose.rules import Candidate, error, packages, spans
 from tfrecipes.tools.diagnose.situation import Situation
 
 KINDS = ("python-version-mismatch", "companion-no-wheel", "no-such-version", "dependency-conflict")
 # These patterns match text that has no white space.
 _SPECIFIER = r"(?:,?[<>=!~]=?\d[\d.*]{0,12}(?:rc\d|a\d)?){1,8}"
 _NO_WHEEL = re.compile(
-    rf"satisfiestherequirement([\w-]{{1,60}})(?:\[[\w-]+\])?({_SPECIFIER})?(?:\(from(?!v).{{1,200}}?\))?"
-    r"\(fromversions:([^)]{0,2000})\)"
-    rf"|Nomatchingdistributionfoundfor(tensorflow[\w-]{{0,30}}?)({_SPECIFIER}|$)"
+    r"satisfiestherequirement(?P<name>[\w-]{1,60})(?:\[[\w-]+\])?"
+    rf"(?P<specifier>{_SPECIFIER})?(?:\(from(?!v).{{1,200}}?\))?"
+    r"\(fromversions:(?P<offered>[^)]{0,2000})\)"
+    r"|Nomatchingdistributionfoundfor(?P<last_name>tensorflow[\w-]{0,30}?)"
+    rf"(?P<last_specifier>{_SPECIFIER}|$)"
 )
 _BUILD = r"tensorflow(?:-(?:cpu|gpu|macos|intel))?"
 #: pip after an install, pip's resolver, and uv: a release, and its requirement on one package.
@@ -50,21 +51,24 @@ _NO_WHEEL_KINDS = (
 )
 
 
-def answers(log: Excerpt, situation: Situation) -> Iterator[Answer]:
-    for found in list(_NO_WHEEL.finditer(log.joined))[:1]:
-        name = (found[1] or found[4]).lower().replace("_", "-")
-        specifier, evidence = found[2] or found[5] or "", f"no version satisfies {name}"
+def failed_install(log: Excerpt, situation: Situation) -> Iterator[Candidate]:
+    if found := _NO_WHEEL.search(log.joined):
+        # The `last_` groups are from pip's last line, which may be all that was pasted.
+        name = (found["name"] or found["last_name"]).lower().replace("_", "-")
+        specifier = found["specifier"] or found["last_specifier"] or ""
+        offered = found["offered"] or ""
+        evidence = f"no version satisfies {name}"
         if name in _ENDS:
             yield _no_companion(name, evidence, situation)
         elif name in releases.DISTRIBUTIONS:
-            yield from _no_release(specifier, found[3] or "", evidence, situation)
+            yield from _no_release(specifier, offered, evidence, situation)
         elif _is_related(name) or "(fromtensorflow" in found[0]:
-            yield _no_package(name, specifier, found[3] or "", evidence)
+            yield _no_package(name, specifier, offered, evidence)
     if re.search("conflictingdependencies|Nosolutionfound|incompatible", log.joined):
         yield from _conflict(log.joined, situation)
 
 
-def _no_companion(name: str, evidence: str, situation: Situation) -> Answer:
+def _no_companion(name: str, evidence: str, situation: Situation) -> Candidate:
     cause = f"{name} has no wheel for this system and Python. {_ENDS[name]}"
     if situation.os == "windows" and name == "tensorflow-text":
         pair = fixes.pip_install(
@@ -75,8 +79,8 @@ def _no_companion(name: str, evidence: str, situation: Situation) -> Answer:
         fix = f"On Python 3.7 to 3.11, run {fixes.pip_install(situation, f'{name}==0.31.0')}."
     else:
         fix = "Use Linux x86_64 or WSL 2, with Python 3.11 or an older one that the release allows."
-        fix += f" {companions.install(name, situation)}"
-    return Answer(error("companion-no-wheel", cause, fix, evidence), replaces=_NO_WHEEL_KINDS)
+        fix += f" {packages.install_companion(name, situation)}"
+    return Candidate(error("companion-no-wheel", cause, fix, evidence), replaces=_NO_WHEEL_KINDS)
 
 
 def _is_related(name: str) -> bool:
@@ -86,7 +90,7 @@ def _is_related(name: str) -> bool:
     )
 
 
-def _no_package(name: str, specifier: str, offered: str, evidence: str) -> Answer:
+def _no_package(name: str, specifier: str, offered: str, evidence: str) -> Candidate:
     versions = re.findall(r"\d[\w.]{0,30}", offered)
     if versions:
         cause = f"For this Python and system, the index has {name} {versions[0]} to {versions[-1]}"
@@ -97,22 +101,18 @@ def _no_package(name: str, specifier: str, offered: str, evidence: str) -> Answe
         "Use the 64-bit Python that the requirement was written for, or loosen it. "
         "`tfrecipes setup --project DIR` finds that Python."
     )
-    return Answer(error("no-such-version", cause, fix, evidence), is_fallback=True)
+    return Candidate(error("no-such-version", cause, fix, evidence), is_fallback=True)
 
 
 def _no_release(
     specifier: str, offered: str, evidence: str, situation: Situation
-) -> Iterator[Answer]:
+) -> Iterator[Candidate]:
     """Say which Pythons the wanted release has, if this Python is certainly not among them."""
     try:
         wanted = list(SpecifierSet(specifier.lstrip(",")).filter(releases.versions()))
     except InvalidSpecifier:
         return
-    first = minor(offered.partition(",")[0])
-    # pip lists the releases that have a wheel for this Python, so the first one tells which it is.
-    python = situation.python or next(
-        (each for each in releases.all_pythons() if _first_release(each) == first), ""
-    )
+    python = situation.python or _python_offered(offered)
     is_apples = situation.os == "macos" and not situation.python
     if not wanted or not python or is_apples or version_tuple(python) < (3, 7):
         return
@@ -123,16 +123,24 @@ def _no_release(
     asked = f"TensorFlow {minor(wanted[-1])}"
     cause = f"{asked} has no wheel for Python {python}, which gets {has}."
     fix = fixes.get_release(replace(situation, python=python), [minor(wanted[-1])])
-    yield Answer(error(KINDS[0], cause, fix, evidence + specifier), replaces=_NO_WHEEL_KINDS)
+    yield Candidate(
+        error("python-version-mismatch", cause, fix, evidence + specifier), replaces=_NO_WHEEL_KINDS
+    )
 
 
-def _first_release(python: str) -> str:
-    """Return the first release for a Python. The table begins too late to tell that for 3.7."""
-    fitting = (each for each in releases.minors() if python in releases.pythons(each))
-    return "?" if python == "3.7" else next(fitting)
+def _python_offered(offered: str) -> str:
+    """Tell the Python from the first of the releases that pip found a wheel of."""
+    first = minor(offered.partition(",")[0])
+    for python in releases.all_pythons():
+        if python == "3.7":  # The table begins too late to hold its first release.
+            continue
+        fitting = [each for each in releases.minors() if python in releases.pythons(each)]
+        if fitting[0] == first:
+            return python
+    return ""
 
 
-def _conflict(text: str, situation: Situation) -> Iterator[Answer]:
+def _conflict(text: str, situation: Situation) -> Iterator[Candidate]:
     found = _REQUIRES.search(text)
     if not found:
         if other := _ON_TENSORFLOW.search(text):
@@ -141,9 +149,10 @@ def _conflict(text: str, situation: Situation) -> Iterator[Answer]:
                 "Install that package's version for your TensorFlow, or else run "
                 f"{fixes.pip_install(situation, 'tensorflow' + other[1])}."
             )
-            yield Answer(error("dependency-conflict", cause, fix, ""), minor=True)
+            yield Candidate(error("dependency-conflict", cause, fix, ""), minor=True)
         return
-    version, name, specifier = found[1], found[2], found[3].replace("and", ",")
+    version, name, specifier = found.groups()
+    specifier = specifier.replace("and", ",")
     if name in ("keras", "tensorflow-estimator") and "butyou" in text:
         return  # The catalogue knows what follows from that.
     cause = f"TensorFlow {version} requires {name}{specifier}, and something else wants another."
@@ -154,4 +163,4 @@ def _conflict(text: str, situation: Situation) -> Iterator[Answer]:
         "`tfrecipes setup --project DIR` finds it."
     )
     evidence = f"tensorflow {version} requires {name}{specifier}"
-    yield Answer(error("dependency-conflict", cause, fix, evidence), minor=True)
+    yield Candidate(error("dependency-conflict", cause, fix, evidence), minor=True)

@@ -11,11 +11,10 @@ from tfrecipes.model import Problem, version_tuple
 from tfrecipes.tables import early_names, releases
 from tfrecipes.tables.name_table import PACKAGES
 from tfrecipes.tools.diagnose import fixes
-from tfrecipes.tools.diagnose.excerpts import Excerpt
-from tfrecipes.tools.diagnose.missing import Missing, missing_names
-from tfrecipes.tools.diagnose.rules import companions, presence
-from tfrecipes.tools.diagnose.rules.answer import Answer, error, spans
+from tfrecipes.tools.diagnose.reading import Excerpt
+from tfrecipes.tools.diagnose.rules import Candidate, error, packages, spans
 from tfrecipes.tools.diagnose.situation import Situation
+from tfrecipes.tools.diagnose.tracebacks import Missing, missing_names
 
 KINDS = (
     "tf1-code-on-tf2",
@@ -47,9 +46,9 @@ class History:
     @property
     def is_gone(self) -> bool:
         """Return whether the reader's release is likely later than those that have the name."""
-        return bool(self.lacking) and version_tuple(self.lacking[-1]) > version_tuple(
-            self.having[0]
-        )
+        if not self.lacking:
+            return False
+        return version_tuple(self.lacking[-1]) > version_tuple(self.having[0])
 
     @property
     def sentence(self) -> str:
@@ -59,38 +58,48 @@ class History:
         if self.having == names.covered():
             return f"This TensorFlow lacks `{name}`."
         if self.missing.package == "keras" and (kerases := names.keras_releases_with(name)):
-            span = " to ".join(dict.fromkeys((kerases[0], kerases[-1])))
+            span = kerases[0] if len(kerases) == 1 else f"{kerases[0]} to {kerases[-1]}"
             return f"`{name}` is in Keras {span}, which goes with TensorFlow {spans(self.having)}."
         return f"`{name}` is in TensorFlow {spans(self.having)}."
 
 
-def answers(log: Excerpt, situation: Situation) -> Iterable[Answer]:
-    ours = (m for m in missing_names(log) if m.package in PACKAGES and "." in m.name)
-    missing = next(ours, None)
+def missing_name(log: Excerpt, situation: Situation) -> Iterator[Candidate]:
+    """Explain the last name of TensorFlow or Keras that the log says is missing."""
+    ours = [each for each in missing_names(log) if each.package in PACKAGES and "." in each.name]
+    if not ours or packages.is_shadowed(log):
+        return
     # A native library that did not load leaves half a module, in which any name is missing.
-    if missing is None or presence.is_shadowed(log) or _NOT_LOADED.search(log.joined):
-        return []
-    findings = _findings(_history(missing, situation), situation)
-    return [Answer(finding, replaces=("keras-version-mismatch",)) for finding in findings]
+    if _NOT_LOADED.search(log.joined):
+        return
+    for problem in _problems(_history(ours[0], situation), situation):
+        yield Candidate(problem, replaces=("keras-version-mismatch",))
 
 
 def _history(missing: Missing, situation: Situation) -> History:
-    ask = names.importable if missing.is_module else names.has
-    keras, parent = situation.versions.get("keras", ""), missing.name.rpartition(".")[0]
-    having = tuple(each for each in names.covered() if ask(missing.name, each) is not False)
-    # A release before 2.5 goes with several Keras releases, so any one of them may lack the name.
-    lacking = tuple(
-        release
-        for release in situation.releases
-        for choice in ((keras,) if keras else names.keras_for(release) or ("",))
-        if ask(missing.name, release, choice) is not True
+    # Both look-ups answer None where the table cannot tell.
+    has = names.importable if missing.is_module else names.has
+    parent = missing.name.rpartition(".")[0]
+
+    def may_lack(release: str, keras: str) -> bool:
+        if has(missing.name, release, keras) is True:
+            return False
         # Python names the first part that is missing, so the reader's release has the rest.
-        and (not missing.is_module or names.importable(parent, release, choice) is not False)
-    )
-    return History(missing, having, tuple(dict.fromkeys(lacking)))
+        return not missing.is_module or names.importable(parent, release, keras) is not False
+
+    having = [release for release in names.covered() if has(missing.name, release) is not False]
+    lacking = []
+    for release in situation.releases:
+        if installed := situation.versions.get("keras"):
+            kerases = [installed]
+        else:
+            # A release before 2.5 goes with several Keras releases. Any one may lack the name.
+            kerases = list(names.keras_for(release)) or [""]
+        if any(may_lack(release, keras) for keras in kerases):
+            lacking.append(release)
+    return History(missing, tuple(having), tuple(lacking))
 
 
-def _findings(history: History, situation: Situation) -> Iterator[Problem]:
+def _problems(history: History, situation: Situation) -> Iterator[Problem]:
     missing = history.missing
     caller = missing.caller
     if not missing.callers and _USED_BY_KERAS.search(missing.name):
@@ -100,16 +109,16 @@ def _findings(history: History, situation: Situation) -> Iterator[Problem]:
         fix = "Use the public name, or write `from tensorflow.python... import ...`."
         yield error("tensorflow-too-new", cause, fix, missing.message)
     elif caller == missing.package and caller != "tf_keras":
-        yield presence.mixed_files(missing, situation)
+        yield packages.mixed_files(missing, situation)
     elif caller in _KERASES or (caller == "tensorflow" and missing.package in _KERASES):
         mismatch = _other_keras(history, caller, situation)
         if history.lacking or not history.having:
             yield mismatch
         else:  # Every release that it can be has the name.
             yield replace(mismatch, check="`pip list` shows the two of different versions.")
-            yield presence.not_the_real_one(missing, situation)[0]
-    elif caller in companions.DISTRIBUTIONS:
-        yield companions.mismatch(
+            yield packages.mixed_or_shadowed(missing, situation)[0]
+    elif caller in packages.COMPANIONS:
+        yield packages.companion_mismatch(
             caller, history.sentence, missing.message, situation, history.having
         )
     elif not history.having:
@@ -125,7 +134,8 @@ def _findings(history: History, situation: Situation) -> Iterator[Problem]:
 def _other_keras(history: History, caller: str, situation: Situation) -> Problem:
     """Keras and Estimator use TensorFlow's private parts, so each suits one release."""
     package = history.missing.package if caller == "tensorflow" else caller
-    project, release = package.replace("_", "-"), situation.release
+    project = package.replace("_", "-")
+    release = situation.release
     cause = f"{project} and TensorFlow are of different releases. {history.sentence}"
     if release:
         fix = f"Run {fixes.pip_install(situation, fixes.own_version(project, release))}."
@@ -134,23 +144,24 @@ def _other_keras(history: History, caller: str, situation: Situation) -> Problem
             f"Run {fixes.pip_install(situation, '--upgrade', 'tensorflow', project)} for "
             f"a matching pair. To keep this TensorFlow, install the {project} of its minor version"
         )
-        fix += (
-            " (2.3.1 for 1.15 to 2.1, 2.4.3 for 2.2 to 2.4, and Keras 3 from 2.16 on), or import "
-            "from `tensorflow.keras` alone."
-            if project == "keras"
-            else "."
-        )
+        if project == "keras":
+            fix += (
+                " (2.3.1 for 1.15 to 2.1, 2.4.3 for 2.2 to 2.4, and Keras 3 from 2.16 on), "
+                "or import from `tensorflow.keras` alone."
+            )
+        else:
+            fix += "."
     return error("keras-version-mismatch", cause, fix, history.missing.message)
 
 
 def _in_no_release(history: History, situation: Situation) -> Problem:
     missing = history.missing
-    name, evidence = missing.name, missing.message
-    is_keras = "keras" in name
+    name = missing.name
+    evidence = missing.message
+    kind = "keras-version-mismatch" if "keras" in name else "tensorflow-too-new"
     if successor := early_names.successor(name):
         cause = f"`{name}` belongs to an early release, before TensorFlow {names.covered()[0]}."
         fix = f"Use {successor}. Code of that age is closest to 1.15."
-        kind = "keras-version-mismatch" if is_keras else "tensorflow-too-new"
         return error(kind, cause, f"{fix} {fixes.get_release(situation, ['1.15'])}", evidence)
     if missing.is_module and (having := names.releases_with(name)):
         parent, _, member = name.rpartition(".")
@@ -159,14 +170,10 @@ def _in_no_release(history: History, situation: Situation) -> Problem:
     if missing.caller:  # A published package has no typing mistakes.
         cause = f"{missing.caller} was written for another release. {history.sentence}"
         fix = f"Upgrade {missing.caller}, or install the TensorFlow that its documentation names."
-        return error(
-            "keras-version-mismatch" if is_keras else "tensorflow-too-new", cause, fix, evidence
-        )
+        return error(kind, cause, fix, evidence)
     close = names.nearest(name)
     if missing.is_module:
-        close = tuple(
-            each for each in close if any(names.importable(each, r) for r in names.covered())
-        )
+        close = tuple(each for each in close if _is_ever_importable(each))
     fix = f"Did you mean {_either(close)}?" if close else "Look the name up in the API reference."
     return error("unknown-name", history.sentence, fix, evidence)
 
@@ -184,7 +191,7 @@ def _in_every_release(history: History, situation: Situation) -> Iterator[Proble
         missing.message,
         f"`{fixes.pip(situation)} show {missing.package}` shows a version from before 2019.",
     )
-    broken = presence.not_the_real_one(missing, situation)
+    broken = packages.mixed_or_shadowed(missing, situation)
     # A module that holds nothing lacks its oldest and commonest names first.
     is_basic = re.fullmatch(r"\w+\.(python|__version__|constant|Variable|float32)", missing.name)
     if not could_be_old:
@@ -192,14 +199,18 @@ def _in_every_release(history: History, situation: Situation) -> Iterator[Proble
             check = "`pip list` shows no keras, or one of another release."
             yield replace(_other_keras(history, "keras", situation), check=check)
         yield from broken
+    elif is_basic:
+        yield from broken
+        yield old
     else:
-        yield from ((*broken, old) if is_basic else (old, *broken))
+        yield old
+        yield from broken
 
 
 def _undecided(history: History, situation: Situation) -> Problem:
     missing = history.missing
     if missing.name == "tensorflow.__version__":
-        return presence.not_the_real_one(missing, situation)[0]
+        return packages.mixed_or_shadowed(missing, situation)[0]
     who = missing.caller or "The code"
     cause = f"{who} uses `{missing.name}`, a private name that this release does not have."
     fix = f"Install the TensorFlow that {missing.caller or 'it'} was written for, or upgrade both."
@@ -207,18 +218,23 @@ def _undecided(history: History, situation: Situation) -> Problem:
 
 
 def _in_other_releases(history: History, situation: Situation) -> Problem:
-    missing, having = history.missing, history.having
-    name, yours = missing.name, history.lacking[-1]
+    missing = history.missing
+    having = history.having
+    name = missing.name
+    yours = history.lacking[-1]
     is_keras = "keras" in name
     if not history.is_gone:
         kind = "keras-version-mismatch" if missing.package == "keras" else "tensorflow-too-old"
         written = "a later release than this one"
     elif is_keras:
-        kind, written = "keras-version-mismatch", "another Keras"
+        kind = "keras-version-mismatch"
+        written = "another Keras"
     elif having[-1] == "1.15" or _is_v1(name, yours):
-        kind, written = "tf1-code-on-tf2", "TensorFlow 1"
+        kind = "tf1-code-on-tf2"
+        written = "TensorFlow 1"
     else:
-        kind, written = "tensorflow-too-new", "another release"
+        kind = "tensorflow-too-new"
+        written = "another release"
     cause = f"{missing.caller or 'The code'} was written for {written}. {history.sentence}"
 
     ways = []
@@ -232,6 +248,10 @@ def _in_other_releases(history: History, situation: Situation) -> Problem:
     else:
         ways.append(fixes.get_release(situation, having, name))
     return error(kind, cause, " ".join(ways), missing.message)
+
+
+def _is_ever_importable(module: str) -> bool:
+    return any(names.importable(module, release) for release in names.covered())
 
 
 def _is_v1(name: str, release: str) -> bool:
