@@ -66,7 +66,7 @@ def test_a_quoted_log_stays_as_it_was(monkeypatch, capsys, check, as_json):
     monkeypatch.setenv("TFRECIPES_PROGRAM", "./run")
     (finding,) = diagnose_text("TypeError: Descriptors cannot be created directly.")
     finding = replace(finding, evidence="after `tfrecipes setup`", check=check)
-    result = Result({"findings": [finding.as_json()]}, finding_lines([finding]))
+    result = Result({"findings": [finding.as_finding()]}, finding_lines([finding]))
     conclude(lambda _: result, Display(json=as_json), "")
     shown = capsys.readouterr().out
     assert "after `tfrecipes setup`" in shown
