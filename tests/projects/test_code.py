@@ -8,8 +8,8 @@ from textwrap import dedent
 import pytest
 
 from tfrecipes.model import BadInput
-from tfrecipes.projects.code import notebooks, syntax, walk
-from tfrecipes.projects.code import reader as code_module
+from tfrecipes.projects.code import files as files_module
+from tfrecipes.projects.code import notebooks, syntax
 from tfrecipes.projects.reading import read_project
 from tfrecipes.tables import import_names
 
@@ -98,23 +98,9 @@ def test_optional_imports(read, code):
     assert (imports(project), project.code.optional_imports) == (set(), {"extra"})
 
 
-def test_skimming_finds_what_a_full_reading_does(read, monkeypatch):
-    bodies = [
-        "tf.a()",
-        "tf.new()",
-        "k = tf.keras\n    k.Model()",
-        "import yaml",
-        "s = '''\nimport wrong\ndef g():\n'''\n    tf.after_string()",
-        "x = [\ntf.dedented]",
-        "print 'old'",
-    ]
-    files = {"a.py": TF + "tf.a, tf.keras", "tests/a.py": TF + "tf.new"}
-    for number, body in enumerate(bodies):
-        files[f"pkg/m{number}.py"] = f"{TF}\ndef f(x=tf.x{number}):\n    {body}\ntf.y{number}\n"
-    full = read(files)
-    assert {"tf.keras.Model", "tf.after_string", "tf.dedented"} <= attributes(full)
-    monkeypatch.setattr(code_module, "READ_IN_FULL", 0)
-    assert read({}) == full
+def test_a_long_sum_is_read(read):
+    project = read(TF + "x = " + "1 + " * 900 + "tf.a")
+    assert (attributes(project), project.problems) == ({"tf.a"}, ())
 
 
 def test_required_imports(read):
@@ -192,7 +178,7 @@ def test_bad_files_stop_nothing_else(read):
             "c.ipynb": '{"cells": [{"outputs": [',
             "d.ipynb": "[]",
             "e.py": "x = 1\n" * 200_000,
-            "f.py": "x = " + "tf.a + " * 5000 + "1 # import",
+            "f.py": "x = f()" + ".g()" * 5000,
             "good.py": TF,
         }
     )
@@ -257,7 +243,7 @@ def test_code_after_a_large_data_set_is_read(read):
 
 @pytest.mark.parametrize(("limit", "folder"), [("MAX_ENTRIES", "a/b/"), ("MAX_DEPTH", "a/b/c/")])
 def test_a_folder_past_a_limit_is_named(read, monkeypatch, limit, folder):
-    monkeypatch.setattr(walk, limit, 2)
+    monkeypatch.setattr(files_module, limit, 2)
     project = read({"a/near.py": TF, "a/b/c/far.py": "import gym"})
     assert imports(project) == {"tensorflow"}
     assert f"The folder {folder} " in project.problems[0].cause
@@ -299,7 +285,7 @@ def test_notebooks_of_format_3_and_of_other_languages(read, tmp_path):
     old = {"worksheets": [{"cells": [{"cell_type": "code", "input": [TF]}]}], "nbformat": 3}
     other = notebook("import wrong", language_info={"name": "swift", "version": "5.1"})
     assert imports(read({"a.ipynb": json.dumps(old), "b.ipynb": other})) == {"tensorflow"}
-    assert notebooks.declaration(tmp_path / "b.ipynb", "b.ipynb").python == ""
+    assert notebooks.read(tmp_path / "b.ipynb", "b.ipynb").declaration.python == ""
 
 
 def test_import_names_are_never_guessed():

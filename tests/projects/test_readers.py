@@ -13,7 +13,7 @@ from packaging.specifiers import SpecifierSet
 
 from tfrecipes.model import BadInput
 from tfrecipes.projects.readers.declarations import read_declarations, read_requirements_file
-from tfrecipes.projects.readers.pip_commands import from_command
+from tfrecipes.projects.readers.pip import from_command
 from tfrecipes.projects.readers.versions import from_conda, from_poetry
 
 PIPFILE_LOCK = {
@@ -92,13 +92,12 @@ SAMPLES = {
         ["tensorflow>=2.2", "six"], ["matplotlib", "pandas"], ">=3.6",
     ),
     "setup.py": (
-        "import sys\nBASE = ['numpy']\nTF = '1.15'\nprint 'building'\nneeds = BASE + ['six']\n"
-        "if has_gpu():\n    needs.append('cupy')\nelse:\n    needs += ['tensorflow==%s' % TF]\n"
-        "if sys.version_info < (3, 8):\n    needs.append('pickle5')\n"
-        "if sys.version_info[0] == 2:\n    needs.append('enum34')\n"
+        "import sys\nBASE = ['numpy']\nTF = 'tensorflow==' + '1.15'\n"
+        "print 'building'\nneeds = BASE + ['six']\n"
+        "if has_gpu():\n    needs.append('cupy')\nneeds += [TF]\n"
         "def main():\n    setup(**dict(install_requires=needs, extras_require={'a': ['h5py']}))\n"
         "if __name__ == '__main__':\n    main()\n",
-        ["numpy", "six", "tensorflow==1.15", 'pickle5; python_version < "3.8"'],
+        ["numpy", "six", "tensorflow==1.15"],
         ["cupy", "h5py"], "",
     ),
     "Dockerfile": (
@@ -245,6 +244,47 @@ def test_setup_py_is_not_run_and_the_files_that_it_opens_are_read(tmp_path):
     assert not (tmp_path / "ran").exists()
 
 
+@pytest.mark.parametrize(
+    "script",
+    [
+        "needs = (HERE / 'requirements' / 'all.txt').read_text().splitlines()",
+        "with open('requirements/all.txt') as f:\n  needs = list(map(str.strip, f))",
+        "needs = []\nfor x in open('requirements/all.txt'):\n  if x:\n    needs.append(x.strip())",
+        "def lines(name='requirements/all.txt'):\n  return open(name).readlines()\nneeds = lines()",
+        "needs = [str(x.req) for x in parse_requirements(here + '/requirements/all.txt')]",
+    ],
+)
+def test_setup_py_may_read_a_requirements_file_in_any_way(tmp_path, script):
+    script += "\nsetup(install_requires=needs)"
+    write(tmp_path, {"setup.py": script, "requirements/all.txt": "keras<3"})
+    assert texts(read_requirements_file(tmp_path / "setup.py").items) == ["keras<3"]
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        "setup(install_requires=needs + ['keras==%s' % V])",
+        "needs.extend(imported.NEEDS)\nsetup(install_requires=needs)",
+        "needs.remove('six')\nsetup(install_requires=needs)",
+        "setup(install_requires=[x for x in needs if wanted(x)])",
+        "setup(**merged(install_requires=needs))",
+    ],
+)
+def test_what_setup_py_computes_is_reported(tmp_path, call):
+    _, (problem,) = read_declarations(write(tmp_path, {"setup.py": f"needs = ['six']\n{call}"}))
+    assert "cannot be read in full" in problem.cause
+
+
+def test_what_setup_py_adds_under_a_condition_is_optional_and_noted(tmp_path):
+    script = "a = ['six']\nif old:\n  a += ['b']\nelse:\n  a.append('c')\nsetup(install_requires=a)"
+    found = only(tmp_path, {"setup.py": script})
+    assert (texts(found.items), texts(found.optional)) == (["six"], ["b", "c"])
+    assert [(x.text, x.origin) for x in found.left_out] == [
+        ("b", "setup.py:3"),
+        ("c", "setup.py:5"),
+    ]
+
+
 def test_a_lock_with_a_version_for_each_python(tmp_path):
     lock = """
         [[package]]
@@ -356,8 +396,8 @@ ALIASES = "a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for 
     [
         ("environment.yml", ALIASES + "dependencies: *a60", "must be one line of text"),
         ("environment.yml", "#" * 300_000, "limit of 256 KB"),
-        ("setup.py", "a = 'x'\n" + "a = a + a\n" * 99, "too complex"),
-        ("setup.py", "def f():\n" + "  f()\n" * 30 + "f()", "too complex"),
+        ("setup.py", "a = 'x'\n" + "a = a + a\n" * 99 + "setup(install_requires=a)", "in full"),
+        ("setup.py", "def f():\n" + "  f()\n" * 30 + "setup(install_requires=f())", "in full"),
         ("Pipfile", '[packages]\nnumpy = "one"', "Pipfile:2: 'numpy one' is not a requirement"),
         ("Pipfile", '[packages]\na = {path = "./gone"}', "not there"),
         ("pyproject.toml", "[tool.black]", "names no package"),

@@ -79,6 +79,7 @@ class Requirement:
         return both.is_unsatisfiable()
 
 
+#: The version of the format of our locks.
 FORMAT = 1
 
 
@@ -145,7 +146,8 @@ class Requirements:
 
 def project_name(requirement: str) -> str:
     """Return the normalised name that a requirement starts with."""
-    return re.sub(r"[-_.]+", "-", re.split(r"[^\w.-]", requirement, maxsplit=1)[0]).lower()
+    name = re.split(r"[^\w.-]", requirement, maxsplit=1)[0]
+    return re.sub(r"[-_.]+", "-", name).lower()
 
 
 def logical_lines(text: str) -> Iterator[tuple[int, str]]:
@@ -164,12 +166,12 @@ def logical_lines(text: str) -> Iterator[tuple[int, str]]:
 
 def entries(text: str) -> list[Requirement]:
     """Return every requirement in the text, leaving out options such as `--index-url`."""
-    lines = (line for _, line in logical_lines(text))
-    return [
-        Requirement.of(x)
-        for x in lines
-        if not x.startswith("-") or x.startswith(("-e ", "--editable"))
-    ]
+    found = []
+    for _, line in logical_lines(text):
+        is_option = line.startswith("-") and not line.startswith(("-e ", "--editable"))
+        if not is_option:
+            found.append(Requirement.of(line))
+    return found
 
 
 def blocks(lock: str) -> list[str]:

@@ -11,23 +11,27 @@ from contextlib import suppress
 from datetime import date, datetime, timezone
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 from tfrecipes.envs.payload import scratch_folder
 from tfrecipes.model import Problem
 from tfrecipes.projects.facts import Dated
 from tfrecipes.system import process, surroundings
 
+#: The files that hold code or name dependencies.
 _PATTERNS = (
-    *("*.py", "*.ipynb", "*require*.txt", "*require*.in", "requirements/*", "constraints*.txt"),
-    *("environment*.y*ml", "conda*.y*ml", "Pipfile", "Pipfile.lock", "pyproject.toml"),
-    *("poetry.lock", "uv.lock", "pdm.lock", "setup.cfg", "Dockerfile*", ".python-version"),
-)
+    "*.py", "*.ipynb", "*require*.txt", "*require*.in", "requirements/*", "constraints*.txt",
+    "environment*.y*ml", "conda*.y*ml", "Pipfile", "Pipfile.lock", "pyproject.toml",
+    "poetry.lock", "uv.lock", "pdm.lock", "setup.cfg", "Dockerfile*", ".python-version",
+)  # fmt: skip
 _BOT = re.compile(r"\[bot\]|\b(dependabot|renovate|pyup|snyk|greenkeeper)\b|-bot\b", re.IGNORECASE)
 #: A repository's own settings could otherwise make git start a program or fetch something.
 _GIT = (
-    *("git", "--no-pager", "--no-optional-locks", "-c", "core.fsmonitor=false"),
-    *("-c", "log.showSignature=false", "-c", "log.follow=false"),
-)
+    "git", "--no-pager", "--no-optional-locks",
+    "-c", "core.fsmonitor=false",
+    "-c", "log.showSignature=false",
+    "-c", "log.follow=false",
+)  # fmt: skip
 _DAY = 24 * 3600
 _FIRST_TENSORFLOW = date(2015, 11, 9)
 #: Build tools stamp every file of an archive with one of these, to make it reproducible.
@@ -36,6 +40,13 @@ _FIXED_STAMPS = (1451606400, 1580601600)
 
 class _GitFailed(Exception):
     """Its text is git's own reason."""
+
+
+class _Commit(NamedTuple):
+    seconds: int
+    #: Empty for the first commit, and for the oldest one of a shallow clone.
+    parent: str
+    author: str
 
 
 def dated(folder: Path, files: Sequence[str], problems: list[Problem]) -> Dated | None:
@@ -69,8 +80,8 @@ def _from_repository(folder: Path) -> Dated | None:
     try:
         return _from_commits(folder, {})
     except _GitFailed as error:
-        is_anothers = re.search("dubious ownership|unsafe repository", str(error))
-        if not (is_anothers and os.path.isdir(top / ".git" / "objects")):
+        has_another_owner = re.search("dubious ownership|unsafe repository", str(error))
+        if not (has_another_owner and os.path.isdir(top / ".git" / "objects")):
             raise
         refusal = error
     # git distrusts another user's repository because its settings and hooks can run programs.
@@ -105,16 +116,18 @@ def _from_commits(folder: Path, variables: Mapping[str, str]) -> Dated | None:
     if not git("ls-files", "--", *paths):
         return None
     options = ("--no-merges", "--no-renames", "--max-count=200", "--format=%at,%P,%an %ae")
-    lines = git("log", *options, "--", *paths).split("\n")
-    commits = [line.split(",", 2) for line in lines if re.match(r"\d{1,10},\w*,", line)]
+    commits = []
+    for line in git("log", *options, "--", *paths).split("\n"):
+        if fields := re.match(r"(\d{1,10}),(\w*),(.*)", line):
+            commits.append(_Commit(int(fields[1]), fields[2], fields[3]))
     if not commits:
         return None
-    by_people = [commit for commit in commits if not _BOT.search(commit[2])]
-    seconds, parent, _ = max(by_people or commits, key=lambda commit: int(commit[0]))
+    by_people = [commit for commit in commits if not _BOT.search(commit.author)]
+    newest = max(by_people or commits, key=lambda commit: commit.seconds)
     source = "the last commit that touched code or dependencies"
-    if not parent and git("rev-parse", "--is-shallow-repository").strip() == "true":
+    if not newest.parent and git("rev-parse", "--is-shallow-repository").strip() == "true":
         source = "the oldest commit of a shallow clone, so the code may be older"
-    return _plausible(int(seconds), source)
+    return _plausible(newest.seconds, source)
 
 
 def _from_times(folder: Path, files: Sequence[str]) -> Dated | None:

@@ -12,7 +12,7 @@ from typing import Any
 from tfrecipes.model import BadInput, Requirement, Tie
 from tfrecipes.projects.code import syntax
 from tfrecipes.projects.facts import Declaration
-from tfrecipes.projects.readers import pip_commands
+from tfrecipes.projects.readers import pip
 from tfrecipes.system.text import decode
 
 MAX_MB = 500
@@ -25,10 +25,6 @@ class Notebook:
     #: The label and the plain Python of each code cell. Another language's notebook has none.
     cells: tuple[tuple[str, str], ...]
     declaration: Declaration
-
-
-def declaration(path: Path, shown: str) -> Declaration:
-    return read(path, shown).declaration
 
 
 def read(path: Path, shown: str) -> Notebook:
@@ -56,9 +52,10 @@ def read(path: Path, shown: str) -> Notebook:
     for label, source in sources:
         code, commands = _split(source)
         cells.append((label, code))
+        origin = f"{shown}:{label}"
         for command in commands:
-            items += _requirements(command, f"{shown}:{label}")
-            ties += pip_commands.ties_of_command(command, f"{shown}:{label}", settings)
+            items += _requirements(command, origin)
+            ties += pip.ties_of_command(command, origin, settings)
     minor = re.match(r"\d\.\d+", version)
     python = f"=={minor[0]}.*" if minor else ""
     found = Declaration(shown, tuple(items), python=python, is_hint=True, ties=tuple(ties))
@@ -74,15 +71,17 @@ def _without_outputs(part: dict[str, Any]) -> dict[str, Any]:
 def _contents(document: Any) -> tuple[str, str, list[tuple[str, str]]]:
     """Return the language, its version, and the code cells of a notebook in format 3 or 4."""
     metadata = document.get("metadata") or {}
+    kernel = metadata.get("kernelspec") or {}
     info = metadata.get("language_info") or {}
-    language = info.get("name") or (metadata.get("kernelspec") or {}).get("language") or "python"
-    sheets = document.get("worksheets", [document])
-    cells = [cell for sheet in sheets for cell in sheet["cells"]]
-    sources = [
-        (f"cell {number}", "".join(cell.get("source") or cell.get("input") or ""))
-        for number, cell in enumerate(cells, 1)
-        if cell.get("cell_type") == "code"
-    ]
+    language = info.get("name") or kernel.get("language") or "python"
+    cells = []
+    for sheet in document.get("worksheets", [document]):  # Only format 3 has worksheets.
+        cells += sheet["cells"]
+    sources = []
+    for number, cell in enumerate(cells, 1):
+        if cell.get("cell_type") == "code":
+            lines = cell.get("source") or cell.get("input") or ""
+            sources.append((f"cell {number}", "".join(lines)))
     return str(language), str(info.get("version", "")), sources
 
 
@@ -94,7 +93,8 @@ def _split(source: str) -> tuple[str, list[str]]:
             return "", source.replace("\\\n", " ").splitlines()
         if magic[1] not in _PYTHON_CELL_MAGICS:
             return "", []
-    code, commands = [], []
+    code = []
+    commands = []
     for statement in syntax.statements(source, magics=True):
         if syntax.is_magic(statement):
             commands.append(statement.replace("\\\n", " ").strip().lstrip("!%").strip())
@@ -104,6 +104,7 @@ def _split(source: str) -> tuple[str, list[str]]:
 
 
 def _requirements(command: str, origin: str) -> list[Requirement]:
+    """Return what a `pip install` or Colab's `%tensorflow_version` asks for."""
     if major := re.match(r"tensorflow_version\s+([12])", command):
         return [Requirement("tensorflow", f"tensorflow=={major[1]}.*", origin)]
-    return list(pip_commands.from_command(command, origin))
+    return list(pip.from_command(command, origin))

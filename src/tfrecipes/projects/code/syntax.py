@@ -13,16 +13,25 @@ import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-_STRING = "|".join(
-    [rf"{q * 3}[^{q}\\]*(?:(?:\\.|{q}(?!{q * 2}))[^{q}\\]*)*{q * 3}" for q in "\"'"]
-    + [rf"{q}[^{q}\\\n]*(?:\\.[^{q}\\\n]*)*{q}" for q in "\"'"]
-)
-_TEXT = re.compile(rf"{_STRING}|#[^\n]*", re.DOTALL)
+
+def _string_pattern(quote: str) -> str:
+    """Return the pattern of a string between three of these quotes, or else between single ones."""
+    plain = rf"[^{quote}\\]*"
+    triple = rf"{quote * 3}{plain}(?:(?:\\.|{quote}(?!{quote * 2})){plain})*{quote * 3}"
+    in_line = rf"[^{quote}\\\n]*"
+    single = rf"{quote}{in_line}(?:\\.{in_line})*{quote}"
+    return f"{triple}|{single}"
+
+
+_STRING = _string_pattern('"') + "|" + _string_pattern("'")
+_STRING_OR_COMMENT = re.compile(rf"{_STRING}|#[^\n]*", re.DOTALL)
+#: What decides where a statement ends: strings, comments, brackets and line ends.
 _TOKEN = re.compile(rf"{_STRING}|#[^\n]*|\\\n|[()\[\]{{}}\n]", re.DOTALL)
 _MAGIC = re.compile(r"[ \t]*(?:(?:[\w, ]+=[ \t]*)?[!%?](?:\\\n|.)*|[\w.]+\?+[ \t]*$)", re.MULTILINE)
 #: IPython runs these without their `%` too.
 _BARE_MAGIC = re.compile(r"[ \t]*(?:(?:pip3?|conda|cd|ls|mkdir|cat|rm|cp|mv) +[^=(\s]|ls$|pwd$)")
 _DOTTED = re.compile(r"(?<![\w.])[A-Za-z_]\w*(?:\.[A-Za-z_]\w*)+", re.ASCII)
+#: Syntax that only Python 2 has.
 _PYTHON2 = re.compile(
     r"""(?:^|[:;]\s*)(?:print|exec)(?:\s+[^\s(=]|["'])|^except\b[^:]*,\s*\w+\s*:|`|<>"""
     r"""|^raise\s+[\w.]+\s*,|\bur["']|(?<![\w.])(?:0\d+|\d+L|0x[\da-fA-F]+L)\b"""
@@ -35,6 +44,7 @@ _OTHER_PYTHON3 = re.compile(
     re.DOTALL,
 )
 _CLAUSE = re.compile(r"(else|elif|except|finally|try|def|async\s+def|case)\b")
+#: What has to come before a clause for it to parse.
 _BEFORE_CLAUSE = {
     "else": "if 1: pass\n",
     "elif": "if 1: pass\n",
@@ -67,7 +77,8 @@ def statements(text: str, *, magics: bool = False) -> Iterator[str]:
     """Split text into logical lines. With `magics`, IPython's commands end with their line."""
     start = 0
     while start < len(text):
-        end, depth = len(text), 0
+        end = len(text)
+        depth = 0
         if magics and (magic := _MAGIC.match(text, start)):
             end = magic.end() + 1
         else:
@@ -93,12 +104,18 @@ def replaced(statement: str, code: str) -> str:
     return indent + code + "\n" * statement.count("\n")
 
 
+def _blank(string_or_comment: re.Match[str]) -> str:
+    return "" if string_or_comment[0].startswith("#") else '""'
+
+
 def _recover(text: str, error: Exception) -> Parsed:
+    """Parse a text that failed with `error`, with a stand-in for each statement at fault."""
     is_python2 = isinstance(error, TabError)
-    broken, line = 0, 1
+    broken = 0
+    line = 1
     kept = []
     for statement in statements(text.replace("\0", " ").expandtabs(8)):
-        code = _TEXT.sub(lambda found: "" if found[0][0] == "#" else '""', statement).strip()
+        code = _STRING_OR_COMMENT.sub(_blank, statement).strip()
         if code and not _is_valid(statement.strip(), code):
             if _PYTHON2.search(code):
                 is_python2 = True
@@ -113,8 +130,11 @@ def _recover(text: str, error: Exception) -> Parsed:
     except _FAULTS as second:
         broken = broken or getattr(second, "lineno", None) or 1
     # The blocks are beyond repair, so only the statements that start a line can be trusted.
-    text = "".join(each if _parses(each) else "\n" * each.count("\n") for each in kept)
-    return Parsed(ast.parse(text if _parses(text) else ""), text, is_python2, broken)
+    text = ""
+    for statement in kept:
+        text += statement if _parses(statement) else "\n" * statement.count("\n")
+    tree = ast.parse(text if _parses(text) else "")
+    return Parsed(tree, text, is_python2, broken)
 
 
 def _parses(text: str) -> bool:
@@ -147,7 +167,10 @@ def _is_valid(statement: str, code: str) -> bool:
 
 def _stand_in(code: str) -> str:
     """Return a valid statement of the same kind, given one without its strings and comments."""
-    names = [n for n in _DOTTED.findall(code) if not any(map(keyword.iskeyword, n.split(".")))]
+    names = []
+    for name in _DOTTED.findall(code):
+        if not any(keyword.iskeyword(part) for part in name.split(".")):
+            names.append(name)
     uses = f"[{', '.join(names)}]"
     body = "" if code.endswith(":") else f" {uses}"
     clause = _clause(code)
@@ -158,6 +181,8 @@ def _stand_in(code: str) -> str:
         return f"def _():{body}"
     if clause in ("else", "try", "finally"):
         return f"{clause}:{body}"
-    if clause == "elif" or code.endswith(":") or re.match(r"(if|for|while)\b", code):
-        return f"{'elif' if clause == 'elif' else 'if'} {uses}:{body}"
+    if clause == "elif":
+        return f"elif {uses}:{body}"
+    if code.endswith(":") or re.match(r"(if|for|while)\b", code):
+        return f"if {uses}:{body}"
     return uses

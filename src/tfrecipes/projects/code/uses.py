@@ -5,36 +5,56 @@ from __future__ import annotations
 import ast
 import re
 from collections import ChainMap, deque
-from collections.abc import Sequence
+from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass, field
-from itertools import accumulate
-from typing import NamedTuple, Optional
+from functools import lru_cache
+from typing import Any, NamedTuple, Optional
 
-from tfrecipes.projects.code import guards
 from tfrecipes.projects.code.syntax import Parsed
 
 #: The packages whose attributes are followed.
 FOLLOWED = ("tensorflow", "keras")
 #: Importing one of these inside a function is how a project supports several frameworks.
 _OTHER_FRAMEWORKS = {
-    *("torch", "torchvision", "torchaudio", "pytorch_lightning", "lightning", "jax", "jaxlib"),
-    *("flax", "haiku", "optax", "theano", "lasagne", "mxnet", "cntk", "caffe", "caffe2"),
-    *("chainer", "cupy", "paddle", "mindspore", "mlx", "plaidml", "tensorrt", "openvino"),
-}
+    "torch", "torchvision", "torchaudio", "pytorch_lightning", "lightning", "jax", "jaxlib",
+    "flax", "haiku", "optax", "theano", "lasagne", "mxnet", "cntk", "caffe", "caffe2",
+    "chainer", "cupy", "paddle", "mindspore", "mlx", "plaidml", "tensorrt", "openvino",
+}  # fmt: skip
 #: What follows these is no part of TensorFlow's interface.
 _PAST_THE_NAME = re.compile(r"\.__\w+__(?<!__internal__)(\..*)?$|(?<=\.FLAGS)\..*")
+#: The words of an identifier that show a test of the version, the platform or what is installed.
+_SURROUNDINGS = re.compile(
+    r"(?:^|_)(?:version|platform|backend|framework|windows|win32|darwin|macos|linux|colab|kaggle"
+    r"|installed|py(?:thon)?_?[23]\d*|(?:tf|keras|tensorflow)_?(?:v?[123]\d*|ver|major|minor)"
+    r"|hasattr|getattr|find_spec|type_checking|uname)(?:_|$)|_available$"
+)
+_DOTTED_SURROUNDINGS = {"os.name", "sys.modules", "sys.hexversion"}
+_EVERYTHING = {"Exception", "BaseException"}
 
 
 class Found(NamedTuple):
+    """One import, or one use of a TensorFlow name."""
+
     name: str
     #: The module that an import statement loads. It is empty for an attribute.
     module: str
     origin: str
+    #: The code copes if it is missing.
     optional: bool
+    #: It is inside a function.
     deferred: bool
 
 
+@dataclass
+class Uses:
+    found: list[Found] = field(default_factory=list)
+    #: The names that the file itself adds to TensorFlow, as in `tf.log = tf.math.log`.
+    assigned: set[str] = field(default_factory=set)
+
+
 class _Alias(NamedTuple):
+    """The TensorFlow name that a variable stands for."""
+
     name: str
     #: It depends on a test or a `try`, so it may stand for something else.
     uncertain: bool
@@ -58,108 +78,80 @@ class _Place(NamedTuple):
         return self._replace(scope=outer.new_child(), in_class=False)
 
 
-@dataclass
-class Uses:
-    found: list[Found] = field(default_factory=list)
-    #: The names that the file itself adds to TensorFlow, as in `tf.log = tf.math.log`.
-    assigned: set[str] = field(default_factory=set)
-    #: What the file's global variables stand for, where that is a name of TensorFlow's.
-    aliases: dict[str, str] = field(default_factory=dict)
-
-
 def find_uses(shown: str, parts: Sequence[tuple[str, Parsed]]) -> Uses:
     """Read a file, or the cells of a notebook. A cell comes with its label, a file with none."""
     finder = _Finder(shown)
     top = _Place(ChainMap())
     for label, parsed in parts:
-        finder.start(label, parsed.text)
-        finder.block(parsed.tree.body, top)
-        if label:  # A later cell may reuse a name for something else.
-            finder.finish_functions()
-    finder.finish_functions()
-    finder.uses.aliases = {variable: alias.name for variable, alias in top.scope.items() if alias}
+        finder.read(label, parsed.tree, top)
     return finder.uses
 
 
 class _Finder:
+    """Walks a syntax tree in the order that it runs, keeping track of aliases and guards."""
+
     def __init__(self, shown: str) -> None:
         self.uses = Uses()
         self._shown = shown
-        self._aliases: set[str] = set()
-        #: Only statements with one of these words are visited, which saves most of the time.
-        self._words = re.compile("import")
+        self._label = ""
         #: Variables that hold the outcome of a test of the surroundings.
         self._flags: set[str] = set()
+        #: The modules that `pytest.importorskip` has been given.
         self._skipped_without: set[str] = set()
+        #: The bodies of the functions that are still to be visited.
         self._functions: deque[tuple[list[ast.stmt], _Place]] = deque()
-        #: Definitions that had none of the words, and how many aliases were known at the time.
-        self._passed: list[tuple[ast.stmt, _Place, int]] = []
 
-    def start(self, label: str, text: str) -> None:
+    def read(self, label: str, tree: ast.Module, place: _Place) -> None:
         self._label = label
-        self._text = text
-        #: Where each line starts, not counting the line ends before it.
-        self._starts = [0, *accumulate(map(len, text.split("\n")))]
-
-    def finish_functions(self) -> None:
-        """Visit the functions last, because they see names that are bound after them."""
-        for node, place, aliases in self._passed:
-            if aliases < len(self._aliases):
-                self._functions.append(([node], place))
+        self._block(tree.body, place)
+        # Functions come last, because they see names that are bound after them. They still come
+        # before a notebook's next cell, which may reuse a name for something else.
         while self._functions:
-            self.block(*self._functions.popleft())
-        self._passed.clear()
+            self._block(*self._functions.popleft())
 
-    def block(self, body: list[ast.stmt], place: _Place) -> None:
+    def _block(self, body: list[ast.stmt], place: _Place) -> None:
         for node in body:
-            if place.imports_optional or place.names_optional or self._matters(node):
-                self._visit(node, place)
-            elif isinstance(node, (ast.FunctionDef, ast.ClassDef)):
-                self._passed.append((node, place, len(self._aliases)))
-            if isinstance(node, ast.If) and guards.leaves_early(node) and self._is_guard(node.test):
+            self._visit(node, place)
+            if isinstance(node, ast.If) and _leaves_early(node) and self._is_guard(node.test):
                 place = place.guarded()
 
-    def _matters(self, node: ast.stmt) -> bool:
-        decorators = getattr(node, "decorator_list", None)
-        first = decorators[0].lineno if decorators else node.lineno
-        last = node.end_lineno or first
-        start, end = self._starts[first - 1] + first - 1, self._starts[last] + last
-        return self._words.search(self._text, start, end) is not None
+    def _visit(self, node: ast.AST, place: _Place) -> None:
+        # A stack, as a sum of a thousand terms is nested too deeply for recursion.
+        waiting = [node]
+        while waiting:
+            node = waiting.pop()
+            if visit := _VISITS.get(type(node).__name__):
+                visit(self, node, place)
+            else:
+                waiting += reversed(list(ast.iter_child_nodes(node)))
 
     def _is_guard(self, test: ast.AST) -> bool:
-        return guards.tests_surroundings(test, self._flags)
-
-    def _visit(self, node: ast.AST, place: _Place) -> None:
-        if visit := _VISITS.get(type(node)):
-            visit(self, node, place)
-        else:
-            for child in ast.iter_child_nodes(node):
-                self._visit(child, place)
+        return _tests_surroundings(test, self._flags)
 
     def _add(self, name: str, module: str, line: int, optional: bool, place: _Place) -> None:
         origin = f"{self._shown}:{self._label or line}"
         self.uses.found.append(Found(name, module, origin, optional, place.deferred))
 
     def _bind(self, variable: str, alias: _Alias | None, place: _Place) -> None:
-        if alias and variable not in self._aliases:
-            self._aliases.add(variable)
-            words = "|".join(rf"{word}\b(?<!\w{word})" for word in sorted(self._aliases))
-            self._words = re.compile(f"import|{words}")
-        if alias is None or place.scope.get(variable) != (alias.name, False):
-            place.scope[variable] = alias
+        # Repeating a certain alias under a guard does not make it uncertain.
+        if alias and place.scope.get(variable) == _Alias(alias.name, uncertain=False):
+            return
+        place.scope[variable] = alias
 
     def _import(self, node: ast.Import | ast.ImportFrom, place: _Place) -> None:
-        for each in node.names:
-            variable = each.asname or each.name.partition(".")[0]
+        for imported in node.names:
+            variable = imported.asname or imported.name.partition(".")[0]
             if isinstance(node, ast.Import):
-                name = module = each.name
-                meaning = name if each.asname else variable
-            elif node.level or not node.module:
+                module = imported.name
+                name = module
+                meaning = name if imported.asname else variable
+            elif node.level or not node.module:  # A relative import.
                 self._bind(variable, None, place)
                 continue
             else:
                 module = node.module
-                name = meaning = module if each.name == "*" else f"{module}.{each.name}"
+                name = module if imported.name == "*" else f"{module}.{imported.name}"
+                meaning = name
             top = name.partition(".")[0]
             optional = (
                 place.imports_optional
@@ -168,7 +160,7 @@ class _Finder:
                 or f"{name}.".startswith("google.colab.")
             )
             self._add(name, module, node.lineno, optional, place)
-            if each.name != "*":
+            if imported.name != "*":
                 self._bind(variable, _Alias(meaning, optional) if top in FOLLOWED else None, place)
 
     def _meaning(self, node: ast.expr, place: _Place) -> _Alias | None:
@@ -177,9 +169,8 @@ class _Finder:
         while isinstance(node, ast.Attribute):
             attributes = f".{node.attr}{attributes}"
             node = node.value
-        if isinstance(node, ast.Name) and node.id in self._aliases:
-            alias = place.scope.get(node.id)
-            return alias and _Alias(alias.name + attributes, alias.uncertain)
+        if isinstance(node, ast.Name) and (alias := place.scope.get(node.id)):
+            return _Alias(alias.name + attributes, alias.uncertain)
         return None
 
     def _attribute(self, node: ast.Attribute, place: _Place) -> None:
@@ -193,17 +184,16 @@ class _Finder:
         self._visit(node.value, place)
 
     def _name(self, node: ast.Name, place: _Place) -> None:
-        if node.id in self._aliases and not isinstance(node.ctx, ast.Load):
-            place.scope[node.id] = None
-
-    def _nothing(self, node: ast.AST, place: _Place) -> None:
-        pass
+        if not isinstance(node.ctx, ast.Load):
+            self._bind(node.id, None, place)
 
     def _assign(self, node: ast.Assign, place: _Place) -> None:
         self._visit(node.value, place)
         alias = self._meaning(node.value, place)
         guarded = place.imports_optional or place.names_optional
-        if isinstance(node.value, ast.Constant):
+        if alias and guarded:
+            alias = _Alias(alias.name, uncertain=True)
+        if isinstance(node.value, ast.Constant):  # As in `except ImportError: found = False`.
             is_flag = guarded and (node.value.value is None or isinstance(node.value.value, bool))
         else:
             is_flag = isinstance(node.value, ast.Compare) and self._is_guard(node.value)
@@ -211,12 +201,17 @@ class _Finder:
             if not isinstance(target, ast.Name):
                 self._visit(target, place)
                 continue
-            self._bind(target.id, alias and _Alias(alias.name, alias.uncertain or guarded), place)
+            self._bind(target.id, alias, place)
             if is_flag:
                 self._flags.add(target.id)
 
+    def _annotated(self, node: ast.AnnAssign, place: _Place) -> None:
+        """Annotations are left out, because many are never evaluated."""
+        if node.value:
+            self._assign(ast.Assign([node.target], node.value, lineno=node.lineno), place)
+
     def _call(self, node: ast.Call, place: _Place) -> None:
-        if module := guards.skipped_without(node):
+        if module := _importorskip_module(node):
             self._skipped_without.add(module.partition(".")[0])
             self._add(module, module, node.lineno, True, place)
         for child in (node.func, *node.args, *(each.value for each in node.keywords)):
@@ -226,8 +221,8 @@ class _Finder:
         self._visit(node.test, place)
         if self._is_guard(node.test):
             place = place.guarded()
-        self.block(node.body, place)
-        self.block(node.orelse, place)
+        self._block(node.body, place)
+        self._block(node.orelse, place)
 
     def _conditional(self, node: ast.IfExp | ast.BoolOp, place: _Place) -> None:
         parts = node.values if isinstance(node, ast.BoolOp) else [node.test, node.body, node.orelse]
@@ -237,18 +232,18 @@ class _Finder:
                 place = place.guarded()
 
     def _try(self, node: ast.Try, place: _Place) -> None:
-        caught = [each.type for each in node.handlers if not guards.gives_up(each)]
+        caught = [each.type for each in node.handlers if not _gives_up(each)]
         inside = self._catching(caught, place)
-        self.block(node.body, inside)
-        self.block(node.orelse, inside)
+        self._block(node.body, inside)
+        self._block(node.orelse, inside)
         for handler in node.handlers:
             if handler.type:
                 self._visit(handler.type, place.guarded())
-            self.block(handler.body, place.guarded())
-        self.block(node.finalbody, place)
+            self._block(handler.body, place.guarded())
+        self._block(node.finalbody, place)
 
     def _catching(self, caught: Sequence[ast.expr | None], place: _Place) -> _Place:
-        imports, names = guards.catches(caught)
+        imports, names = _catches(caught)
         return place._replace(
             imports_optional=place.imports_optional or imports,
             names_optional=place.names_optional or names,
@@ -257,17 +252,17 @@ class _Finder:
     def _with(self, node: ast.With, place: _Place) -> None:
         for item in node.items:
             self._visit(item, place)
-        self.block(node.body, self._catching(guards.suppressed(node), place))
+        self._block(node.body, self._catching(_suppressed(node), place))
 
     def _loop(self, node: ast.For, place: _Place) -> None:
         self._visit(node.iter, place)
         self._visit(node.target, place)
-        self.block(node.body, place)
-        self.block(node.orelse, place)
+        self._block(node.body, place)
+        self._block(node.orelse, place)
 
     def _while(self, node: ast.While, place: _Place) -> None:
         self._visit(node.test, place)
-        self.block(node.body + node.orelse, place)
+        self._block(node.body + node.orelse, place)
 
     def _comprehension(self, node: ast.ListComp, place: _Place) -> None:
         place = place._replace(scope=place.scope.new_child())
@@ -283,54 +278,137 @@ class _Finder:
         for decorator in node.decorator_list:
             self._visit(decorator, place)
         self._bind(node.name, None, place)
-        is_skipped = any(map(guards.skips_test, node.decorator_list))
+        is_skipped = any(map(_skips_test, node.decorator_list))
         return place.inner().guarded() if is_skipped else place.inner()
 
     def _function(self, node: ast.FunctionDef | ast.Lambda, place: _Place) -> None:
         args = node.args
-        for default in filter(None, (*args.defaults, *args.kw_defaults)):
-            self._visit(default, place)
+        for default in (*args.defaults, *args.kw_defaults):
+            if default:
+                self._visit(default, place)
         inside = place.inner() if isinstance(node, ast.Lambda) else self._decorated(node, place)
         inside = inside._replace(deferred=True)
-        for each in (*args.posonlyargs, *args.args, *args.kwonlyargs, args.vararg, args.kwarg):
-            if each:
-                inside.scope[each.arg] = None
+        for parameter in (*args.posonlyargs, *args.args, *args.kwonlyargs, args.vararg, args.kwarg):
+            if parameter:
+                inside.scope[parameter.arg] = None
         if isinstance(node, ast.Lambda):
             self._visit(node.body, inside)
         else:
             self._functions.append((node.body, inside))
 
-    def _annotated(self, node: ast.AnnAssign, place: _Place) -> None:
-        """Annotations are left out, because many are never evaluated."""
-        if node.value:
-            self._assign(ast.Assign([node.target], node.value, lineno=node.lineno), place)
-
     def _class(self, node: ast.ClassDef, place: _Place) -> None:
         for base in (*node.bases, *node.keywords):
             self._visit(base, place)
-        self.block(node.body, self._decorated(node, place)._replace(in_class=True))
+        self._block(node.body, self._decorated(node, place)._replace(in_class=True))
 
 
-_VISITS = {
-    getattr(ast, kind): getattr(_Finder, method)
-    for method, kinds in {
-        "_import": "Import ImportFrom",
-        "_attribute": "Attribute",
-        "_name": "Name",
-        "_nothing": "Constant Load",
-        "_assign": "Assign",
-        "_annotated": "AnnAssign",
-        "_call": "Call",
-        "_if": "If",
-        "_conditional": "IfExp BoolOp",
-        "_try": "Try TryStar",
-        "_with": "With AsyncWith",
-        "_loop": "For AsyncFor",
-        "_while": "While",
-        "_comprehension": "ListComp SetComp DictComp GeneratorExp",
-        "_function": "FunctionDef AsyncFunctionDef Lambda",
-        "_class": "ClassDef",
-    }.items()
-    for kind in kinds.split()
-    if hasattr(ast, kind)
+#: Keyed by the name of the node's class, as older Pythons lack `ast.TryStar`.
+_VISITS: dict[str, Callable[[_Finder, Any, _Place], None]] = {
+    "Import": _Finder._import,
+    "ImportFrom": _Finder._import,
+    "Attribute": _Finder._attribute,
+    "Name": _Finder._name,
+    "Assign": _Finder._assign,
+    "AnnAssign": _Finder._annotated,
+    "Call": _Finder._call,
+    "If": _Finder._if,
+    "IfExp": _Finder._conditional,
+    "BoolOp": _Finder._conditional,
+    "Try": _Finder._try,
+    "TryStar": _Finder._try,
+    "With": _Finder._with,
+    "AsyncWith": _Finder._with,
+    "For": _Finder._loop,
+    "AsyncFor": _Finder._loop,
+    "While": _Finder._while,
+    "ListComp": _Finder._comprehension,
+    "SetComp": _Finder._comprehension,
+    "DictComp": _Finder._comprehension,
+    "GeneratorExp": _Finder._comprehension,
+    "FunctionDef": _Finder._function,
+    "AsyncFunctionDef": _Finder._function,
+    "Lambda": _Finder._function,
+    "ClassDef": _Finder._class,
 }
+
+
+# Guards: the ways in which code copes with a module or a name that may be missing.
+
+
+def _tests_surroundings(test: ast.AST, flags: Container[str]) -> bool:
+    """Whether a condition asks about a version, the platform, a backend or what is installed."""
+    for node in ast.walk(test):
+        if isinstance(node, ast.Name) and (node.id in flags or _names_surroundings(node.id)):
+            return True
+        if isinstance(node, ast.Attribute) and (
+            _names_surroundings(node.attr)
+            or f"{_last_name(node.value)}.{node.attr}" in _DOTTED_SURROUNDINGS
+        ):
+            return True
+    return False
+
+
+@lru_cache(maxsize=4096)
+def _names_surroundings(identifier: str) -> bool:
+    words = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", identifier).lower()
+    return bool(_SURROUNDINGS.search(words) or re.match(r"_?(HAS|HAVE)_", identifier))
+
+
+def _last_name(node: ast.AST) -> str:
+    """Return the last word of a dotted name, or of the name that is called."""
+    if isinstance(node, ast.Call):
+        node = node.func
+    return getattr(node, "attr", "") or getattr(node, "id", "")
+
+
+def _leaves_early(node: ast.If) -> bool:
+    """Whether a branch gets by without the code after it. One that raises does not."""
+    last = node.body[-1]
+    if isinstance(last, ast.Expr):
+        return _last_name(last.value) in ("skip", "skipTest")
+    return isinstance(last, (ast.Return, ast.Continue))
+
+
+def _gives_up(handler: ast.ExceptHandler) -> bool:
+    """Whether a handler only reports the error and stops the program."""
+    last = handler.body[-1]
+    if isinstance(last, ast.Raise):
+        return not (last.exc and _last_name(last.exc) == "SkipTest")
+    return isinstance(last, ast.Expr) and _last_name(last.value) in ("exit", "quit", "_exit")
+
+
+def _catches(caught: Sequence[ast.expr | None]) -> tuple[bool, bool]:
+    """Return whether these exceptions cover a missing import, and a missing attribute."""
+    names: set[str] = set()
+    for exception in caught:
+        if exception is None:  # A bare `except:`.
+            return True, True
+        names.update(_last_name(node) for node in ast.walk(exception))
+    if names & _EVERYTHING:
+        return True, True
+    return bool(names & {"ImportError", "ModuleNotFoundError"}), "AttributeError" in names
+
+
+def _suppressed(node: ast.With) -> list[ast.expr]:
+    """Return the exceptions that a `with` statement swallows or expects."""
+    exceptions = []
+    for item in node.items:
+        call = item.context_expr
+        if isinstance(call, ast.Call) and _last_name(call) in (
+            "suppress",
+            "raises",
+            "assertRaises",
+        ):
+            exceptions += call.args
+    return exceptions
+
+
+def _skips_test(decorator: ast.expr) -> bool:
+    return _last_name(decorator) in ("skip", "skipif", "skipIf", "skipUnless", "xfail")
+
+
+def _importorskip_module(call: ast.Call) -> str:
+    """Return the module that a call of `pytest.importorskip` names."""
+    if _last_name(call) == "importorskip" and call.args and isinstance(call.args[0], ast.Constant):
+        return str(call.args[0].value)
+    return ""

@@ -26,16 +26,22 @@ def series(version: str) -> str:
     return f"=={version}.*" if re.fullmatch(r"\d+(\.\d+)?", version) else f"=={version}"
 
 
-def _translate(text: str, part: Callable[[str, str], list[str]]) -> str:
+def _translate(text: str, translate_part: Callable[[str, str], list[str]]) -> str:
     """What is not a range is returned as it is, for the requirement's parser to refuse."""
     alternatives = []
     for alternative in re.split(r"\|\|?", re.sub(r"(?<=[<>=~^])\s+", "", text)):
-        words = [word for word in re.split(r"[,\s]+", alternative) if word not in ("", "*")]
-        matches = [found for found in map(_PART.fullmatch, words) if found]
-        if len(matches) < len(words):
-            return f"=={text}"
-        alternatives.append([each for found in matches for each in part(found[1], found[2])])
-    return ",".join(alternatives[0] if len(alternatives) == 1 else _span(alternatives))
+        clauses = []
+        for word in re.split(r"[,\s]+", alternative):
+            if word in ("", "*"):
+                continue
+            part = _PART.fullmatch(word)
+            if not part:
+                return f"=={text}"
+            clauses += translate_part(part[1], part[2])
+        alternatives.append(clauses)
+    if len(alternatives) == 1:
+        return ",".join(alternatives[0])
+    return ",".join(_span(alternatives))
 
 
 def _poetry_part(operator: str, version: str) -> list[str]:
@@ -43,11 +49,12 @@ def _poetry_part(operator: str, version: str) -> list[str]:
         return _plain_part(operator, version)
     version = version.removesuffix(".*")
     numbers = _numbers(version)
-    if operator == "~":
-        place = min(1, len(numbers) - 1)
-    else:
-        place = next((at for at, number in enumerate(numbers) if number), len(numbers) - 1)
-    return [f">={version}", f"<{_next(numbers, place)}"]
+    last = len(numbers) - 1
+    if operator == "~":  # The minor version stays, if one is given.
+        place = min(1, last)
+    else:  # The first number that is not 0 stays.
+        place = next((index for index, number in enumerate(numbers) if number), last)
+    return [f">={version}", f"<{_bumped(numbers, place)}"]
 
 
 def _conda_part(operator: str, version: str) -> list[str]:
@@ -57,39 +64,53 @@ def _conda_part(operator: str, version: str) -> list[str]:
 
 def _plain_part(operator: str, version: str) -> list[str]:
     if operator in ("", "="):
-        return [f"=={re.sub(r'[.][xX]$', '.*', version)}"]
-    return [operator + (version if operator in ("==", "!=") else version.removesuffix(".*"))]
+        return ["==" + re.sub(r"\.[xX]$", ".*", version)]
+    if operator not in ("==", "!="):  # Only these two take a wildcard.
+        version = version.removesuffix(".*")
+    return [operator + version]
 
 
 def _numbers(version: str) -> list[int]:
     return [int(part) for part in re.split(r"[^\d.]", version)[0].split(".") if part]
 
 
-def _next(numbers: Sequence[int], place: int) -> str:
+def _bumped(numbers: Sequence[int], place: int) -> str:
     return ".".join(map(str, (*numbers[:place], numbers[place] + 1)))
 
 
 def _span(alternatives: list[list[str]]) -> list[str]:
     """Return one range that covers all alternatives, as pip has no `or`."""
-    lows, highs = [], []
-    for parts in alternatives:
-        limits = [limit for part in parts for limit in _limits(part)]
-        lows += [limit for limit in limits if limit[0] == ">"][:1]
-        highs += [limit for limit in limits if limit[0] == "<"][:1]
+    lows = []
+    highs = []
+    for clauses in alternatives:
+        bounds = []
+        for clause in clauses:
+            bounds += _as_bounds(clause)
+        lows += [bound for bound in bounds if bound.startswith(">")][:1]
+        highs += [bound for bound in bounds if bound.startswith("<")][:1]
 
-    def order(limit: str) -> tuple[int, ...]:
-        return version_tuple(limit.lstrip("<>="))
+    def version_of(bound: str) -> tuple[int, ...]:
+        return version_tuple(bound.lstrip("<>="))
 
-    ends = ((min, lows), (max, highs))
-    return [pick(limits, key=order) for pick, limits in ends if len(limits) == len(alternatives)]
+    # An end stays open if any alternative leaves it open.
+    span = []
+    if len(lows) == len(alternatives):
+        span.append(min(lows, key=version_of))
+    if len(highs) == len(alternatives):
+        span.append(max(highs, key=version_of))
+    return span
 
 
-def _limits(part: str) -> list[str]:
-    if not part.startswith(("==", "~=")):
-        return [part]
-    version = part.lstrip("=~").removesuffix(".*")
+def _as_bounds(clause: str) -> list[str]:
+    """Write `==` and `~=` as a lower and an upper bound."""
+    if not clause.startswith(("==", "~=")):
+        return [clause]
+    version = clause.lstrip("=~").removesuffix(".*")
     numbers = _numbers(version)
-    if part.startswith("~="):
-        return [f">={version}", f"<{_next(numbers, max(len(numbers) - 2, 0))}"]
-    high = f"<{_next(numbers, len(numbers) - 1)}" if part.endswith("*") else f"<={version}"
+    if clause.startswith("~="):
+        high = f"<{_bumped(numbers, max(len(numbers) - 2, 0))}"
+    elif clause.endswith("*"):
+        high = f"<{_bumped(numbers, len(numbers) - 1)}"
+    else:
+        high = f"<={version}"
     return [f">={version}", high]

@@ -1,4 +1,4 @@
-"""The packages of `pip install` commands, as Dockerfiles, READMEs and notebooks hold them."""
+"""What people write for pip: requirements files, saved listings, and `pip install` commands."""
 
 from __future__ import annotations
 
@@ -10,8 +10,16 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from tfrecipes.model import Requirement, Tie
-from tfrecipes.projects.readers.source import refusal, tie_to, ties_for
+from tfrecipes.model.requirements import logical_lines
+from tfrecipes.projects.readers import conda
+from tfrecipes.projects.readers.source import Source, refusal, tie_to, ties_for
 from tfrecipes.resolve.requirements import WrongLine, guessed_name, parse_requirement
+
+#: People save these listings under the name of a requirements file.
+_CONDA_YAML = re.compile(r"(?m)^dependencies:[ \t]*\n[ \t]*[-#]")
+_CONDA_EXPORT = re.compile(r"(?m)^(@EXPLICIT|[\w.-]+=\d[\w.!+]*=\w[\w.+]*)[ \t]*$")
+_CONDA_TABLE = re.compile(r"(?m)^# Name +Version +Build.*\n\w[\w.-]* +\d")
+_PIP_TABLE = re.compile(r"(?m)^Package +Version.*\n-+ +-+")
 
 _MAX_COMMAND = 20_000
 _PIP = re.compile(r"[!%]*(?:.*[/\\])?pip[\d.]*(?:\.exe)?")
@@ -28,6 +36,47 @@ _WITH_VALUE = re.compile(
 _PACKAGE = re.compile(
     r"[A-Za-z0-9][\w.-]*(\[[\w, .-]*\])?\s*([<>=!~;(].*)?|([\w.\[\], -]+@\s*)?(?!file:)[\w+]+://.+"
 )
+
+
+def is_plain(text: str) -> bool:
+    """Return whether the text is in pip's own format, and is not a listing."""
+    return not any(x.search(text) for x in (_CONDA_YAML, _CONDA_EXPORT, _CONDA_TABLE, _PIP_TABLE))
+
+
+def read(source: Source) -> None:
+    if _CONDA_YAML.search(source.text):
+        conda.read_environment(source)
+    elif _CONDA_EXPORT.search(source.text) or _CONDA_TABLE.search(source.text):
+        conda.read_listing(source)
+    elif header := _PIP_TABLE.search(source.text):
+        _read_pip_list(source, header_end=source.text.count("\n", 0, header.end()) + 1)
+    else:
+        source.add_lines(source.path, source.text)
+
+
+def _read_pip_list(source: Source, header_end: int) -> None:
+    for number, line in logical_lines(source.text):
+        # pip's warnings land among the rows when both of its streams are saved.
+        if number <= header_end or re.match(r"WARNING|\[notice\]|You (are|should) |Note:", line):
+            continue
+        words = line.split()
+        if len(words) > 2 and re.match(r"/|[A-Za-z]:[\\/]", words[2]):
+            source.leave_out(line, source.at(number), "installed from a folder of the author's")
+            source.refuse(words[0], source.at(number), "a folder of the author's")
+        else:
+            source.add("==".join(words[:2]), source.at(number))
+
+
+# Commands, as Dockerfiles, READMEs and notebooks hold them.
+
+
+@dataclass
+class _Command:
+    """What follows `pip`, up to the end of that command."""
+
+    operands: list[str] = field(default_factory=list)
+    #: Each option that has a value, with that value.
+    options: list[tuple[str, str]] = field(default_factory=list)
 
 
 def from_command(line: str, origin: str) -> tuple[Requirement, ...]:
@@ -60,22 +109,14 @@ def ties_of_command(line: str, origin: str, settings: dict[str, str]) -> list[Ti
         ties += ties_for(_packages(command, origin), options)
         if any(flag in ("-r", "--requirement") for flag, _ in command.options):
             # The file is not known from here, so each name is asked for at that index first.
-            for url in options[1::2]:
+            urls = options[1::2]
+            for url in urls:
                 ties += tie_to("*", url, origin, if_listed=True, with_dependencies=True)
         for word in command.operands[1:]:
             is_path = "://" not in word and ("/" in word or word.endswith(".whl"))
             if is_path or "file:" in word:
                 ties += refusal(guessed_name(word), origin, "a path on the author's machine")
     return ties
-
-
-@dataclass
-class _Command:
-    """What follows `pip`, up to the end of that command."""
-
-    operands: list[str] = field(default_factory=list)
-    #: Each option that has a value, with that value.
-    options: list[tuple[str, str]] = field(default_factory=list)
 
 
 def _packages(command: _Command, origin: str) -> list[Requirement]:
@@ -120,9 +161,9 @@ def _command(words: Iterator[str]) -> _Command:
             # In `-qi URL`, the value belongs to the last letter.
             flag = word if word.startswith("--") else f"-{word[-1]}"
             command.options.append((flag, next(words, "")))
-        elif joined := re.fullmatch(r"(--[\w-]+)=(.+)|(-[ir])(.+)", word):
-            command.options.append((joined[1] or joined[3], joined[2] or joined[4]))
-        elif re.fullmatch(r"[\d&]?>>?|<", word):
+        elif joined := re.fullmatch(r"(--[\w-]+=|-[ir])(.+)", word):
+            command.options.append((joined[1].removesuffix("="), joined[2]))
+        elif re.fullmatch(r"[\d&]?>>?|<", word):  # A redirection, with its file.
             next(words, "")
         elif not re.match(r"-|[\d&]?[<>]", word):
             command.operands.append(word)
@@ -131,12 +172,14 @@ def _command(words: Iterator[str]) -> _Command:
 
 def _words(line: str) -> Iterator[str]:
     """Split a line as a shell does, except that an unquoted `numpy>=1.16` stays one word."""
+
+    def respace(match: re.Match[str]) -> str:
+        quoted, separator, operator = match.groups()
+        if separator:  # Set it apart. The end of a line also ends a command.
+            return f" {separator.strip() or ';'} "
+        return quoted or operator  # This closes the spaces in `numpy == 1.16`.
+
     line = re.sub(r"(?:^|\s)#.*", "", line.replace("\\\n", " "))
-    # Separators are set apart, and the spaces in `numpy == 1.16` are closed, outside of quotes.
-    line = re.sub(
-        r"""("[^"]*"|'[^']*')|(&&|\|\|?|;|\n)| ?([=<>~!]=) ?""",
-        lambda found: found[1] or found[3] or f" {found[2].strip() or ';'} ",
-        line,
-    )
+    line = re.sub(r"""("[^"]*"|'[^']*')|(&&|\|\|?|;|\n)| ?([=<>~!]=) ?""", respace, line)
     with suppress(ValueError):  # A line with an unclosed quote installs nothing.
         yield from shlex.split(line)

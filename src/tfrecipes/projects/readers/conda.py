@@ -1,27 +1,43 @@
-"""Translates conda's package specifications into requirements for the package index."""
+"""conda's `environment.yml` and listings, translated into requirements for the package index."""
 
 from __future__ import annotations
 
 import re
+from typing import Any
 
 from packaging.utils import canonicalize_name
 
+from tfrecipes.model.requirements import logical_lines
 from tfrecipes.projects.readers.source import Source
 from tfrecipes.projects.readers.versions import from_conda
 from tfrecipes.system.credentials import redact
 
+_MAX_KB = 256
 #: conda's names for projects that the index calls otherwise, and for its metapackages, whose
 #: build strings do not show that they stand for Python packages.
 _NAMES = {
-    **dict.fromkeys(("tensorflow", "tensorflow-base", "tensorflow-cpu"), "tensorflow"),
-    **dict.fromkeys(("tensorflow-gpu", "tensorflow-gpu-base"), "tensorflow"),
-    **dict.fromkeys(("tensorflow-mkl", "tensorflow-eigen"), "tensorflow"),
-    **dict.fromkeys(("keras", "keras-base", "keras-gpu"), "keras"),
-    **dict.fromkeys(("opencv", "opencv3", "py-opencv"), "opencv-python"),
-    **dict.fromkeys(("pytorch", "pytorch-cpu", "pytorch-gpu"), "torch"),
-    **dict.fromkeys(("matplotlib", "matplotlib-base"), "matplotlib"),
-    **dict.fromkeys(("seaborn", "seaborn-base"), "seaborn"),
-    **dict.fromkeys(("dask", "dask-core"), "dask"),
+    "tensorflow": "tensorflow",
+    "tensorflow-base": "tensorflow",
+    "tensorflow-cpu": "tensorflow",
+    "tensorflow-eigen": "tensorflow",
+    "tensorflow-gpu": "tensorflow",
+    "tensorflow-gpu-base": "tensorflow",
+    "tensorflow-mkl": "tensorflow",
+    "keras": "keras",
+    "keras-base": "keras",
+    "keras-gpu": "keras",
+    "opencv": "opencv-python",
+    "opencv3": "opencv-python",
+    "py-opencv": "opencv-python",
+    "pytorch": "torch",
+    "pytorch-cpu": "torch",
+    "pytorch-gpu": "torch",
+    "matplotlib": "matplotlib",
+    "matplotlib-base": "matplotlib",
+    "seaborn": "seaborn",
+    "seaborn-base": "seaborn",
+    "dask": "dask",
+    "dask-core": "dask",
     "typing-extensions": "typing-extensions",
     "brotli-python": "brotli",
     "geopandas-base": "geopandas",
@@ -60,6 +76,67 @@ _PUBLIC_CHANNEL = re.compile(
     r"|huggingface|fastai|pyviz|bokeh|numba|rapidsai|menpo)(/|$)"
 )
 _SPEC = re.compile(r"(?:\S*::)?(\w[\w.-]*)\s*(.*)")
+#: The end of a package's URL, which gives its name, version and build.
+_PACKAGE_URL = re.compile(r"/([^/]+)-([^/-]+)-([^/-]+)\.(?:conda|tar\.bz2)(?:#.*)?$")
+
+
+def read_environment(source: Source) -> None:
+    for node in _listed(source, _document(source), "dependencies"):
+        if node.id == "mapping":
+            for line in _listed(source, node, "pip"):
+                source.add(_text(source, line), source.at(line.start_mark.line + 1))
+        elif node.value:
+            add_conda(source, _text(source, node), source.at(node.start_mark.line + 1))
+
+
+def _document(source: Source) -> Any:
+    """Return the tree of nodes. No object is built, so 3.10 stays text and aliases do not grow."""
+    import yaml
+
+    if len(source.text) > _MAX_KB * 1024:
+        raise source.broken(f"The file is over the limit of {_MAX_KB} KB")
+    try:
+        return yaml.compose(source.text.expandtabs(4), yaml.BaseLoader)
+    except yaml.MarkedYAMLError as error:
+        number = error.problem_mark.line + 1 if error.problem_mark else 0
+        raise source.broken(f"This is not valid YAML: {error.problem}", number) from error
+    except (yaml.YAMLError, ValueError, RecursionError) as error:
+        raise source.broken("This is not valid YAML") from error
+
+
+def _listed(source: Source, mapping: Any, key: str) -> list[Any]:
+    """Return the nodes of the list under a key."""
+    if mapping is None:
+        return []
+    if mapping.id != "mapping":
+        raise source.broken("This is not a conda environment, which has `dependencies:`")
+    last = None
+    for name, node in mapping.value:
+        if name.value == key and node.value:
+            last = node
+    if last is None:
+        return []
+    if last.id != "sequence":
+        raise source.broken(f"`{key}` must be a list", last.start_mark.line + 1)
+    return list(last.value)
+
+
+def _text(source: Source, node: Any) -> str:
+    if node.id != "scalar":
+        raise source.broken("A package must be one line of text", node.start_mark.line + 1)
+    return str(node.value).strip()
+
+
+def read_listing(source: Source) -> None:
+    """Read the saved output of `conda list`: its table, `--export` or `--explicit`."""
+    for number, line in logical_lines(source.text):
+        if line == "@EXPLICIT":
+            continue
+        if url := _PACKAGE_URL.search(line[-300:]):
+            words = list(url.groups())
+        else:
+            words = line.replace("<pip>", "pypi_0").split()[:3]
+        add_conda(source, " ".join(words), source.at(number))
 
 
 def add_conda(source: Source, spec: str, origin: str) -> None:
@@ -71,6 +148,8 @@ def add_conda(source: Source, spec: str, origin: str) -> None:
     name = found[1].lower()
     versions, build = _versions_and_build(found[2])
     channel = spec.strip().rpartition("::")[0]
+    # The build string of a Python package has "py" in it, as in `py37_0`.
+    is_exact_build = bool(build) and "*" not in build
     if name == "python":
         source.allow_python(versions, origin)
     elif name in ("pip", "wheel"):
@@ -80,7 +159,7 @@ def add_conda(source: Source, spec: str, origin: str) -> None:
         if name == "opencv-python":  # Its wheels add a fourth number to OpenCV's version.
             versions = re.sub(r"^(==\d+\.\d+\.\d+)$", r"\1.*", versions)
         source.add(name + versions, origin)
-    elif "py" not in build and (_SYSTEM.fullmatch(name) or re.fullmatch(r"[^*]+", build)):
+    elif "py" not in build and (is_exact_build or _SYSTEM.fullmatch(name)):
         source.leave_out(spec, origin, "not a Python package")
     elif re.fullmatch(r"_.*|python[-_]abi|anaconda|python\.app|sip", name):
         source.leave_out(spec, origin, "part of conda")
@@ -93,11 +172,11 @@ def add_conda(source: Source, spec: str, origin: str) -> None:
 
 
 def _versions_and_build(text: str) -> tuple[str, str]:
-    if text.startswith("["):
+    if text.startswith("["):  # As in `numpy[version='>=1.16',build=py37_0]`.
         fields = dict(re.findall(r"""(\w+)=['"]?((?:[^'"\],]|,(?!\s*\w+=))*)""", text))
         return from_conda(fields.get("version", "")), fields.get("build", "")
     text = re.sub(r"(?<=[<>=,|])\s+|\s+(?=[,|])", "", text)
     built = re.fullmatch(r"(\S*[\w*])[=\s]+([\w*.+]+)", text)
     if built:  # With a build string, the version is exact.
         return from_conda(re.sub("^=(?!=)", "", built[1])), built[2]
-    return from_conda(text.removeprefix("=") if text == "=*" else text), ""
+    return from_conda("*" if text == "=*" else text), ""

@@ -1,14 +1,18 @@
-"""Listing the files of a project that hold its own code or name its dependencies."""
+"""A project's files: which hold its code or name its dependencies, and which modules they make."""
 
 from __future__ import annotations
 
 import os
 import re
-from collections import deque
+from collections import defaultdict, deque
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
+from posixpath import dirname
 
 from tfrecipes.model import Problem
+from tfrecipes.projects.code.uses import FOLLOWED
+from tfrecipes.tables import import_names
 
 MAX_FILES = 20_000
 MAX_DEPTH = 40
@@ -24,6 +28,8 @@ _DEPENDENCIES = re.compile(
 )
 _NEVER_OWN = {"site-packages", "dist-packages", "node_modules", "__pycache__", "__MACOSX"}
 _ENVIRONMENT_MARKERS = ("pyvenv.cfg", "conda-meta", "bin/activate_this.py", "Scripts/activate.bat")
+#: The folders that a project's modules are imported from, wherever the importer is.
+_ROOTS = ("", "src")
 
 
 @dataclass
@@ -112,3 +118,71 @@ def _is_own(folder: os.DirEntry[str]) -> bool:
     if folder.name in ("build", "_build", "dist"):
         return os.path.exists(f"{folder.path}/__init__.py")
     return not any(os.path.exists(f"{folder.path}/{marker}") for marker in _ENVIRONMENT_MARKERS)
+
+
+class LocalModules:
+    """Tells an import of the project's own code from an import of a package."""
+
+    def __init__(self, paths: Iterable[str]) -> None:
+        #: For each name, the folders that have a module or a regular package of that name.
+        self._homes: dict[str, set[str]] = defaultdict(set)
+        #: The same for every folder with code in it, which Python takes as a namespace package.
+        self._namespaces: dict[str, set[str]] = defaultdict(set)
+        #: The folders that have an `__init__.py`.
+        self._packages: set[str] = set()
+        #: Each `folder.module` and `folder.subfolder`.
+        self._pairs: set[str] = set()
+        for path in paths:
+            if not path.endswith(".ipynb"):
+                self._add(path)
+
+    def _add(self, path: str) -> None:
+        *folders, file = path.split("/")
+        module = file.partition(".")[0]
+        if file.endswith(".proto"):  # Its compiler writes these two modules.
+            self._homes[f"{module}_pb2_grpc"].add(dirname(path))
+            module += "_pb2"
+        if module == "__init__" and folders:
+            self._packages.add(dirname(path))
+            self._homes[folders[-1]].add("/".join(folders[:-1]))
+        else:
+            self._homes[module].add(dirname(path))
+        parts = [*folders, module]
+        for depth, name in enumerate(folders):
+            self._namespaces[name].add("/".join(folders[:depth]))
+            self._pairs.add(f"{name}.{parts[depth + 1]}")
+
+    def top_level(self) -> set[str]:
+        """Return the names that can be imported from the project's root or from `src`."""
+        names = {name for name, homes in self._homes.items() if not homes.isdisjoint(_ROOTS)}
+        for name, homes in self._namespaces.items():
+            if not homes.isdisjoint(_ROOTS) and not _is_package_name(name):
+                names.add(name)
+        return {name for name in names if name.isidentifier() and name != "__init__"}
+
+    def holds(self, name: str, importer: str, *, is_script: bool, changes_path: bool) -> bool:
+        """Whether the project has the module that the file `importer` imports as `name`."""
+        top = name.partition(".")[0]
+        if top not in self._homes and top not in self._namespaces:
+            return False
+        if not _is_package_name(top):
+            return True  # Some `sys.path` or PYTHONPATH reaches it, wherever it lies.
+        # A well-known package has the same name, so the project's module has to be within reach.
+        homes = self._homes.get(top, set())
+        importers_folder = dirname(importer)
+        if importer.rpartition("/")[2] == f"{top}.py":
+            homes = homes - {importers_folder}
+        if not homes.isdisjoint(_ROOTS):
+            return True
+        if importers_folder in homes and (is_script or importers_folder not in self._packages):
+            return True
+        if top in FOLLOWED:
+            return False
+        if changes_path and homes - self._packages:
+            return True
+        is_outermost = bool(self._namespaces.get(top, set()) - self._packages)
+        return is_outermost and ".".join(name.split(".")[:2]) in self._pairs
+
+
+def _is_package_name(name: str) -> bool:
+    return name in FOLLOWED or import_names.is_known(name)
