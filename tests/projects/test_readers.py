@@ -275,6 +275,11 @@ def test_what_setup_py_computes_is_reported(tmp_path, call):
     assert "cannot be read in full" in problem.cause
 
 
+def test_setup_py_may_keep_its_version_in_a_file(tmp_path):
+    script = "setup(name='a', version=read('a', 'VERSION'))"
+    assert only(tmp_path, {"setup.py": script, "a/VERSION": "1.2\n"}).version == "1.2"
+
+
 def test_what_setup_py_adds_under_a_condition_is_optional_and_noted(tmp_path):
     script = "a = ['six']\nif old:\n  a += ['b']\nelse:\n  a.append('c')\nsetup(install_requires=a)"
     found = only(tmp_path, {"setup.py": script})

@@ -122,7 +122,7 @@ class _Finder:
             node = waiting.pop()
             if visit := _VISITS.get(type(node).__name__):
                 visit(self, node, place)
-            else:
+            elif not isinstance(node, ast.Constant):
                 waiting += reversed(list(ast.iter_child_nodes(node)))
 
     def _is_guard(self, test: ast.AST) -> bool:

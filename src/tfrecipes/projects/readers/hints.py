@@ -152,13 +152,13 @@ def read_readme(source: Source) -> None:
 
     # Where a command gives a package's version, the prose about it is ignored.
     for name, mentions in {**in_prose, **in_commands}.items():
-        specifier = _agreed([mention.specifier for mention in mentions])
-        if not specifier:
+        agreed = _agreed([mention.specifier for mention in mentions])
+        if not agreed:
             continue
         if name == "python":
-            source.allow_python(specifier, mentions[0].origin)
+            source.allow_python(agreed, mentions[0].origin)
         else:
-            source.add(name + specifier, mentions[0].origin, CONSTRAINTS)
+            source.add(name + agreed, mentions[0].origin, CONSTRAINTS)
 
 
 def _statements(line: str) -> Iterator[tuple[str, str]]:

@@ -8,19 +8,24 @@ import os
 import re
 import warnings
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from tfrecipes.model.requirements import logical_lines, project_name
 from tfrecipes.projects.readers.source import Source, compose, listed, table, without_repeats
-from tfrecipes.resolve.requirements import ITEMS, OPTIONAL
+from tfrecipes.resolve.requirements import ITEMS, OPTIONAL, WrongLine
 
 _MAX_KB = 256
 #: These two keep a file that doubles a list, or calls itself, from taking for ever.
 _MAX_LENGTH = 5000
 _MAX_CALLS = 50
 _FILE_NAME = re.compile(r"(?i)[\w./-]+\.(txt|in|pip|list)")
+#: A quoted file name, perhaps after its folder, as in `join("package", "version.txt")`.
+_VERSION_FILE = re.compile(
+    r"""(?:["'](?P<folder>\w+)["']\s*[,/]\s*)?["'](?P<name>(?:\w+/)*(?:VERSION|version\.txt))["']"""
+)
 #: A value that only running the file would give.
 _UNKNOWN = object()
 
@@ -93,7 +98,7 @@ def read_setup_py(source: Source) -> None:
         raise source.broken("The file is too complex to read without running it") from error
     arguments = script.arguments
     source.name = _text(arguments.get("name"))
-    source.version = _text(arguments.get("version"))
+    source.version = _text(arguments.get("version")) or _version_from_file(source)
     if python := _text(arguments.get("python_requires")):
         source.allow_python(python, source.find("python_requires"))
 
@@ -115,11 +120,25 @@ def read_setup_py(source: Source) -> None:
             "cannot be read in full without running the file",
             "List the packages in requirements.txt.",
         )
+    # An extra may repeat what is required anyway.
+    required_texts = {line.text for line in source.found[ITEMS]}
+    source.found[OPTIONAL] = [x for x in source.found[OPTIONAL] if x.text not in required_texts]
     for link in _entries(arguments.get("dependency_links")):
         if isinstance(link, _Conditional):
             link = link.entry
         if isinstance(link, str):
             _add_dependency_link(source, link)
+
+
+def _version_from_file(source: Source) -> str:
+    """Return the version in a file such as `VERSION` that `setup.py` names, or an empty string."""
+    for match in _VERSION_FILE.finditer(source.text):
+        path = source.path.parent / (match["folder"] or "") / match["name"]
+        with suppress(WrongLine):
+            text = source.read(path).strip()
+            if re.fullmatch(r"\d[\w.+!-]*", text):
+                return text
+    return ""
 
 
 def _add_entries(source: Source, entries: list[Any], into: str, marker: str = "") -> None:
@@ -243,7 +262,7 @@ class _SetupScript:
 
     def _dictionary(self, pairs: Iterable[tuple[Any, ast.expr]]) -> dict[str, Any]:
         """Return the entries whose keys are known. A key of None stands for `**`."""
-        result = {}
+        result: dict[str, Any] = {}
         for key, node in pairs:
             if key is None:
                 result.update(table(self._value(node)))
@@ -303,7 +322,7 @@ class _SetupScript:
 
     def _named_file(self, node: ast.expr) -> Path | None:
         """Return the requirements file that an expression names, if it names exactly one."""
-        paths = set()
+        paths: set[Path] = set()
         previous = ""  # It may be the folder, as in `join(here, "requirements", "base.txt")`.
         for value in self._mentioned(node):
             if isinstance(value, list):
@@ -345,9 +364,13 @@ def _as_conditional(value: Any) -> list[Any]:
 
 
 def _text(value: Any) -> str:
-    """Return the string that an argument holds if no condition changes it, or an empty one."""
+    """Return the string that an argument holds by default, or an empty one."""
     entries = _entries(value)
-    return entries[0] if entries and isinstance(entries[0], str) else ""
+    if entries and isinstance(entries[0], str):
+        return entries[0]
+    if entries and isinstance(entries[-1], _Conditional):  # The last branch is the `else`.
+        return str(entries[-1].entry)
+    return ""
 
 
 def _parse(source: Source) -> ast.Module:
