@@ -11,7 +11,8 @@ if %errorlevel% equ 0 goto start
 
 :find
 rem The Store's stub fails this test too. A bundle's copy has wheels for some Pythons alone.
-set "TFRECIPES_SUITS=import os, ssl, sys, venv; f = os.environ['TFRECIPES_ROOT'] + '/wheels/pythons'; v = '{}.{}'.format(*sys.version_info); assert sys.version_info >= (3, 9) and 'AMD64' in sys.version and (not os.path.exists(f) or v in open(f).read().split())"
+rem An activated .venv is passed over, as its Python would hold open the folder that must move.
+set "TFRECIPES_SUITS=import os, ssl, sys, venv; f = os.environ['TFRECIPES_ROOT'] + '/wheels/pythons'; v = '{}.{}'.format(*sys.version_info); assert sys.version_info >= (3, 9) and 'AMD64' in sys.version and (not os.path.exists(f) or v in open(f).read().split()) and os.path.realpath(sys.prefix) != os.path.realpath(os.environ['TFRECIPES_ROOT'] + '/.venv')"
 set "TFRECIPES_FOUND="
 if defined TFRECIPES_PYTHON call :try "%%TFRECIPES_PYTHON%%"
 call :try python

@@ -81,36 +81,29 @@ def test_the_first_run_is_quiet_and_ignores_unrelated_settings(checkout, tmp_pat
 
 
 @pytest.mark.slow
-def test_a_broken_venv_is_repaired_and_keeps_what_is_the_users(checkout):
+def test_a_broken_venv_is_moved_aside_with_what_is_the_users(checkout):
     checkout.start()
     (checkout.site / "mine.py").write_text("precious")
     (checkout.site / "tiny.py").unlink()
-    assert checkout.start() == "Repairing .venv...\n"
-
-    # What 0.1.0 left under PIP_TARGET: marked as finished, and with no package.
-    shutil.rmtree(checkout.site / "tiny-1.0.dist-info")
-    (checkout.site / "tiny.py").unlink()
-    (checkout.venv / "needed").unlink()
-    assert checkout.start() == "Repairing .venv...\n"
-    assert (checkout.site / "mine.py").read_text() == "precious"
+    # With `.venv` activated, the Python that builds the new one is inside the old one.
+    said = checkout.start(TFRECIPES_PYTHON=checkout.venv / "bin/python3")
+    assert f"kept as {checkout.root / '.venv.saved-1'}" in said
+    assert [path.read_text() for path in checkout.root.glob(".venv*/**/mine.py")] == ["precious"]
 
     checkout.lose_python()
-    assert f"kept as {checkout.root / '.venv.saved-1'}" in checkout.start()
-    assert [path.read_text() for path in checkout.root.glob(".venv*/**/mine.py")] == ["precious"]
+    assert f"kept as {checkout.root / '.venv.saved-2'}" in checkout.start()
+    assert checkout.start() == ""
 
 
 @pytest.mark.slow
-def test_only_a_venv_with_nothing_of_the_users_is_deleted(checkout):
+def test_a_venv_that_is_not_ours_or_has_a_changed_package_is_kept(checkout):
     checkout.venv.mkdir()
     (checkout.venv / "notes.txt").write_text("precious")
     assert "was not made by tfrecipes" in checkout.start()
     assert (checkout.root / ".venv.saved-1/notes.txt").read_text() == "precious"
 
-    checkout.lose_python()
-    assert checkout.start() == INSTALLING
-
     (checkout.site / "tiny-1.0.dist-info").rename(checkout.site / "tiny-2.0.dist-info")
-    assert "holds a changed tiny" in checkout.start()
+    assert "out of date or damaged" in checkout.start()
     assert list(checkout.root.glob(".venv.saved-2/lib/*/site-packages/tiny-2.0.dist-info"))
 
 
@@ -119,6 +112,7 @@ def test_a_failed_install_says_why_and_the_next_run_finishes_it(checkout, tmp_pa
     failed = checkout.run(PIP_FIND_LINKS=tmp_path)
     assert (failed.returncode, "tiny==1.0" in failed.stderr) == (1, True)
     assert checkout.start() == INSTALLING
+    assert not list(checkout.root.glob(".venv.saved-*"))
 
 
 def test_a_bundle_needs_neither_pip_nor_ensurepip(checkout, tmp_path):
