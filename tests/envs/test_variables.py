@@ -13,8 +13,8 @@ from tfrecipes.envs import variables
 from tfrecipes.envs.prefixes import Prefix
 from tfrecipes.envs.variables import (
     FILE,
-    FILES,
     IGNORE,
+    REQUIRED_FILES,
     XLA_FLAGS,
     persist,
     persisted,
@@ -141,7 +141,24 @@ def test_required_variables_hold_while_the_tuned_ones_are_set_aside(prefix):
     assert seen(prefix, A="0")["A"] == "0"
     set_required(prefix, {})
     assert "A" not in seen(prefix)
-    assert not any((prefix.site_packages / name).exists() for name in FILES)
+    assert not any((prefix.site_packages / name).exists() for name in REQUIRED_FILES)
+
+
+def test_required_variables_of_an_earlier_release_are_still_ours(prefix):
+    text = (
+        '# Written by tfrecipes: {"format": 1, "variables": {"A": "1", "B": "2"}}\n'
+        "import os; os.environ['A'] = os.environ.get('A') or '1'\n"
+        "import os; os.environ['B'] = os.environ.get('B') or '2'\n"
+    )
+    paths = [prefix.site_packages / name for name in REQUIRED_FILES]
+    for path in paths:
+        path.write_text(text)
+    assert (required(prefix), seen(prefix)["B"]) == ({"A": "1", "B": "2"}, "2")
+    set_required(prefix, {})
+    assert not any(path.exists() for path in paths)
+
+    paths[1].write_text(f"{text}MINE = 1\n")
+    assert not variables.is_ours(paths[1])
 
 
 def test_required_variables_need_no_pth_file(prefix):
