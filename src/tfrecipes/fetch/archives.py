@@ -1,4 +1,4 @@
-"""Unpacking tar and zip archives that cannot be trusted to stay in their folder or to be small."""
+"""Unpacking tar and zip archives, through Python's standard `data` filter and a size limit."""
 
 from __future__ import annotations
 
@@ -10,7 +10,6 @@ import sys
 import time
 import zipfile
 import zlib
-from collections.abc import Iterable, Iterator
 from pathlib import Path, PurePosixPath
 
 from tfrecipes.model import StepFailed
@@ -66,13 +65,15 @@ def unpack(
         ctx.reporter.status(f"Unpacking {archive.name}")
         staging = into.with_name(f".{into.name}.unpacking")
         shutil.rmtree(staging, ignore_errors=True)
+        # The name is random, so that no link can pass the filter by leaving and coming back in.
+        new = staging / os.urandom(4).hex()
         try:
-            (staging / "new").mkdir(parents=True)
-            names = _extract(archive, (staging / "new").resolve(), strip, max_mb)
+            new.mkdir(parents=True)
+            names = _extract(archive, new.resolve(), strip, max_mb)
             stamp.clear()
             if os.path.lexists(into):
                 into.rename(staging / "old")
-            (staging / "new").rename(into)
+            new.rename(into)
         finally:
             shutil.rmtree(staging, ignore_errors=True)
         stamp.write(files=snapshot(into, names))
@@ -83,23 +84,24 @@ def _extract(archive: Path, root: Path, strip: int, max_mb: int) -> list[str]:
     try:
         with archive.open("rb") as stream:
             is_zip = stream.read(4) in (b"PK\x03\x04", b"PK\x05\x06")
-        members = list((_unzip if is_zip else _untar)(archive, root, strip, max_mb))
-        # Links are made last, so that nothing is ever written through one.
-        _make_links([member for member in members if member.issym()], root)
-        if not any(member.isreg() for member in members):
-            below = f" below its first {strip} folder(s)" if strip else ""
-            raise _Refused(f"holds no files{below}")
-        return [member.name for member in members if not member.isdir()]
-    except (_Refused, tarfile.FilterError) as error:
-        cause = str(error) if isinstance(error, _Refused) else f"is not safe to unpack: {error}"
+        extraction = _Extraction(root, strip, max_mb)
+        if is_zip:
+            extraction.unzip(archive)
+        else:
+            extraction.untar(archive)
+        return extraction.finish()
+    except _Refused as error:
+        cause = str(error)
+    except tarfile.FilterError as error:
+        cause = f"is not safe to unpack: {error}"
     except (FileExistsError, NotADirectoryError, IsADirectoryError) as error:
         cause = f"uses the name of a file as a folder, in {Path(error.filename).name!r}"
     except (*_DAMAGE, OSError) as error:
         if isinstance(error, OSError) and error.errno:  # The disk is at fault, not the archive.
             raise
+        detail = str(error).partition("\n")[0]
         raise StepFailed(
-            f"{archive.name} is damaged, cut short, or not a tar or zip archive: "
-            f"{str(error).partition(chr(10))[0]}",
+            f"{archive.name} is damaged, cut short, or not a tar or zip archive: {detail}",
             "Download it again.",
         ) from error
     raise StepFailed(
@@ -108,75 +110,86 @@ def _extract(archive: Path, root: Path, strip: int, max_mb: int) -> list[str]:
     )
 
 
-def _admitted(
-    members: Iterable[tarfile.TarInfo], strip: int, max_mb: int
-) -> Iterator[tarfile.TarInfo]:
-    """Yield the members, renamed without their first folders, until they pass the size limit."""
-    room = max_mb << 20
-    for member in members:
-        room -= max(member.size, _ENTRY_BYTES)
-        if room < 0:
-            raise _Refused(f"unpacks to more than the limit of {max_mb} MB")
-        member.name = _stripped(member.name, strip)
-        if member.islnk():
-            member.linkname = _stripped(member.linkname, strip)
+class _Extraction:
+    """Writes one archive under `root`. A zip's entries are described as tar members too."""
+
+    def __init__(self, root: Path, strip: int, max_mb: int) -> None:
+        self.root = root
+        self.strip = strip
+        self.max_mb = max_mb
+        self.size = 0
+        self.members: list[tarfile.TarInfo] = []
+
+    def untar(self, archive: Path) -> None:
+        with tarfile.open(archive) as tar:
+            for member in tar:
+                if not self._admit(member) or member.issym():
+                    continue
+                if member.islnk():
+                    member.linkname = self._stripped(member.linkname)
+                    if not (self.root / member.linkname).is_file():
+                        raise _Refused(f"links to {member.linkname!r}, which it does not hold")
+                tar.extract(member, self.root, set_attrs=not member.islnk(), filter="data")
+            # tarfile takes a cut or damaged header for the end. The real end is a block of zeros,
+            # and reading on to the last byte makes the decompressor check its own sum.
+            tar.fileobj.seek(tar.offset)
+            if tar.fileobj.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):
+                raise EOFError("its end marker is missing")
+            tar.fileobj.read(1 << 24)
+
+    def unzip(self, archive: Path) -> None:
+        """Unpack a zip, with the links, permissions and times that zipfile leaves out."""
+        with zipfile.ZipFile(archive) as file:
+            for item in file.infolist():
+                member = tarfile.TarInfo(item.filename)
+                member.size = item.file_size
+                if not self._admit(member):
+                    continue
+                mode = item.external_attr >> 16
+                if item.is_dir():
+                    member.type = tarfile.DIRTYPE
+                    (self.root / member.name).mkdir(parents=True, exist_ok=True)
+                elif stat.S_ISLNK(mode):
+                    member.type = tarfile.SYMTYPE
+                    member.linkname = os.fsdecode(file.read(item))[:1024]
+                else:
+                    item.filename = member.name
+                    path = file.extract(item, self.root)
+                    os.chmod(path, 0o755 if mode & stat.S_IXUSR else 0o644)
+                    modified = time.mktime((*item.date_time, 0, 0, -1))
+                    os.utime(path, (modified, modified))
+
+    def finish(self) -> list[str]:
+        """Make the symbolic links, and return the names of all files and links."""
+        # Links are made last, so that no file is ever written through one.
+        links = [member for member in self.members if member.issym()]
+        for link in links:
+            path = self.root / link.name
+            # The filter judges a link by its name, which is wrong if it lies behind another link.
+            if Path(os.path.realpath(path.parent)) != path.parent or os.path.lexists(path):
+                raise _Refused(f"writes through a link, at {link.name!r}")
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.symlink_to(link.linkname)
+        for link in links:  # A later link can change where an earlier one leads.
+            tarfile.data_filter(link, str(self.root))
+
+        if not any(member.isreg() for member in self.members):
+            below = f" below its first {self.strip} folder(s)" if self.strip else ""
+            raise _Refused(f"holds no files{below}")
+        return [member.name for member in self.members if not member.isdir()]
+
+    def _admit(self, member: tarfile.TarInfo) -> bool:
+        """Count a member against the limit, and strip its name. Return whether a name is left."""
+        self.size += max(member.size, _ENTRY_BYTES)
+        if self.size > self.max_mb << 20:
+            raise _Refused(f"unpacks to more than the limit of {self.max_mb} MB")
+        member.name = self._stripped(member.name)
         if member.name:
-            yield member
+            self.members.append(member)
+        return bool(member.name)
 
-
-def _stripped(name: str, strip: int) -> str:
-    path = PurePosixPath(name)
-    if path.is_absolute() or ".." in path.parts:
-        raise _Refused(f"has a path outside its folder: {name!r}")
-    return "/".join(path.parts[strip:])
-
-
-def _make_links(links: list[tarfile.TarInfo], root: Path) -> None:
-    for link in links:
-        path = root / link.name
-        if Path(os.path.realpath(path.parent)) != path.parent or os.path.lexists(path):
-            raise _Refused(f"writes through a link, at {link.name!r}")
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.symlink_to(link.linkname)
-    for link in links:  # Where one link leads can depend on another, so they are checked last.
-        _stripped(os.path.normpath(Path(link.name).parent / link.linkname), 0)
-        tarfile.data_filter(link, str(root))
-
-
-def _untar(archive: Path, root: Path, strip: int, max_mb: int) -> Iterator[tarfile.TarInfo]:
-    """Write all members but the symbolic links, and yield every member."""
-    with tarfile.open(archive) as tar:
-        for member in _admitted(tar, strip, max_mb):
-            if member.islnk() and not (root / member.linkname).is_file():
-                raise _Refused(f"links to {member.linkname!r}, which it does not hold")
-            if not member.issym():
-                tar.extract(member, root, set_attrs=not member.islnk(), filter="data")
-            yield member
-        # tarfile takes a cut or damaged header for the end. The real end is a block of zeros,
-        # and reading on to the last byte makes the decompressor check its own sum.
-        tar.fileobj.seek(tar.offset)
-        if tar.fileobj.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):
-            raise EOFError("its end marker is missing")
-        tar.fileobj.read(1 << 24)
-
-
-def _unzip(archive: Path, root: Path, strip: int, max_mb: int) -> Iterator[tarfile.TarInfo]:
-    """Unpack a zip as `_untar` does a tar. zipfile restores no links, permissions or times."""
-    with zipfile.ZipFile(archive) as file:
-        items = {tarfile.TarInfo(item.filename): item for item in file.infolist()}
-        for member, item in items.items():
-            member.size = item.file_size
-        for member in _admitted(items, strip, max_mb):
-            item = items[member]
-            mode = item.external_attr >> 16
-            if item.is_dir():
-                member.type = tarfile.DIRTYPE
-                (root / member.name).mkdir(parents=True, exist_ok=True)
-            elif stat.S_ISLNK(mode):
-                member.type, member.linkname = tarfile.SYMTYPE, os.fsdecode(file.read(item))[:1024]
-            else:
-                item.filename = member.name
-                path = file.extract(item, root)
-                os.chmod(path, 0o755 if mode & 0o100 else 0o644)
-                os.utime(path, (time.mktime((*item.date_time, 0, 0, -1)),) * 2)
-            yield member
+    def _stripped(self, name: str) -> str:
+        path = PurePosixPath(name)
+        if path.is_absolute() or ".." in path.parts:
+            raise _Refused(f"has a path outside its folder: {name!r}")
+        return "/".join(path.parts[self.strip :])

@@ -69,9 +69,10 @@ class Client:
         )
         self._retry.reporter = reporter
         self._retry.cancelled = self.cancelled
-        # A proxy that cannot get through counts as "other".
-        few = patience.first_attempts - 1
-        self._adapter = _Adapter(route, self._retry.new(connect=few, other=few))
+        # Until something answers, the machine may be offline, so it gives up sooner. A proxy that
+        # cannot get through counts as "other".
+        retries = patience.first_attempts - 1
+        self._adapter = _Adapter(route, self._retry.new(connect=retries, other=retries))
         self._session = requests.Session()
         self._session.trust_env = False  # The adapter chooses the proxy, certificates and netrc.
         self._session.headers["User-Agent"] = f"tfrecipes/{__version__}"
@@ -186,7 +187,8 @@ class _Retry(urllib3.Retry):
 
     def increment(self, *args: Any, **details: Any) -> _Retry:
         retry = super().increment(*args, **details)
-        error, reply = details.get("error"), details.get("response")
+        error = details.get("error")
+        reply = details.get("response")
         if error and isinstance(_root_cause(error), _UNTRUSTED):
             raise error
         if reply and self.is_too_long(reply):
@@ -267,7 +269,7 @@ def _tls(roots: str, client_certificate: str, insecure: bool) -> ssl.SSLContext:
         if client_certificate:
             context.load_cert_chain(os.path.expanduser(client_certificate))
     except OSError as error:
-        files = " or ".join(filter(None, (roots, client_certificate)))
+        files = " or ".join(file for file in (roots, client_certificate) if file)
         raise Failed(f"needs the certificates in {files}: {error}") from None
     if not roots:  # python.org's builds for the Mac come with none, so add certifi's, as pip does.
         context.load_verify_locations(requests.utils.DEFAULT_CA_BUNDLE_PATH)

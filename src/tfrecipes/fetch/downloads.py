@@ -44,13 +44,18 @@ def fetch(
     name = _file_name(origin)
     key = sha256 or key_of(_public(origin))
     with exclusive(f"the download {key}", ctx.reporter.status):
+        # Without a checksum, this file holds the hash of the first download.
         record = None if sha256 else folder("checksums") / f"{key}.json"
         expected = _recorded(record) if record else sha256
         if expected and (cached := _cached(expected, name)):
             return cached
         partial = cache("downloads", "partial") / f"{key}.part"
-        transfer = Transfer(partial, max_mb, bool(expected), ctx, patience or Patience())
-        sources = [*_mirrored(chosen_mirror(ctx.mirror), name), origin]
+        transfer = Transfer(
+            partial, max_mb, checked=bool(expected), ctx=ctx, patience=patience or Patience()
+        )
+        sources = [origin]
+        if mirror := chosen_mirror(ctx.mirror):
+            sources.insert(0, _in_mirror(mirror, name))
         ctx.reporter.status(f"Downloading {name}")
         found = _first_good(sources, name, expected, record, transfer)
         if record and not expected:
@@ -109,12 +114,12 @@ def _public(source: str | Path) -> str:
     return str(source) if isinstance(source, Path) else redact(re.sub(r"://[^/]*@", "://", source))
 
 
-def _mirrored(mirror: str | Path, name: str) -> list[str | Path]:
+def _in_mirror(mirror: str | Path, name: str) -> str | Path:
+    """Return the path or URL at which a mirror would have this file."""
     if isinstance(mirror, Path):
-        return [mirror / name]
+        return mirror / name
     parts = urlsplit(mirror)
-    url = urlunsplit(parts._replace(path=f"{parts.path.rstrip('/')}/{quote(name)}"))
-    return [url] if mirror else []
+    return urlunsplit(parts._replace(path=f"{parts.path.rstrip('/')}/{quote(name)}"))
 
 
 def _recorded(record: Path) -> str:
@@ -141,18 +146,20 @@ def _first_good(
     sources: list[str | Path], name: str, expected: str, record: Path | None, transfer: Transfer
 ) -> str:
     """Fill `transfer` from the first source that has the right file, and return its hash."""
-    failures: list[tuple[str, Failed]] = []
+    errors: list[Failed] = []
+    messages = []
     for source in sources:
         try:
             found = _obtain(source, expected, transfer)
         except Failed as error:
-            failures.append((f"{_public(source)} {error}.", error))
+            errors.append(error)
+            messages.append(f"{_public(source)} {error}.")
             continue
-        for message, _ in failures:
+        for message in messages:
             transfer.ctx.reporter.note(f"Did not use the mirror: {message}")
         return found
-    cause = " ".join([f"Could not download {name}.", *(message for message, _ in failures)])
-    raise StepFailed(redact(cause), _remedy([error for _, error in failures], name, record))
+    cause = " ".join([f"Could not download {name}.", *messages])
+    raise StepFailed(redact(cause), _remedy(errors, name, record))
 
 
 def _remedy(errors: list[Failed], name: str, record: Path | None) -> str:
@@ -170,20 +177,22 @@ def _remedy(errors: list[Failed], name: str, record: Path | None) -> str:
 
 
 def _obtain(source: str | Path, expected: str, transfer: Transfer) -> str:
-    def get() -> tuple[str, bool]:
-        whole = transfer.copy(source) if isinstance(source, Path) else transfer.download(source)
-        return file_sha256(transfer.path), whole
-
-    found, whole = get()
+    """Fill `transfer` from one source, and return the file's hash once it can be trusted."""
+    has_known_length = transfer.fill(source)
+    found = file_sha256(transfer.path)
     if not expected:
         if not transfer.size:
             raise Failed("is empty")
-        if not whole and get()[0] != found:  # Never record the hash of a truncated file.
-            raise Failed("gave no length, and two downloads from it differ")
+        if not has_known_length:  # Never record the hash of a truncated file.
+            transfer.fill(source)
+            if file_sha256(transfer.path) != found:
+                raise Failed("gave no length, and two downloads from it differ")
         return found
+
     if found != expected and transfer.resumed:  # The older part may be the damaged one.
         transfer.discard()
-        found, _ = get()
+        transfer.fill(source)
+        found = file_sha256(transfer.path)
     if found != expected:
         transfer.discard()
         raise _Mismatch(f"has the wrong checksum: sha256 {found}, expected {expected}")

@@ -42,6 +42,7 @@ class Transfer:
 
     @property
     def _about(self) -> Path:
+        """Return the file that says which version of the server's file the bytes are from."""
         return self.path.with_suffix(".json")
 
     def discard(self) -> None:
@@ -49,8 +50,14 @@ class Transfer:
         self._about.unlink(missing_ok=True)
         self.resumed = False
 
-    def copy(self, source: Path) -> bool:
-        """Copy a local file. Return True, because its length is always known."""
+    def fill(self, source: str | Path) -> bool:
+        """Copy a local file or download a URL. Return whether its length was known."""
+        if isinstance(source, Path):
+            self._copy(source)
+            return True
+        return self._download(source)
+
+    def _copy(self, source: Path) -> None:
         if not source.is_file():
             raise Failed("is not a file" if source.exists() else "does not exist")
         try:
@@ -67,11 +74,10 @@ class Transfer:
         with stream:
             self.discard()
             self._store(read, 0, source.stat().st_size)
-        return True
 
-    def download(self, url: str) -> bool:
+    def _download(self, url: str) -> bool:
         """Download the rest of the file. Return whether the server said where the file ends."""
-        from tfrecipes.fetch.client import Client
+        from tfrecipes.fetch.client import Client  # Slow to import.
 
         if not self.checked:
             self.discard()  # Nothing could tell whether an earlier run's bytes are still intact.
@@ -82,13 +88,14 @@ class Transfer:
         try:
             return self._request_rest(client, url)
         except Failed as error:
-            if error.status != 416:
+            if error.status != 416:  # Range Not Satisfiable
                 raise
             self.discard()  # The bytes we have are not the start of this file.
             raise Interrupted(str(error)) from None
 
     def _request_rest(self, client: Client, url: str) -> bool:
         version = str(read_json(self._about).get("version", ""))
+        # Resuming is safe only if a checksum or the server will notice that the file has changed.
         start = self.size if self.checked or version else 0
         headers = {"Range": f"bytes={start}-"} if start else {}
         if start and not self.checked:
@@ -98,7 +105,7 @@ class Transfer:
             if is_page and not self.checked:
                 raise Failed("answered with a web page, such as a login form, and not the file")
             total = reply.raw.length_remaining
-            if reply.status_code == 206:
+            if reply.status_code == 206:  # Partial Content
                 span = _SPAN.fullmatch(reply.headers.get("Content-Range", ""))
                 if not span or int(span[1]) != start:
                     self.discard()
