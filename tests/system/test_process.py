@@ -9,7 +9,8 @@ from support.engine import alive, eventually
 from support.program import start_cli
 from tfrecipes.model import StepFailed
 from tfrecipes.system import process
-from tfrecipes.system.text import read_text, redact
+from tfrecipes.system.credentials import redact
+from tfrecipes.system.text import read_text
 
 
 def python(code, **keywords):

@@ -27,6 +27,7 @@ _CACHE_ENTRIES = {
 }
 #: Lists the packages and settings that the user had in an environment that they removed.
 _ADDED = "tfrecipes-added.txt"
+_NEEDS_FLAG = "--builds deletes it"
 
 
 @dataclass(frozen=True)
@@ -40,24 +41,31 @@ class Item:
     #: The user's packages and settings in the item, as the text of a requirements file.
     added: str = ""
 
+    @property
+    def is_environment(self) -> bool:
+        return self.what in ("environment", "replaced environment", "unfinished environment")
+
 
 def spare_items(*, builds: bool) -> list[Item]:
     """List the caches, logs, replaced or unfinished environments, and build folders."""
     items = list(_spare_environments())
-    folders = {home() / "cache": "cache", home() / "logs": "log", work_root(create=False): "build"}
-    for folder, what in folders.items():
-        if not (folder / TAG).is_file():
-            continue
-        for path in sorted(set(folder.iterdir()) - {folder / TAG, folder / CACHE_MARKS}):
-            # A plan takes no lock, so another run may delete an entry while it is being read.
-            with suppress(FileNotFoundError):
-                if what == "cache":
-                    items.append(_cache_item(path))
-                elif what == "build" and not builds:
-                    items.append(Item(path, what, "--builds deletes it"))
-                else:
-                    items.append(Item(path, what, theirs=_their_files(path, what)))
+    # A plan takes no lock, so another run may delete an entry while it is being read.
+    for path in _entries(home() / "cache"):
+        with suppress(FileNotFoundError):
+            items.append(_cache_item(path))
+    for path in _entries(home() / "logs"):
+        items.append(_log_item(path))
+    for path in _entries(work_root(create=False)):
+        with suppress(FileNotFoundError):
+            items.append(_build_item(path) if builds else Item(path, "build", _NEEDS_FLAG))
     return items
+
+
+def _entries(folder: Path) -> list[Path]:
+    """Return what is in one of the tool's folders, or nothing if the tool did not make it."""
+    if not (folder / TAG).is_file():
+        return []
+    return sorted(path for path in folder.iterdir() if path.name not in (TAG, CACHE_MARKS))
 
 
 def _cache_item(path: Path) -> Item:
@@ -71,14 +79,20 @@ def _cache_item(path: Path) -> Item:
     return Item(path, "cache", theirs=tuple(theirs))
 
 
-def _their_files(path: Path, what: str) -> tuple[str, ...]:
-    if what == "build" and work_folders.is_marked(path):
-        return tuple(f"{path.name}/{name}" for name in work_folders.changed_by_hand(path))
-    if what == "log":
-        ours = bool(_LOG.fullmatch(path.name))
-    else:
-        ours = path.is_dir() and not any(path.iterdir())
-    return () if ours else (path.name,)
+def _log_item(path: Path) -> Item:
+    if _LOG.fullmatch(path.name):
+        return Item(path, "log")
+    return Item(path, "log", theirs=(path.name,))
+
+
+def _build_item(path: Path) -> Item:
+    if work_folders.is_marked(path):
+        changed = work_folders.changed_by_hand(path)
+        return Item(path, "build", theirs=tuple(f"{path.name}/{name}" for name in changed))
+    if path.is_dir() and not any(path.iterdir()):
+        return Item(path, "build")
+    # No run has marked it, so all of it may be the user's.
+    return Item(path, "build", theirs=(path.name,))
 
 
 def environment_items(name_or_path: str) -> list[Item]:
@@ -90,10 +104,12 @@ def environment_items(name_or_path: str) -> list[Item]:
             raise BadInput(f"{name_or_path} is in use as {names[path]}.", "Give that name.")
         if environments.link_of(path):
             return [_environment(Prefix(path, name_or_path))]
-    items = [i for i in _spare_environments() if environments.link_of(i.path) == link]
+
+    items = [item for item in _spare_environments() if environments.link_of(item.path) == link]
     if path := environments.stored_at(link):
         items.append(Item(link, "link"))
-        return [*items, _environment(Prefix(path, name_or_path))] if path.exists() else items
+        if path.exists():
+            items.append(_environment(Prefix(path, name_or_path)))
     if not items:
         environments.find(name_or_path)  # This refuses an unknown name, and lists the choices.
         raise BadInput(f"tfrecipes did not make {link}.", "Delete it yourself if you mean to.")
@@ -138,7 +154,7 @@ def _spare_environment(path: Path, link: Path) -> Item:
 def remove(items: Iterable[Item], kept: Path) -> None:
     """Delete the items, after saving the user's files, packages and settings under `kept`."""
     for item in items:
-        if item.what.endswith("environment"):
+        if item.is_environment:
             # A command may have started in it since it was listed.
             with in_use.changing(Prefix(item.path)):
                 _save_theirs(item, kept)
@@ -164,16 +180,25 @@ def _save_theirs(item: Item, kept: Path) -> None:
 
 def bytes_freed(paths: Iterable[Path]) -> int:
     """Return the bytes freed by deleting `paths`. A file hard-linked elsewhere frees none."""
-    remaining: dict[tuple[int, int], int] = {}
+    links_left: dict[tuple[int, int], int] = {}
     total = 0
     for top in paths:
-        below = () if top.is_symlink() else os.walk(native.of_any_length(top))
-        for path in (top, *(Path(folder, name) for folder, _, names in below for name in names)):
+        for path in _with_files_below(top):
             try:
-                info = path.lstat()
+                status = path.lstat()
             except FileNotFoundError:
                 continue  # Another run has just deleted it.
-            key = (info.st_dev, info.st_ino)
-            remaining[key] = remaining.get(key, info.st_nlink) - 1
-            total += info.st_size if remaining[key] == 0 else 0
+            inode = (status.st_dev, status.st_ino)
+            links_left[inode] = links_left.get(inode, status.st_nlink) - 1
+            if links_left[inode] == 0:
+                total += status.st_size
     return total
+
+
+def _with_files_below(top: Path) -> Iterator[Path]:
+    yield top
+    if top.is_symlink():
+        return
+    for folder, _, names in os.walk(native.of_any_length(top)):
+        for name in names:
+            yield Path(folder, name)

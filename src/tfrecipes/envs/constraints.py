@@ -40,17 +40,24 @@ def protect_pins(prefix: Prefix, *, keep: bool = False) -> None:
     if not guards:
         return
     pins = prefix.path / PINS
-    text = bounds_text((*guards, *_declared(prefix)), {"format": str(FORMAT)})
+    text = bounds_text((*guards, *_tensorflows_ranges(prefix)), {"format": str(FORMAT)})
     if not (keep and pins.exists()):  # The user may have loosened one.
         write_atomically(pins, text.encode("ascii", "replace"))
+    _write_pip_config(prefix)
+
+
+def _write_pip_config(prefix: Prefix) -> None:
+    """Name our constraints in the environment's `pip.conf`, and keep the user's edits to it."""
     config = prefix.path / native.PIP_CONFIG
     before = config.read_text("utf-8", "surrogateescape") if config.exists() else None
     if before is not None and PINS not in before:
-        return
-    files = pins.as_uri()  # This is a URL because pip splits the value at spaces.
+        return  # The file is the user's, or they have taken our constraints out of it.
+
+    files = (prefix.path / PINS).as_uri()  # This is a URL because pip splits the value at spaces.
     # Our setting hides the user's. We copy their files, as pip fails if a named one disappears.
-    named = pipconfig.pip_settings(files_only=True).get("constraint", "").split()
-    theirs = [line for place in named for line in _constraints(place, Path(), set())]
+    theirs: list[str] = []
+    for place in pipconfig.pip_settings(files_only=True).get("constraint", "").split():
+        theirs += _constraints(place, Path(), set())
     if theirs:
         lines = ["# Copied from the constraints that your pip configuration names.", *theirs]
         write_atomically(prefix.path / COPIED, "".join(f"{line}\n" for line in lines))
@@ -90,7 +97,8 @@ def _constraints(place: str, folder: Path, seen: set[Path]) -> Iterator[str]:
             yield line
 
 
-def _declared(prefix: Prefix) -> Iterator[Requirement]:
+def _tensorflows_ranges(prefix: Prefix) -> Iterator[Requirement]:
+    """Yield the ranges that the installed TensorFlow declares for its installed dependencies."""
     installed = prefix.packages()
     for info in sorted(prefix.site_packages.glob("*.dist-info")):
         if canonicalize_name(info.name.partition("-")[0]) not in releases.DISTRIBUTIONS:
@@ -98,9 +106,9 @@ def _declared(prefix: Prefix) -> Iterator[Requirement]:
         for text in importlib.metadata.PathDistribution(info).requires or ():
             need = Parsed(text)
             version = installed.get(canonicalize_name(need.name))
+            if not version or not need.specifier or "extra" in str(need.marker):
+                continue
             # Markers need no evaluating: a range that excludes what is installed does not apply.
-            applies = version and need.specifier and need.specifier.contains(version, True)
-            if applies and "extra" not in str(need.marker):
-                yield Requirement.of(
-                    f"{need.name}{need.specifier}", reason="TensorFlow's own metadata."
-                )
+            if need.specifier.contains(version, prereleases=True):
+                line = f"{need.name}{need.specifier}"
+                yield Requirement.of(line, reason="TensorFlow's own metadata.")

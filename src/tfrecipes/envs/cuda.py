@@ -13,10 +13,12 @@ from tfrecipes.system.home import PACKAGE
 from tfrecipes.system.storage import write_atomically
 from tfrecipes.tables.gpus import GpuBuild
 
-#: Both are in site-packages. The folder holds what came from conda-forge.
-HOOK, FOLDER = "tfrecipes-cuda.pth", "tfrecipes-cuda"
+#: The file in site-packages that loads CUDA's libraries when TensorFlow is imported.
+HOOK = "tfrecipes-cuda.pth"
+#: The folder in site-packages that holds what came from conda-forge.
+FOLDER = "tfrecipes-cuda"
 #: What cuDNN and the profiler open later. Each follows those that it depends on.
-_LATER = (
+_OPENED_LATER = (
     "libnvrtc-builtins.so.{cuda}*",
     "libnvrtc.so.{cuda}*",
     "libcudnn_graph.so.{cudnn}",
@@ -36,12 +38,15 @@ _TOOLKIT_FILES = {
 
 
 def _patterns(build: GpuBuild) -> list[str]:
-    cuda, cudnn = (version.partition(".")[0] for version in (build.cuda, build.cudnn))
-    later = (pattern.format(cuda=cuda, cudnn=cudnn) for pattern in _LATER)
+    """Return the names of the libraries that the hook loads, in order."""
+    cuda_major = build.cuda.partition(".")[0]
+    cudnn_major = build.cudnn.partition(".")[0]
+    later = [pattern.format(cuda=cuda_major, cudnn=cudnn_major) for pattern in _OPENED_LATER]
     return [*build.libraries, *later]
 
 
 def connect(prefix: Prefix, build: GpuBuild) -> None:
+    """Write the hook and the links through which TensorFlow finds CUDA."""
     source = (PACKAGE / "payloads" / "cuda_hook.py").read_text("utf-8")
     code = f"{source}\nsys.meta_path.insert(0, LoadCuda({_patterns(build)!r}))"
     write_atomically(prefix.site_packages / HOOK, f"import os; exec({code!a}, {{}})\n")
@@ -51,6 +56,7 @@ def connect(prefix: Prefix, build: GpuBuild) -> None:
 
 
 def disconnect(prefix: Prefix, build: GpuBuild) -> None:
+    """Undo `connect` and `link_toolkit`."""
     (prefix.site_packages / HOOK).unlink(missing_ok=True)
     shutil.rmtree(prefix.site_packages / FOLDER, ignore_errors=True)
     for link, target in _aliases(prefix, build):
@@ -77,19 +83,18 @@ def _aliases(prefix: Prefix, build: GpuBuild) -> Iterator[tuple[Path, Path]]:
 def link_toolkit(prefix: Prefix, toolkit: Path) -> None:
     """Put a conda prefix's CUDA into the environment. Hard links share it and outlast the cache."""
     folder = prefix.site_packages / FOLDER
-    files = {
-        f"{place}/{path.name}": path
-        for pattern, place in _TOOLKIT_FILES.items()
-        for path in toolkit.glob(pattern)
-    }
-    for name, source in files.items():
-        target = folder / name
-        target.parent.mkdir(parents=True, exist_ok=True)
-        target.unlink(missing_ok=True)
-        if source.is_symlink():
-            target.symlink_to(source.resolve().name)
-            continue
-        try:
-            os.link(source, target)
-        except OSError:  # The cache is on another file system.
-            shutil.copyfile(source, target)
+    for pattern, place in _TOOLKIT_FILES.items():
+        for source in toolkit.glob(pattern):
+            _link_or_copy(source, folder / place / source.name)
+
+
+def _link_or_copy(source: Path, target: Path) -> None:
+    target.parent.mkdir(parents=True, exist_ok=True)
+    target.unlink(missing_ok=True)
+    if source.is_symlink():
+        target.symlink_to(source.resolve().name)
+        return
+    try:
+        os.link(source, target)
+    except OSError:  # The cache is on another file system.
+        shutil.copyfile(source, target)

@@ -31,7 +31,12 @@ def is_path(text: str) -> bool:
     """Return whether `--env` is a path: it looks like one, or names an environment in `.`."""
     if "/" in text or os.sep in text or text.startswith((".", "~")):
         return True
-    return bool(text) and not native.read_link(home() / "envs" / text[:200]) and _is_prefix(text)
+    if not text:
+        return False
+    # One of our names wins over a folder here. The cut keeps within a file name's longest length.
+    if native.read_link(home() / "envs" / text[:200]):
+        return False
+    return _is_prefix(text)
 
 
 def _is_prefix(path: str) -> bool:
@@ -65,11 +70,15 @@ def stored() -> list[Path]:
 
 def stored_at(link: Path) -> Path | None:
     """Return the store folder that one of our links points to, even if the home has moved."""
-    if not (named := native.read_link(link)):
+    target = native.read_link(link)
+    if target is None:
         return None
-    ours = home() / "store" / named.name
-    here = os.path.realpath(named.parent) == os.path.realpath(ours.parent)
-    return ours if here or (named.parent.name == "store" and ours.is_dir()) else None
+    ours = home() / "store" / target.name
+    if os.path.realpath(target.parent) == os.path.realpath(ours.parent):
+        return ours
+    if target.parent.name == "store" and ours.is_dir():  # The link names the home's former place.
+        return ours
+    return None
 
 
 def links_to_store(link: Path) -> bool:
@@ -90,16 +99,26 @@ def link_of(path: Path) -> Path | None:
 
 def published() -> list[Prefix]:
     """Return the environments in use, the most recently proven first."""
-    links = {*home().glob("envs/[!.]*"), *filter(None, map(link_of, stored()))}
-    found = (Prefix(path, name_of(link)) for link in links if (path := stored_at(link)))
-    return _newest_first(prefix for prefix in found if prefix.path.is_dir())
+    links = set(home().glob("envs/[!.]*"))
+    for folder in stored():  # Only its record leads to an environment that was given a path.
+        if link := link_of(folder):
+            links.add(link)
+    found = []
+    for link in links:
+        path = stored_at(link)
+        if path and path.is_dir():
+            found.append(Prefix(path, name_of(link)))
+    return _newest_first(found)
 
 
 def replaced() -> list[Prefix]:
     """Return the proven environments that are no longer in use, each named after its folder."""
     in_use = {prefix.path for prefix in published()}
-    paths = (path for path in stored() if path not in in_use and Record.read(path).proven)
-    return _newest_first(Prefix(path, path.name) for path in paths)
+    found = []
+    for path in stored():
+        if path not in in_use and Record.read(path).proven:
+            found.append(Prefix(path, path.name))
+    return _newest_first(found)
 
 
 def _newest_first(prefixes: Iterable[Prefix]) -> list[Prefix]:
@@ -117,7 +136,8 @@ def rebuild_command(prefix: Prefix) -> str:
     """Return the command that rebuilds an environment, with the user's packages and settings."""
     record = Record.read(prefix.path)
     words = [record.recipe or "setup", "--env", prefix.name]
-    if any(entry.name in DISTRIBUTIONS for entry in kept_lock(prefix.path)) and not record.wheels:
+    locks_tensorflow = any(entry.name in DISTRIBUTIONS for entry in kept_lock(prefix.path))
+    if locks_tensorflow and not record.wheels:  # The lock alone would leave the wheel files out.
         words = ["setup", "--env", prefix.name, "--lock", str(prefix.path / KEPT_LOCK)]
     elif prefix.is_conda:
         words += ["--tf", record.tensorflow]
@@ -161,38 +181,45 @@ def find(name_or_path: str, reporter: Reporter = _SILENT) -> Prefix:
     The default is that of the project that the current folder is in. Elsewhere it is our most
     recently proven one, which is a guess, and so is reported.
     """
-    name_or_path = name_or_path or of_project()
-    if name_or_path:
-        link = location(name_or_path)
-        path = stored_at(link) or by_folder_name(name_or_path) or link
-        prefix = Prefix(Path(os.path.realpath(path)), name_of(link))
-        if prefix.exists and not was_moved(link):
-            return prefix
-        if links_to_store(link) and prefix.has_packages:
-            fault = "is in a home that has moved" if was_moved(link) else "has lost its Python"
-            raise BadInput(
-                f"The environment {name_or_path} {fault}.",
-                f"Make it again, with your packages and settings: {rebuild_command(prefix)}",
-            )
-    ours = published()
-    if ours and not name_or_path:
-        newest = ours[0]
-        project = project_link.project_of(newest.path)
-        whose = f" of the project {project}" if project else ""
-        reporter.note(
-            f"Using the environment {newest.name}{whose}, the one proven last. --env names another."
+    name = name_or_path or of_project() or _guess_name(reporter)
+    link = location(name)
+    path = stored_at(link) or by_folder_name(name) or link
+    prefix = Prefix(Path(os.path.realpath(path)), name_of(link))
+    if prefix.exists and not was_moved(link):
+        return prefix
+
+    if links_to_store(link) and prefix.has_packages:
+        fault = "is in a home that has moved" if was_moved(link) else "has lost its Python"
+        raise BadInput(
+            f"The environment {name} {fault}.",
+            f"Make it again, with your packages and settings: {rebuild_command(prefix)}",
         )
-        return find(newest.name)
-    choices = f"Choose from: {', '.join(prefix.name for prefix in ours)}; or give" if ours else ""
-    fix = f"{choices or 'Make one with `setup`, or give'} the path of a virtualenv or conda prefix."
-    if not name_or_path:
-        raise BadInput("There is no environment yet.", fix)
     if _is_prefix(str(prefix.path)):
         raise BadInput(
-            f"The environment {name_or_path} has lost its Python.",
-            "Run the command that made it again.",
+            f"The environment {name} has lost its Python.", "Run the command that made it again."
         )
-    raise BadInput(f"There is no environment {name_or_path!r}.", fix)
+    raise BadInput(f"There is no environment {name!r}.", _how_to_choose())
+
+
+def _guess_name(reporter: Reporter) -> str:
+    """Return the name of the environment that was proven last, and tell the user."""
+    ours = published()
+    if not ours:
+        raise BadInput("There is no environment yet.", _how_to_choose())
+    newest = ours[0]
+    project = project_link.project_of(newest.path)
+    whose = f" of the project {project}" if project else ""
+    reporter.note(
+        f"Using the environment {newest.name}{whose}, the one proven last. --env names another."
+    )
+    return newest.name
+
+
+def _how_to_choose() -> str:
+    a_path = "the path of a virtualenv or conda prefix"
+    if names := [prefix.name for prefix in published()]:
+        return f"Choose from: {', '.join(names)}; or give {a_path}."
+    return f"Make one with `setup`, or give {a_path}."
 
 
 def name_for(project: Path) -> str:
@@ -202,8 +229,8 @@ def name_for(project: Path) -> str:
     names = [plain, f"{plain}-{key[:6]}", f"{plain}-{key[:9]}"]
     # A project keeps the name that it has, even if a shorter one has become free.
     for name in names:
-        stored = stored_at(home() / "envs" / name)
-        if stored and project_link.belongs_to(stored, project):
+        path = stored_at(home() / "envs" / name)
+        if path and project_link.belongs_to(path, project):
             return name
     for name in names:
         is_taken = os.path.lexists(home() / "envs" / name)

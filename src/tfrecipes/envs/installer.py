@@ -22,6 +22,7 @@ def uv(
     env: Mapping[str, str | None] | None = None,
 ) -> process.Completed:
     """Run the uv that came with the tool, with the user's index, proxy and certificates."""
+    # These are imported here to keep start-up quick.
     from uv import find_uv_bin
 
     from tfrecipes.envs.uvconfig import for_uv

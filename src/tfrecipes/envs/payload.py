@@ -14,14 +14,16 @@ from typing import Any
 from tfrecipes.envs import pipconfig
 from tfrecipes.model import BadInput, StepFailed
 from tfrecipes.system import process, surroundings
+from tfrecipes.system.credentials import redact
 from tfrecipes.system.home import PACKAGE
-from tfrecipes.system.text import redact
 from tfrecipes.system.work_context import QUIET, WorkContext
 
 #: The payloads run from a copy under this name, so that they shadow none of the user's modules
 #: and leave no bytecode in our own folder.
 _COPY = "tfrecipes_payloads"
+#: A line of a payload's output that starts with this is shown as the status.
 _STATUS = "[tfrecipes] "
+#: The payloads that start pip, and so need the user's index settings.
 _RUN_PIP = ("pip_compile",)
 
 
@@ -39,6 +41,7 @@ class Reply:
 
     @property
     def failure(self) -> str:
+        """Say why there is no answer."""
         return self.error or f"Python {self.done.ending}.\n{self.done.last_lines(8)}".rstrip()
 
     def require(self, what: str, *, log: Path | None = None) -> dict[str, Any]:
@@ -90,9 +93,11 @@ def run_payload(
 
     with scratch_folder() as scratch:
         copy_payloads(scratch)
-        name = payload if isinstance(payload, str) else "of_the_recipe"
         if isinstance(payload, Path):
+            name = "of_the_recipe"
             shutil.copyfile(payload, scratch / _COPY / f"{name}.py")
+        else:
+            name = payload
         (scratch / "request.json").write_text(json.dumps(request))
         variables = {
             # PYTHONDONTWRITEBYTECODE is removed too: importing TensorFlow takes twice as long until
@@ -118,9 +123,14 @@ def run_payload(
 
 
 def reply_in(folder: Path, done: process.Completed) -> Reply:
+    """Read the reply that a payload left in its folder. One that crashed may have left none."""
     try:
         answer = json.loads((folder / "reply.json").read_bytes())
     except (OSError, ValueError):
         answer = {}
-    data = answer.get("data") if done.ok else None
-    return Reply(data, done, redact(answer.get("error", "")), answer.get("bad_input", False))
+    return Reply(
+        data=answer.get("data") if done.ok else None,
+        done=done,
+        error=redact(answer.get("error", "")),
+        bad_input=answer.get("bad_input", False),
+    )

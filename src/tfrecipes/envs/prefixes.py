@@ -1,4 +1,4 @@
-"""The packages in a prefix, as their installers recorded them."""
+"""A Python environment on disk, and its packages as their installers recorded them."""
 
 from __future__ import annotations
 
@@ -11,14 +11,26 @@ import zipfile
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import NamedTuple
 
 from tfrecipes.model import BadInput, version_tuple
 from tfrecipes.model.requirements import project_name
 from tfrecipes.system import native
 from tfrecipes.system.storage import file_sha256
 
+#: The packages that a new virtualenv starts with.
+SEED_PACKAGES = frozenset({"pip", "setuptools", "wheel", "pkg-resources"})
 #: Installers write these anew.
 _NOT_PACKED = ("RECORD", "INSTALLER", "REQUESTED")
+#: pip puts a `~` at the start of a folder's name while it removes the package.
+_INFO_NAME = re.compile(r"(?P<name>[^~].*?)-(?P<version>\d[^-]*)(-.*)?\.(dist|egg)-info")
+
+
+class RecordedFile(NamedTuple):
+    """What an installer recorded about a file. Either field may be empty."""
+
+    sha256: str
+    size: str
 
 
 @dataclass(frozen=True)
@@ -40,15 +52,21 @@ class Distribution:
         return (self.info / "direct_url.json").is_file()
 
     @cached_property
-    def files(self) -> dict[str, tuple[str, str]]:
-        """Return each file's sha256 and size, by absolute path. Either may be empty."""
-        base, rows = self.info.parent, list(csv.reader(self._read("RECORD").splitlines()))
-        if not rows:
-            base, rows = self.info, [[x] for x in self._read("installed-files.txt").splitlines()]
-        return {
-            os.path.normpath(f"{base}/{name}"): (digest.partition("sha256=")[2].rstrip("="), size)
-            for name, digest, size, *_ in ([*row, "", ""] for row in rows if row)
-        }
+    def files(self) -> dict[str, RecordedFile]:
+        """Return the package's files, by absolute path."""
+        base = self.info.parent
+        rows = list(csv.reader(self._read("RECORD").splitlines()))
+        if not rows:  # An `.egg-info` lists only names, relative to itself.
+            base = self.info
+            rows = [[line] for line in self._read("installed-files.txt").splitlines()]
+        files = {}
+        for row in rows:
+            if not row:
+                continue
+            name, digest, size = [*row, "", ""][:3]
+            sha256 = digest.partition("sha256=")[2].rstrip("=")
+            files[os.path.normpath(f"{base}/{name}")] = RecordedFile(sha256, size)
+        return files
 
     @property
     def tags(self) -> list[str]:
@@ -57,35 +75,46 @@ class Distribution:
 
     def pack(self, folder: Path, prefix: Path) -> None:
         """Build a wheel in `folder` from the package's installed files."""
-        parts = zip(*(tag.split("-") for tag in self.tags))
-        tags = "-".join(".".join(sorted(set(part))) for part in parts)
-        own, record = f"{self.info.name}/RECORD", []
-        with zipfile.ZipFile(folder / f"{self.info.stem}-{tags}.whl", "w") as wheel:
-            for path in filter(Path.is_file, map(Path, self.files)):
-                if name := self._name_in_wheel(path, prefix):
-                    content = path.read_bytes()
-                    if path.parent == prefix / native.SCRIPTS:
-                        content = re.sub(rb"\A#!.*python.*", b"#!python", content)
-                    entry = zipfile.ZipInfo.from_file(path, name, strict_timestamps=False)
-                    wheel.writestr(entry, content)
-                    digest = _base64(hashlib.sha256(content).hexdigest())
-                    quoted = name.replace('"', '""')
-                    record.append(f'"{quoted}",sha256={digest},{len(content)}\n')
-            wheel.writestr(own, f"{''.join(record)}{own},,\n")
+        record = []
+        with zipfile.ZipFile(folder / self._wheel_name(), "w") as wheel:
+            for path in map(Path, self.files):
+                name = self._name_in_wheel(path, prefix)
+                if name is None or not path.is_file():
+                    continue
+                content = path.read_bytes()
+                if path.parent == prefix / native.SCRIPTS:
+                    # An installer replaces this line with the path of its own Python.
+                    content = re.sub(rb"\A#!.*python.*", b"#!python", content)
+                entry = zipfile.ZipInfo.from_file(path, name, strict_timestamps=False)
+                wheel.writestr(entry, content)
+                digest = _base64(hashlib.sha256(content).hexdigest())
+                quoted = name.replace('"', '""')
+                record.append(f'"{quoted}",sha256={digest},{len(content)}\n')
+            record_name = f"{self.info.name}/RECORD"
+            record.append(f"{record_name},,\n")
+            wheel.writestr(record_name, "".join(record))
 
-    def _name_in_wheel(self, path: Path, prefix: Path) -> str:
-        """Return the file's name in the wheel, or an empty string if an installer generates it."""
+    def _wheel_name(self) -> str:
+        """Return the wheel's file name, which joins the tags part by part: `py2.py3-none-any`."""
+        split_tags = [tag.split("-") for tag in self.tags]
+        parts = [".".join(sorted(set(values))) for values in zip(*split_tags)]
+        return f"{self.info.stem}-{'-'.join(parts)}.whl"
+
+    def _name_in_wheel(self, path: Path, prefix: Path) -> str | None:
+        """Return the file's name in the wheel, or None if it does not belong there."""
         data = f"{self.info.stem}.data"
         if "__pycache__" in path.parts or (path.parent == self.info and path.name in _NOT_PACKED):
-            return ""
+            return None
         if path.is_relative_to(self.info.parent):
             return path.relative_to(self.info.parent).as_posix()
         if path.parent == prefix / native.SCRIPTS:
-            made = re.findall(r"(?m)^\s*([^\s=]+)\s*=", self._read("entry_points.txt"))
-            return "" if path.name.removesuffix(".exe") in made else f"{data}/scripts/{path.name}"
-        if not path.is_relative_to(prefix):
-            return ""
-        return f"{data}/data/{path.relative_to(prefix).as_posix()}"
+            entry_points = re.findall(r"(?m)^\s*([^\s=]+)\s*=", self._read("entry_points.txt"))
+            if path.name.removesuffix(".exe") in entry_points:  # An installer generates these.
+                return None
+            return f"{data}/scripts/{path.name}"
+        if path.is_relative_to(prefix):
+            return f"{data}/data/{path.relative_to(prefix).as_posix()}"
+        return None
 
     def _read(self, name: str) -> str:
         try:
@@ -98,9 +127,9 @@ def distributions(site: Path) -> dict[str, Distribution]:
     """Return the packages in a `site-packages` folder, by normalised name."""
     found = {}
     for path in sorted(site.iterdir()):
-        if match := re.fullmatch(r"([^~].*?)-(\d[^-]*)(-.*)?\.(dist|egg)-info", path.name):
-            name = project_name(match[1])
-            found[name] = Distribution(name, match[2], path)
+        if match := _INFO_NAME.fullmatch(path.name):
+            name = project_name(match["name"])
+            found[name] = Distribution(name, match["version"], path)
     return found
 
 
@@ -110,15 +139,11 @@ def has_hash(path: str, hashes: set[str]) -> bool:
         digest = file_sha256(Path(path))
     except OSError:
         return False
-    return not hashes.isdisjoint({digest, _base64(digest)})
+    return digest in hashes or _base64(digest) in hashes
 
 
 def _base64(digest: str) -> str:
     return base64.urlsafe_b64encode(bytes.fromhex(digest)).decode().rstrip("=")
-
-
-#: The packages that a new virtualenv starts with.
-SEED_PACKAGES = frozenset({"pip", "setuptools", "wheel", "pkg-resources"})
 
 
 @dataclass(frozen=True)

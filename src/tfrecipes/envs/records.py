@@ -1,4 +1,4 @@
-"""The file in an environment that says what the tool put there."""
+"""The files in an environment that say what the tool put there: its record and its lock."""
 
 from __future__ import annotations
 
@@ -75,4 +75,5 @@ def conda_files(prefix: Path) -> dict[str, str]:
 
 
 def read_entries(path: Path) -> list[Requirement]:
+    """Return the entries of a lock file."""
     return entries(read_text(path, "lock file"))

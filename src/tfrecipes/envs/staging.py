@@ -76,7 +76,9 @@ def destination(name_or_path: str) -> Destination:
 def require_untouched(prefix: Prefix) -> None:
     """Refuse to install into a virtualenv that has the user's packages, or their edits to ours."""
     changes = user_changes(prefix)
-    packaged = {path for each in prefix.distributions().values() for path in each.files}
+    packaged: set[str] = set()
+    for package in prefix.distributions().values():
+        packaged.update(package.files)
     theirs = [f"{name}=={version}" for name, version in changes.packages.items()]
     theirs += [name for name in changes.files if str(prefix.path / name) in packaged]
     if theirs:
@@ -92,18 +94,20 @@ def stage(place: Destination, recipe: str, identity: str) -> Path:
     if place.in_place:
         return place.path
     for path in environments.stored():
-        record, prefix = Record.read(path), Prefix(path)
+        record = Record.read(path)
+        prefix = Prefix(path)
         if environments.link_of(path) != place.path or record.proven:
             continue
         if in_use.is_running(path):
             continue
-        if record.identity == identity and (prefix.exists or not record.created):
+        has_lost_python = record.created and not prefix.exists
+        if record.identity == identity and not has_lost_python:
             return path
         if not is_precious(prefix):
             discard(path)
     label = re.sub(r"[^\w.-]+", "-", place.path.name).strip(".-")[:40]
     path = folder("store", f"{label}-{os.urandom(4).hex()}")
-    Record(recipe, str(place.path), identity).write(path)
+    Record(recipe=recipe, link=str(place.path), identity=identity).write(path)
     return path
 
 
@@ -131,15 +135,20 @@ def discard(path: Path) -> None:
 def publish(place: Destination, path: Path, recipe: str, tensorflow: str) -> None:
     """Put a proven environment into use, in one step."""
     record = Record.read(path)
-    record.recipe, record.proven, record.tensorflow = recipe, time.time(), tensorflow
-    record.link, record.disposable = "" if place.in_place else str(place.path), False
+    record.recipe = recipe
+    record.proven = time.time()
+    record.tensorflow = tensorflow
+    record.link = "" if place.in_place else str(place.path)
+    record.disposable = False
     record.write(path)
     if os.path.realpath(place.path) == os.path.realpath(path):
-        return
+        return  # It was filled in place, or is published already.
+
+    # The link is made beside its place and renamed over the old one, so one is always there.
     place.path.parent.mkdir(parents=True, exist_ok=True)
     link = place.path.with_name(f".{path.name}.link")
     link.unlink(missing_ok=True)
     native.write_link(link, path)
     if place.path.is_dir() and not place.path.is_symlink():
-        place.path.rmdir()
+        place.path.rmdir()  # `--env` may name an empty folder.
     link.replace(place.path)

@@ -21,25 +21,58 @@ from tfrecipes.system.text import read_text
 
 #: The prefixes of the allowed variables. `UV_INDEX` covers each index's credentials.
 _VARIABLES = (
-    *("UV_INDEX", "UV_DEFAULT_INDEX", "UV_EXTRA_INDEX_URL", "UV_FIND_LINKS", "UV_OFFLINE"),
-    *("UV_KEYRING_PROVIDER", "UV_CREDENTIALS_DIR", "UV_AUTH_TOKEN", "UV_API_KEY"),
-    *("UV_S3_ENDPOINT_URL", "UV_GCS_ENDPOINT_URL", "UV_AZURE_ENDPOINT_URL", "UV_PROXY_INDEX"),
-    *("UV_HTTP_", "UV_REQUEST_TIMEOUT", "UV_CONCURRENT_DOWNLOADS"),
-    *("UV_INSECURE_HOST", "UV_NATIVE_TLS", "UV_SYSTEM_CERTS", "UV_CACHE_DIR", "UV_LINK_MODE"),
+    # The indexes.
+    "UV_INDEX",
+    "UV_DEFAULT_INDEX",
+    "UV_EXTRA_INDEX_URL",
+    "UV_FIND_LINKS",
+    "UV_OFFLINE",
+    "UV_PROXY_INDEX",
+    # Logging in.
+    "UV_KEYRING_PROVIDER",
+    "UV_CREDENTIALS_DIR",
+    "UV_AUTH_TOKEN",
+    "UV_API_KEY",
+    "UV_S3_ENDPOINT_URL",
+    "UV_GCS_ENDPOINT_URL",
+    "UV_AZURE_ENDPOINT_URL",
+    # Connections.
+    "UV_HTTP_",
+    "UV_REQUEST_TIMEOUT",
+    "UV_CONCURRENT_DOWNLOADS",
+    "UV_INSECURE_HOST",
+    "UV_NATIVE_TLS",
+    "UV_SYSTEM_CERTS",
+    # The cache.
+    "UV_CACHE_DIR",
+    "UV_LINK_MODE",
 )
+#: The keys of uv's files whose values may be paths, relative to the file.
 _PLACES = ("index", "index-url", "extra-index-url", "find-links")
+#: All the allowed keys.
 _KEYS = (
-    *(*_PLACES, "no-index", "index-strategy", "keyring-provider", "offline"),
-    *("http-proxy", "https-proxy", "no-proxy", "concurrent-downloads"),
-    *("allow-insecure-host", "native-tls", "system-certs", "link-mode"),
+    *_PLACES,
+    "no-index",
+    "index-strategy",
+    "keyring-provider",
+    "offline",
+    "http-proxy",
+    "https-proxy",
+    "no-proxy",
+    "concurrent-downloads",
+    "allow-insecure-host",
+    "native-tls",
+    "system-certs",
+    "link-mode",
 )
 
 
 @contextmanager
 def for_uv() -> Iterator[dict[str, str | None]]:
     """Yield the changes to the variables for uv, which are valid until the block ends."""
-    unwanted = (name for name in surroundings.without("UV_") if not name.startswith(_VARIABLES))
-    variables: dict[str, str | None] = dict.fromkeys(unwanted)
+    variables: dict[str, str | None] = {
+        name: None for name in surroundings.without("UV_") if not name.startswith(_VARIABLES)
+    }
     settings: dict[str, Any] = {}
     for path, table in _tables():
         _merge(settings, table, path.parent)
@@ -70,10 +103,13 @@ def _tables() -> Iterator[tuple[Path, dict[str, Any]]]:
     if _is_on("UV_NO_CONFIG"):
         return
     here = Path.cwd()
-    names = ("uv.toml", "pyproject.toml")
+    project_files = []
+    for folder in (here, *here.parents):
+        project_files += [folder / "uv.toml", folder / "pyproject.toml"]
     system, user = native.uv_folders()
-    levels = [[folder / name for folder in (here, *here.parents) for name in names]]
-    levels.append([Path(user, "uv.toml")])
+
+    # uv reads one file at each level: the project's, the user's and the system's.
+    levels = [project_files, [Path(user, "uv.toml")]]
     if not _is_on("UV_NO_SYSTEM_CONFIG"):
         levels.append([Path(folder, "uv.toml") for folder in system])
     for paths in levels:
@@ -85,7 +121,7 @@ def _tables() -> Iterator[tuple[Path, dict[str, Any]]]:
 
 
 def _is_on(variable: str) -> bool:
-    return os.environ.get(variable, "").lower() in ("1", "true", "yes", "on", "y", "t")
+    return surroundings.is_on(os.environ.get(variable, ""))
 
 
 def _read(path: Path) -> dict[str, Any] | None:
@@ -102,15 +138,19 @@ def _read(path: Path) -> dict[str, Any] | None:
             f"The uv configuration {path} is not valid TOML: {error}.",
             "Fix it, or set UV_NO_CONFIG=1 to do without it.",
         ) from error
-    for key in ("tool", "uv") if is_project else ():
-        table = table.get(key) if isinstance(table, dict) else None
+    if is_project:
+        tools = table.get("tool")
+        table = tools.get("uv") if isinstance(tools, dict) else None
     return table if isinstance(table, dict) else None
 
 
 def _merge(settings: dict[str, Any], table: dict[str, Any], folder: Path) -> None:
     """Merge a lower-priority file's allowed keys as uv would: join lists, keep other values."""
-    for key in (key for key in table if key in _KEYS):
-        value = _located(table[key], folder) if key in _PLACES else table[key]
+    for key, value in table.items():
+        if key not in _KEYS:
+            continue
+        if key in _PLACES:
+            value = _located(value, folder)
         if key not in settings:
             settings[key] = value
         elif isinstance(value, list) and isinstance(settings[key], list):
@@ -121,25 +161,34 @@ def _merge(settings: dict[str, Any], table: dict[str, Any], folder: Path) -> Non
 
 def _is_overridden(index: Any, stronger: list[Any]) -> bool:
     """Return whether `index` repeats a name or the default in `stronger`, which uv forbids."""
-    return isinstance(index, dict) and any(
-        index.get(key) and index[key] == other.get(key)
-        for other in stronger
-        if isinstance(other, dict)
-        for key in ("name", "default")
-    )
+    if not isinstance(index, dict):
+        return False
+    for other in stronger:
+        if not isinstance(other, dict):
+            continue
+        for key in ("name", "default"):
+            if index.get(key) and index[key] == other.get(key):
+                return True
+    return False
 
 
 def _located(value: Any, folder: Path) -> Any:
     """Return `value` with each path made absolute, and each index's date limit removed."""
+    if isinstance(value, str):
+        return surroundings.absolute(value, folder)
     if isinstance(value, list):
         return [_located(item, folder) for item in value]
     if isinstance(value, dict):
-        kept = (key for key in value if key != "exclude-newer")
-        return {key: _located(value[key], folder) if key == "url" else value[key] for key in kept}
-    return surroundings.absolute(value, folder) if isinstance(value, str) else value
+        index = dict(value)
+        index.pop("exclude-newer", None)
+        if "url" in index:
+            index["url"] = _located(index["url"], folder)
+        return index
+    return value
 
 
 def _toml(value: Any) -> str:
+    """Write a value as inline TOML, whose strings, numbers and booleans are spelled as in JSON."""
     if isinstance(value, dict):
         return "{" + ", ".join(f"{_toml(key)} = {_toml(value[key])}" for key in value) + "}"
     if isinstance(value, list):

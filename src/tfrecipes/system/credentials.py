@@ -14,21 +14,27 @@ _ADDRESS = re.compile(
     rf"(?<=://)(?:[^\s/:@\[]{{1,256}}:(?!\d+\b|\s)(?:{_NO_URL}[^@\n]){{0,256}}@)?"
     rf"(?:{_NO_URL}\S){{0,4096}}"
 )
+#: The end of a host's name or port.
 _END = r"(?![\w.:%-])"
+#: Whatever could be a host, with or without a port. Either may be a `${NAME}`.
 _ANY_HOST = re.compile(rf"(?:[\w.-]+|\[[\w:.%]+\]|\$\{{\w+\}})(?::(?:\d+|\$\{{\w+\}}))?{_END}")
 #: This matches a host name that is unlikely to be a user name, a git ref or an npm scope.
 _NAME = r"(?:(?:[\w-]{1,63}\.){1,9}[A-Za-z]{2,63}|\d{1,3}(?:\.\d{1,3}){3}|localhost|\[[\w:.%]+\])"
 _SURE_HOST = re.compile(rf"{_NAME}(?::\d+)?{_END}")
 _NAME_AND_PORT = re.compile(rf"[\w-]+:\d+{_END}")
+#: The password in `user:password@host/path`.
 _WITHOUT_SCHEME = re.compile(rf"(?<=\w:)(?!//)\S{{1,256}}(?=@{_NAME}(?:/|:\d))")
+#: A token in a conda channel's path, or the value of a parameter or header that holds a secret.
 _TOKEN = re.compile(
     r"(?P<label>/t/(?=[\w-]{16}))[\w-]+"
     r"|(?P<key>(?:token|password|passwd|secret|signature|credential|api[-_]?key|[?&]sig|[?&]key)="
     r"|authorization[=:] ?(?:bearer |basic )?)[^\s&'\"]+",
     re.IGNORECASE,
 )
+#: Text with none of these is not searched for `_TOKEN`.
 _HINTS = ("://", "token=", "pass", "secret=", "sig", "credential=", "key=", "authoriz")
 _VARIABLE = re.compile(r"\$\{([A-Z0-9_]+)\}")
+#: The variables whose values may be URLs with a login.
 _URL_SETTING = re.compile(r"(UV|PIP)_\w*(URL|INDEX|LINKS|PROXY)|(?i:(https?|all)_proxy)")
 #: A shorter piece of a password cannot be told from an ordinary word.
 _SHORTEST = 5
@@ -48,21 +54,35 @@ def _login_length(address: str, *, hiding: bool) -> int:
     authority = re.split("[/?#]", address)[0]
     standard = authority.rfind("@")
     host = authority[standard + 1 :]
-    later = [
-        at
-        for at in range(len(authority), len(address))
-        if address[at] == "@" and not address.endswith(".git", 0, at)
-    ]
-    if not (authority and later):
+
+    # Any later `@` may be the real end of the login, except the one in `repo.git@branch`.
+    later = []
+    before_a_host = []
+    for at in range(len(authority), len(address)):
+        if address[at] != "@" or address.endswith(".git", 0, at):
+            continue
+        later.append(at)
+        if _SURE_HOST.match(address, at + 1) or _NAME_AND_PORT.match(address, at + 1):
+            before_a_host.append(at)
+    if not authority or not later:
         return standard
-    sure = [x for x in later if any(p.match(address, x + 1) for p in (_SURE_HOST, _NAME_AND_PORT))]
-    if not _ANY_HOST.fullmatch(host):
-        return (sure or later)[-1]
-    doubt = hiding and (":" in authority or standard >= 0)
+
+    if not _ANY_HOST.fullmatch(host):  # The standard reading gives no host, so it is wrong.
+        return before_a_host[-1] if before_a_host else later[-1]
+
+    may_hold_login = ":" in authority or standard >= 0
+    hide_more = hiding and may_hold_login
     if _SURE_HOST.fullmatch(host):
-        return sure[-1] if sure and doubt else standard
-    unscoped = [at for at in later if doubt and address[at - 1] != "/"]
-    return (sure or unscoped or [standard])[-1]
+        return before_a_host[-1] if before_a_host and hide_more else standard
+
+    # The standard reading gives a bare word as the host, which could as well be a user's name.
+    if before_a_host:
+        return before_a_host[-1]
+    if hide_more:
+        for at in reversed(later):
+            if address[at - 1] != "/":  # `/@` starts an npm scope.
+                return at
+    return standard
 
 
 def _each_login(text: str, change: Callable[[str, str], str], *, hiding: bool = False) -> str:
@@ -98,24 +118,30 @@ def redact_output(text: str) -> str:
     """Redact output, including passwords given to a child, which may quote all or part of one."""
     text = redact(text)
     lowered = text.lower()
-    for secret in sorted((each for each in tuple(_seen) if each in lowered), key=len, reverse=True):
+    # The set is copied because another thread may add to it.
+    present = [secret for secret in tuple(_seen) if secret in lowered]
+    # The longest goes first, as it may contain another. Only whole words are replaced.
+    for secret in sorted(present, key=len, reverse=True):
         text = re.sub(rf"(?i)(?:(?<![^\W_])|(?<=%..)){re.escape(secret)}(?![^\W_])", "****", text)
     return text
 
 
 def _encoded(login: str, rest: str = "") -> str:
     """Percent-encode a login, and register its secret so that `redact_output` hides it."""
-    user, colon, password = (
-        unquote(part, errors="surrogateescape") for part in login.partition(":")
-    )
-    spelled = colon.join(quote(x, safe="", errors="surrogateescape") for x in (user, password))
+    written_user, colon, written_password = login.partition(":")
+    user = unquote(written_user, errors="surrogateescape")
+    password = unquote(written_password, errors="surrogateescape")
+    encoded_user = quote(user, safe="", errors="surrogateescape")
+    encoded_password = quote(password, safe="", errors="surrogateescape")
+
     # A token may stand in the place of the user's name.
     secret = password if password not in ("", "x-oauth-basic") else user
     header = base64.b64encode(os.fsencode(f"{user}:{password}")).decode()
-    forms = [secret, header, *re.split(r"[/?#@:\\]", secret)]
-    forms += [each.partition(":")[2] for each in (login, spelled)]
-    _seen.update(form.lower() for form in forms if len(form) >= _SHORTEST)
-    return spelled
+    pieces = re.split(r"[/?#@:\\]", secret)  # A child that misreads the URL quotes one of these.
+    for form in (secret, header, written_password, encoded_password, *pieces):
+        if len(form) >= _SHORTEST:
+            _seen.add(form.lower())
+    return f"{encoded_user}{colon}{encoded_password}"
 
 
 def encode_logins(text: str) -> str:
@@ -125,8 +151,11 @@ def encode_logins(text: str) -> str:
 
 def for_child(variables: Mapping[str, str]) -> dict[str, str]:
     """Return a child's variables, with logins encoded and the passwords that locks omit added."""
-    urls = {k: encode_logins(v) for k, v in variables.items() if _URL_SETTING.fullmatch(k)}
-    return {**variables, **urls, **_stand_ins}
+    prepared = dict(variables)
+    for name, value in variables.items():
+        if _URL_SETTING.fullmatch(name):
+            prepared[name] = encode_logins(value)
+    return {**prepared, **_stand_ins}
 
 
 def expand(text: str) -> str:
@@ -136,6 +165,7 @@ def expand(text: str) -> str:
 
 
 def unset_variables(text: str) -> list[str]:
+    """Return the name of each `${NAME}` in the text that has no value."""
     return _VARIABLE.findall(expand(text))
 
 
@@ -163,7 +193,9 @@ def with_stand_ins(text: str) -> str:
 
 
 def _stand_in(label: str, value: str) -> str:
-    name = first = "TFRECIPES_" + re.sub("[^A-Z0-9]+", "_", label.upper()).strip("_")
+    """Return a `${NAME}` for a secret. If another secret has the name, a number is added."""
+    first = "TFRECIPES_" + re.sub("[^A-Z0-9]+", "_", label.upper()).strip("_")
+    name = first
     count = 1
     while _stand_ins.setdefault(name, value) != value:
         count += 1

@@ -8,6 +8,29 @@ import time
 from pathlib import Path
 
 PACKAGE = Path(__file__).resolve().parent.parent
+#: This file is in each of the home's folders that the tool made.
+TAG = ".made-by-tfrecipes"
+#: This folder in the cache has an empty file for each entry there that the tool made.
+CACHE_MARKS = f"{TAG}.d"
+#: What the tool put in a cache before it kept those marks.
+_UNMARKED = (
+    "bazel",
+    "conda-index",
+    "cuda",
+    "downloads",
+    "installed",
+    "locks",
+    "old-sources",
+    "pip-tools",
+    "stamps",
+    "tmp",
+    "unpacked",
+    "uv",
+    "virtualenv",
+    "wheel-metadata",
+    "wheels",
+    "written",
+)
 
 
 def home() -> Path:
@@ -33,17 +56,6 @@ def folder(*parts: str) -> Path:
     path = top.joinpath(*parts[1:])
     path.mkdir(parents=True, exist_ok=True)
     return path
-
-
-TAG = ".made-by-tfrecipes"
-#: This folder in the cache has an empty file for each entry there that the tool made.
-CACHE_MARKS = f"{TAG}.d"
-#: What the tool put in a cache before it kept those marks.
-_UNMARKED = (
-    *("bazel", "conda-index", "cuda", "downloads", "installed", "locks", "old-sources"),
-    *("pip-tools", "stamps", "tmp", "unpacked", "uv", "virtualenv", "wheel-metadata"),
-    *("wheels", "written"),
-)
 
 
 def cache(*parts: str) -> Path:
@@ -95,12 +107,19 @@ def shipped_content() -> Path:
 
 def content_roots() -> list[Path]:
     """Return the content folders: ours, then each one in `TFRECIPES_PATH`, then the home."""
-    named = filter(None, os.environ.get("TFRECIPES_PATH", "").split(os.pathsep))
-    roots = [shipped_content(), *(Path(path).expanduser().resolve() for path in named), home()]
-    return list(dict.fromkeys(roots))
+    named = os.environ.get("TFRECIPES_PATH", "").split(os.pathsep)
+    users = [Path(path).expanduser().resolve() for path in named if path]
+    roots = [shipped_content()]
+    for root in (*users, home()):
+        if root not in roots:
+            roots.append(root)
+    return roots
 
 
 def constraint_file(recipe: str, name: str) -> Path | None:
     """Return `constraints/<recipe>/<name>` in the first content folder that has it."""
-    paths = (root / "constraints" / recipe / name for root in content_roots())
-    return next((path for path in paths if path.is_file()), None)
+    for root in content_roots():
+        path = root / "constraints" / recipe / name
+        if path.is_file():
+            return path
+    return None

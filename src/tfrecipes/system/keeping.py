@@ -7,7 +7,6 @@ import os
 import shutil
 import tempfile
 from collections.abc import Iterable
-from itertools import count
 from pathlib import Path
 
 from tfrecipes.model import BadInput
@@ -33,7 +32,8 @@ def set_aside(root: Path, names: Iterable[str], folder: Path, *, move: bool) -> 
 def check_output(path: Path, flag: str) -> None:
     """Refuse an unwritable output file now, rather than after minutes of work."""
     path = Path(os.path.realpath(path))
-    if os.path.exists(path) and not (os.path.isfile(path) and os.access(path, os.R_OK | os.W_OK)):
+    is_replaceable = os.path.isfile(path) and os.access(path, os.R_OK | os.W_OK)
+    if os.path.exists(path) and not is_replaceable:
         raise BadInput(f"{flag} cannot replace {path}.", "Name a new file.")
     folder = next(parent for parent in path.parents if os.path.lexists(parent))
     try:
@@ -49,12 +49,24 @@ def write_output(path: Path, content: bytes) -> list[str]:
 
     Return notes to show to the user.
     """
-    path, written, notes = Path(os.path.realpath(path)), cache("written"), []
+    path = Path(os.path.realpath(path))
+    # This folder has an empty file for each output that the tool wrote, named after its hash.
+    written = cache("written")
     (written / hashlib.sha256(content).hexdigest()).touch()
+    notes = []
     if path.is_file() and not (written / file_sha256(path)).exists():
-        names = (f"{path.name}.bak{number or ''}" for number in count())
-        copy = next(each for each in map(path.with_name, names) if not os.path.lexists(each))
+        copy = _backup_path(path)
         shutil.copy2(path, copy)
         notes.append(f"The file that was at {path} is kept as {copy}")
     write_atomically(path, content)
     return notes
+
+
+def _backup_path(path: Path) -> Path:
+    """Return the first of `NAME.bak`, `NAME.bak1` and so on that is free."""
+    backup = path.with_name(f"{path.name}.bak")
+    number = 0
+    while os.path.lexists(backup):
+        number += 1
+        backup = path.with_name(f"{path.name}.bak{number}")
+    return backup

@@ -45,8 +45,9 @@ _FORWARDED = (*ENDING_SIGNALS, signal.SIGINT, signal.SIGQUIT, signal.SIGUSR1, si
 
 def python_in(prefix: Path) -> Path:
     """Return the interpreter of an environment, or where a new one will have it."""
-    python, other = prefix / "bin" / "python", prefix / "bin" / "python3"
-    return other if other.exists() and not python.exists() else python
+    python = prefix / "bin" / "python"
+    python3 = prefix / "bin" / "python3"
+    return python3 if python3.exists() and not python.exists() else python
 
 
 def site_folders(prefix: Path) -> list[Path]:
@@ -228,7 +229,8 @@ def forwarding_signals(child: subprocess.Popen[bytes]) -> Iterator[None]:
 
     with ExitStack() as stack:
         for number in _FORWARDED:
-            stack.callback(signal.signal, number, signal.signal(number, forward))
+            previous = signal.signal(number, forward)
+            stack.callback(signal.signal, number, previous)
         yield
 
 
@@ -266,6 +268,9 @@ def in_shell(command: str) -> list[str]:
 
 def memory_limits() -> dict[str, int]:
     """Return this process's limits in bytes, by their flags for `ulimit`."""
-    kinds = {"-v": resource.RLIMIT_AS, "-d": resource.RLIMIT_DATA}
-    limits = {flag: resource.getrlimit(kind)[0] for flag, kind in kinds.items()}
-    return {flag: limit for flag, limit in limits.items() if limit != resource.RLIM_INFINITY}
+    limits = {}
+    for flag, kind in (("-v", resource.RLIMIT_AS), ("-d", resource.RLIMIT_DATA)):
+        soft_limit, _ = resource.getrlimit(kind)
+        if soft_limit != resource.RLIM_INFINITY:
+            limits[flag] = soft_limit
+    return limits

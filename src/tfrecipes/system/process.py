@@ -17,12 +17,17 @@ from pathlib import Path
 from types import FrameType
 
 from tfrecipes.model import StepFailed
-from tfrecipes.system import native
+from tfrecipes.system import native, surroundings
 from tfrecipes.system.credentials import for_child, redact, redact_output
 
+#: The most bytes that are read from a pipe at once.
 _BLOCK = 1 << 16
+#: How much of the end of a command's output is kept, to explain a failure.
 _TAIL = 1 << 15
+_FOREGROUND_TAIL = 1 << 18
+#: The most standard output that `capture` returns.
 _MAX_CAPTURE = 1 << 24
+_POLL_SECONDS = 0.2
 #: Variables that would make a child Python load packages from outside its environment.
 _FOREIGN = ("PYTHONHOME", "PYTHONPATH", "VIRTUAL_ENV", "__PYVENV_LAUNCHER__")
 #: Without this, a Python built with an older SDK takes macOS 11 and later for 10.16.
@@ -47,7 +52,8 @@ def unwinding_on_signals() -> Iterator[None]:
     with ExitStack() as stack:
         for number in native.ENDING_SIGNALS:
             if signal.getsignal(number) is not signal.SIG_IGN:
-                stack.callback(signal.signal, number, signal.signal(number, interrupt))
+                previous = signal.signal(number, interrupt)
+                stack.callback(signal.signal, number, previous)
         yield
 
 
@@ -99,8 +105,10 @@ def run(
     `capture` keeps standard output apart and returns it. With `check`, failure is a `StepFailed`.
     """
     words = [str(word) for word in argv]
-    changes = {**dict.fromkeys(_FOREIGN), **_ON_MACOS, **(env or {})}
-    variables = for_child({k: v for k, v in {**os.environ, **changes}.items() if v is not None})
+    changes: dict[str, str | None] = dict.fromkeys(_FOREIGN, None)
+    changes.update(_ON_MACOS)
+    changes.update(env or {})
+    variables = for_child(surroundings.with_changes(changes))
     with ExitStack() as stack:
         sink = stack.enter_context((log or Path(os.devnull)).open("ab", buffering=0))
         output = _Output(sink.write, on_line)
@@ -109,6 +117,7 @@ def run(
             stderr = subprocess.PIPE if capture else subprocess.STDOUT
             child = stack.enter_context(native.supervised(words, variables, cwd, stderr))
         except (FileNotFoundError, PermissionError, NotADirectoryError) as error:
+            # A shell gives this status for a command that it cannot find.
             done = Completed(127, "", f"{error.filename or words[0]}: {error.strerror}")
         else:
             done = _follow(child, output, timeout)
@@ -158,7 +167,9 @@ class _Output:
         data = self._pending + block
         end = max(data.rfind(b"\n"), data.rfind(b"\r")) + 1
         if len(data) - end > _BLOCK:
-            end = data.rfind(b" ", len(data) - 4096) + 1 or len(data)
+            # The line is too long to hold back. Cut it at a late space, to keep each URL whole.
+            space = data.rfind(b" ", len(data) - 4096)
+            end = space + 1 if space >= 0 else len(data)
         self._pending = data[end:]
         self._emit(data[:end])
 
@@ -174,25 +185,26 @@ class _Output:
 
 
 def _follow(child: subprocess.Popen[bytes], output: _Output, timeout: float | None) -> Completed:
+    """Read a child's output until it exits or its time is up."""
     deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
     captured = bytearray()
     timed_out = False
-    pipes = list(filter(None, (child.stdout, child.stderr)))
+    pipes = [pipe for pipe in (child.stdout, child.stderr) if pipe]
     while not timed_out:
         exited = child.poll() is not None
         if pipes:
-            ready = native.readable(pipes, 0 if exited else 0.2)
+            ready = native.readable(pipes, 0 if exited else _POLL_SECONDS)
         else:
             ready = []
             with suppress(subprocess.TimeoutExpired):
-                child.wait(0.2)
+                child.wait(_POLL_SECONDS)
         if exited and not ready:  # A daemon that the child started may hold the pipe open.
             break
         for pipe in ready:
             block = os.read(pipe.fileno(), _BLOCK)
             if not block:
                 pipes.remove(pipe)
-            elif pipe is child.stdout and child.stderr:
+            elif pipe is child.stdout and child.stderr:  # There are two pipes only with `capture`.
                 captured += block[: _MAX_CAPTURE - len(captured)]
             else:
                 output.add(block)
@@ -200,9 +212,6 @@ def _follow(child: subprocess.Popen[bytes], output: _Output, timeout: float | No
     output.close()
     status = -signal.SIGTERM if child.returncode is None else native.status_of(child.returncode)
     return Completed(status, as_text(bytes(captured)), output.tail, timed_out)
-
-
-_KEPT = 1 << 18
 
 
 def run_in_foreground(argv: Sequence[str], env: Mapping[str, str]) -> Completed:
@@ -213,13 +222,14 @@ def run_in_foreground(argv: Sequence[str], env: Mapping[str, str]) -> Completed:
         with native.forwarding_signals(child):
             while True:
                 exited = child.poll() is not None
-                if not native.readable([child.stderr], 0 if exited else 0.2):
+                if not native.readable([child.stderr], 0 if exited else _POLL_SECONDS):
                     if exited:  # A daemon that it started may hold the pipe open.
                         break
                     continue
-                if not (block := os.read(child.stderr.fileno(), 1 << 16)):
+                block = os.read(child.stderr.fileno(), _BLOCK)
+                if not block:
                     break
-                tail = (tail + block)[-_KEPT:]
+                tail = (tail + block)[-_FOREGROUND_TAIL:]
                 with suppress(OSError):  # The command must not stop because our reader has.
                     sys.stderr.buffer.write(block)
                     sys.stderr.buffer.flush()

@@ -1,4 +1,4 @@
-"""Checking stored JSON against the dataclass or type that describes it."""
+"""Converting between JSON and the dataclasses or types that describe it."""
 
 from __future__ import annotations
 
@@ -13,6 +13,8 @@ import cattrs
 from tfrecipes.system.credentials import redact
 
 _T = TypeVar("_T")
+#: cattrs gives a value's place only after the message is written, so this stands in for it.
+_PLACE = "\0"
 
 
 class Invalid(ValueError):
@@ -27,30 +29,35 @@ class _WrongType(TypeError):
     """A value has the wrong type. The arguments are that value and what was expected, in words."""
 
 
-def _only(wanted: str, *kinds: type, then: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
-    """Make a hook that refuses other types. By default cattrs converts them: None to "None"."""
+def _checked(value: object, wanted: str, *kinds: type) -> Any:
+    """Refuse a value of any other type. By default cattrs converts it: None to "None"."""
+    if type(value) not in kinds:
+        raise _WrongType(value, wanted)
+    return value
 
-    def hook(value: object, kind: object) -> Any:
-        if type(value) not in kinds:
-            raise _WrongType(value, wanted)
-        return then(value, kind)
+
+def _is_collection(kind: object) -> bool:
+    return getattr(kind, "__origin__", None) in (tuple, frozenset)
+
+
+def _collection_hook(kind: Any) -> Callable[[Any, Any], Any]:
+    """Make a hook that reads a tuple or frozenset from a list, and never from a string."""
+    read_items = _CONVERTER.get_structure_hook(list[kind.__args__[0]])
+
+    def hook(value: object, _: object) -> Any:
+        return kind(read_items(_checked(value, "a list", list), list))
 
     return hook
 
 
-def _collection(kind: Any) -> Callable[[Any, Any], Any]:
-    items = _CONVERTER.get_structure_hook(list[kind.__args__[0]])
-    return _only("a list", list, then=lambda value, _: kind(items(value, list)))
-
-
 _CONVERTER = cattrs.Converter()
-_CONVERTER.register_structure_hook(str, _only("text in quotes", str, then=lambda v, _: v))
-_CONVERTER.register_structure_hook(bool, _only("true or false", bool, then=lambda v, _: v))
-_CONVERTER.register_structure_hook(int, _only("a number", int, float, then=lambda v, _: int(v)))
-_CONVERTER.register_structure_hook(float, _only("a number", int, float, then=lambda v, _: v))
-_CONVERTER.register_structure_hook_factory(
-    lambda kind: getattr(kind, "__origin__", None) in (tuple, frozenset), _collection
+_CONVERTER.register_structure_hook(str, lambda value, _: _checked(value, "text in quotes", str))
+_CONVERTER.register_structure_hook(bool, lambda value, _: _checked(value, "true or false", bool))
+_CONVERTER.register_structure_hook(
+    int, lambda value, _: int(_checked(value, "a number", int, float))
 )
+_CONVERTER.register_structure_hook(float, lambda value, _: _checked(value, "a number", int, float))
+_CONVERTER.register_structure_hook_factory(_is_collection, _collection_hook)
 
 
 def structure(data: object, kind: type[_T], place: str = "") -> _T:
@@ -58,14 +65,18 @@ def structure(data: object, kind: type[_T], place: str = "") -> _T:
 
     def describe(error: BaseException, _: object) -> str:
         if isinstance(error, _WrongType):
-            return str(Invalid.value(error.args[0], "\0", error.args[1]))
-        return "has no `\0`" if isinstance(error, KeyError) else "has a wrong value for `\0`"
+            found, wanted = error.args
+            return str(Invalid.value(found, _PLACE, wanted))
+        if isinstance(error, KeyError):
+            return f"has no `{_PLACE}`"
+        return f"has a wrong value for `{_PLACE}`"
 
     try:
         return _CONVERTER.structure(data, kind)
     except (cattrs.BaseValidationError, AttributeError, TypeError) as error:
-        message, _, path = cattrs.transform_error(error, place, describe)[0].rpartition(" @ ")
-        raise Invalid(message.replace("\0", path.lstrip("."))) from error
+        first_fault = cattrs.transform_error(error, place, describe)[0]
+        message, _, path = first_fault.rpartition(" @ ")
+        raise Invalid(message.replace(_PLACE, path.lstrip("."))) from error
 
 
 def plain(value: object) -> Any:
@@ -78,4 +89,6 @@ def plain(value: object) -> Any:
         return {redact(str(name)): plain(item) for name, item in value.items()}
     if isinstance(value, (list, tuple, set, frozenset)):
         return [plain(item) for item in value]
-    return value if value is None or isinstance(value, (int, float)) else redact(str(value))
+    if value is None or isinstance(value, (int, float)):
+        return value
+    return redact(str(value))

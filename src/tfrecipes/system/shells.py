@@ -45,7 +45,9 @@ class Cmd(Shell):
 
     def split(self, line: str) -> list[str]:
         words = shlex.shlex(line, posix=True)
-        words.whitespace_split, words.commenters, words.escape = True, "", ""
+        words.whitespace_split = True
+        words.commenters = ""
+        words.escape = ""  # A backslash is part of a path.
         return list(words)
 
     def assignment(self, name: str, value: str) -> str:
@@ -75,15 +77,18 @@ class PowerShell(Cmd):
 
     def activation(self, folders: Sequence[Path], *, has_script: bool) -> str:
         """By default PowerShell refuses to run a script such as activate.ps1."""
-        return f"{self.assignment('Path', ''.join(f'{each};' for each in folders))} + $env:Path"
+        first = "".join(f"{folder};" for folder in folders)
+        return f"{self.assignment('Path', first)} + $env:Path"
 
 
 def shell_for(system: str, variables: Mapping[str, str]) -> Shell:
     """PowerShell shows itself by adding the user's own folder of modules to PSModulePath."""
     if system != "nt":
         return Shell()
-    profile = variables.get("USERPROFILE", "\0").lower()
-    return PowerShell() if profile in variables.get("PSMODULEPATH", "").lower() else Cmd()
+    profile = variables.get("USERPROFILE")
+    if profile is not None and profile.lower() in variables.get("PSMODULEPATH", "").lower():
+        return PowerShell()
+    return Cmd()
 
 
 shell = shell_for(os.name, os.environ)

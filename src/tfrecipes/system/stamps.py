@@ -1,4 +1,8 @@
-"""A stamp is a small file that says from which inputs a piece of work was last done."""
+"""Telling whether a piece of work must be done again.
+
+A stamp is a small file that says from which inputs the work was last done. A snapshot says what
+state its files were left in.
+"""
 
 from __future__ import annotations
 
@@ -17,12 +21,15 @@ class Stamp:
     """
 
     def __init__(self, path: Path, **inputs: str) -> None:
-        self._path, self._inputs = path, inputs
+        self._path = path
+        self._inputs = inputs
 
     def get(self, name: str) -> Any:
         """Return a stored value, or None if the stamp is for other inputs."""
         stored = read_json(self._path)
-        return stored.get(name) if self._inputs.items() <= stored.items() else None
+        if any(stored.get(key) != value for key, value in self._inputs.items()):
+            return None
+        return stored.get(name)
 
     def matches(self, **results: str) -> bool:
         """Return whether the work was done from these inputs, and had these results."""
@@ -31,7 +38,12 @@ class Stamp:
     def wheel_in(self, folder: Path) -> Path | None:
         """Return the wheel in `folder` that has the stored `sha256`."""
         sha256 = self.get("sha256")
-        return next((w for w in folder.glob("*.whl") if sha256 and file_sha256(w) == sha256), None)
+        if not sha256:
+            return None
+        for wheel in folder.glob("*.whl"):
+            if file_sha256(wheel) == sha256:
+                return wheel
+        return None
 
     def clear(self) -> None:
         """Call this before changing the results, so that interrupted work never looks done."""

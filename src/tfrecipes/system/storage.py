@@ -73,9 +73,8 @@ def file_sha256(path: Path) -> str:
 
 def key_of(*inputs: object) -> str:
     """Return a short hash of the inputs, which is the same in every run."""
-    return hashlib.sha256(json.dumps(inputs, sort_keys=True, default=repr).encode()).hexdigest()[
-        :16
-    ]
+    text = json.dumps(inputs, sort_keys=True, default=repr)
+    return hashlib.sha256(text.encode()).hexdigest()[:16]
 
 
 @contextmanager

@@ -14,10 +14,15 @@ from typing import Any
 assert sys.platform == "win32"
 
 CREATE_SUSPENDED = 0x4
-_JOB_OBJECT_EXTENDED_LIMIT_INFORMATION, _JOB_OBJECT_LIMIT_KILL_ON_JOB_CLOSE = 9, 0x2000
-_PROCESS_TERMINATE, _PROCESS_SET_QUOTA, _THREAD_SUSPEND_RESUME = 0x1, 0x100, 0x2
+_JOB_OBJECT_EXTENDED_LIMIT_INFORMATION = 9
+_JOB_OBJECT_LIMIT_KILL_ON_JOB_CLOSE = 0x2000
+_PROCESS_TERMINATE = 0x1
+_PROCESS_SET_QUOTA = 0x100
+_THREAD_SUSPEND_RESUME = 0x2
 _TH32CS_SNAPTHREAD = 0x4
-_LOCKFILE_FAIL_IMMEDIATELY, _LOCKFILE_EXCLUSIVE_LOCK, _ERROR_LOCK_VIOLATION = 0x1, 0x2, 33
+_LOCKFILE_FAIL_IMMEDIATELY = 0x1
+_LOCKFILE_EXCLUSIVE_LOCK = 0x2
+_ERROR_LOCK_VIOLATION = 33
 _INVALID_HANDLE_VALUE = HANDLE(-1).value
 
 _kernel32 = ctypes.WinDLL("kernel32", use_last_error=True)
@@ -42,7 +47,10 @@ class _ThreadEntry(ctypes.Structure):
     """THREADENTRY32."""
 
     _fields_ = (
-        *((name, DWORD) for name in ("dwSize", "cntUsage", "th32ThreadID", "th32OwnerProcessID")),
+        ("dwSize", DWORD),
+        ("cntUsage", DWORD),
+        ("th32ThreadID", DWORD),
+        ("th32OwnerProcessID", DWORD),
         ("Priorities", LONG * 2),
         ("dwFlags", DWORD),
     )
@@ -97,7 +105,8 @@ def job_of(pid: int) -> Iterator[None]:
 
 def _threads_of(pid: int) -> list[int]:
     """`subprocess` does not keep the handle of the thread that it starts."""
-    entry, found = _ThreadEntry(dwSize=sizeof(_ThreadEntry)), []
+    entry = _ThreadEntry(dwSize=sizeof(_ThreadEntry))
+    found = []
     with _handle(_kernel32.CreateToolhelp32Snapshot, _TH32CS_SNAPTHREAD, 0) as snapshot:
         has_one = _kernel32.Thread32First(snapshot, byref(entry))
         while has_one:
@@ -109,7 +118,8 @@ def _threads_of(pid: int) -> list[int]:
 
 def would_not_block(descriptor: int) -> bool:
     """Return whether a pipe has data, or has ended."""
-    pipe, waiting = HANDLE(msvcrt.get_osfhandle(descriptor)), DWORD()
+    pipe = HANDLE(msvcrt.get_osfhandle(descriptor))
+    waiting = DWORD()
     is_open = _kernel32.PeekNamedPipe(pipe, None, 0, None, byref(waiting), None)
     return not is_open or waiting.value > 0
 

@@ -64,10 +64,9 @@ def site_folders(prefix: Path) -> list[Path]:
 def python_version_of(site: Path) -> str:
     prefix = site.parent.parent
     if (config := prefix / "pyvenv.cfg").is_file():
-        pattern, text = r"(?m)^version\w* *= *3\.(\d+)", config.read_text("utf-8", "replace")
+        found = re.search(r"(?m)^version\w* *= *3\.(\d+)", config.read_text("utf-8", "replace"))
     else:
-        pattern, text = r"python3(\d+)\.dll", " ".join(os.listdir(prefix))
-    found = re.search(pattern, text)
+        found = re.search(r"python3(\d+)\.dll", " ".join(os.listdir(prefix)))
     return f"3.{found[1]}" if found else ""
 
 
@@ -137,7 +136,9 @@ def of_any_length(path: str | Path) -> str:
     text = os.path.abspath(path)
     if text.startswith(("\\\\?\\", "\\\\.\\")):
         return text
-    return f"\\\\?\\UNC{text[1:]}" if text.startswith("\\\\") else f"\\\\?\\{text}"
+    if text.startswith("\\\\"):  # A network share.
+        return f"\\\\?\\UNC{text[1:]}"
+    return f"\\\\?\\{text}"
 
 
 def url_path(text: str) -> str:
@@ -201,7 +202,8 @@ def forwarding_signals(child: subprocess.Popen[bytes]) -> Iterator[None]:
     """The console sends its keys to the command too, so we only outlast them."""
     with ExitStack() as stack:
         for number in (signal.SIGINT, *ENDING_SIGNALS):
-            stack.callback(signal.signal, number, signal.signal(number, lambda *_: None))
+            previous = signal.signal(number, lambda *_: None)
+            stack.callback(signal.signal, number, previous)
         yield
 
 

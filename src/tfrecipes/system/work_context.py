@@ -1,4 +1,4 @@
-"""How running work tells the user what it is doing."""
+"""What is passed to all running work: where it reports progress, its log, and the mirror."""
 
 from __future__ import annotations
 

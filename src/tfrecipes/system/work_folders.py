@@ -1,4 +1,4 @@
-"""Where builds run.
+"""Where builds run, and which files there the user has changed.
 
 Bazel, and the shell scripts of TensorFlow and its dependencies, fail in a path that holds a space,
 a quote or a letter outside ASCII. They resolve links, so the real path must be plain. The default
@@ -18,6 +18,10 @@ from pathlib import Path
 from tfrecipes.model import BadInput
 from tfrecipes.system.home import TAG, folder, home
 from tfrecipes.system.storage import key_of
+
+#: This file's modification time is the last moment at which a run was using the folder.
+_LEFT = ".left"
+_BEAT_SECONDS = 0.2
 
 
 def work_root(*, create: bool = True) -> Path:
@@ -43,11 +47,6 @@ def work_root(*, create: bool = True) -> Path:
 
 def _plain(path: Path) -> bool:
     return re.fullmatch(r"[A-Za-z0-9_./+-]+", str(path)) is not None
-
-
-#: This file's modification time is the last moment at which a run was using the folder.
-_LEFT = ".left"
-_BEAT_SECONDS = 0.2
 
 
 @contextmanager
@@ -80,7 +79,8 @@ def changed_by_hand(work: Path) -> list[str]:
     """Return the files added or edited since the last run, by their paths relative to `work`."""
     if not is_marked(work):
         return []
-    left, found = (work / _LEFT).stat().st_mtime_ns, []
+    left = (work / _LEFT).stat().st_mtime_ns
+    found = []
     for parent, folders, names in os.walk(work):
         folders[:] = [name for name in folders if name != "__pycache__"]
         # `clean --plan` reads this folder while a build may be deleting files in it.
@@ -88,7 +88,8 @@ def changed_by_hand(work: Path) -> list[str]:
             has_new_entries = os.stat(parent).st_mtime_ns > left
         except FileNotFoundError:
             continue
-        for path in (Path(parent, name) for name in names):
+        for name in names:
+            path = Path(parent, name)
             try:
                 status = path.lstat()
             except FileNotFoundError:
