@@ -334,7 +334,7 @@ def test_libressl_brings_no_warning_and_a_wrong_name_is_still_refused(tls, certi
 
 def test_only_a_request_imports_the_client():
     code = (
-        "import sys, tfrecipes.cli.program, tfrecipes.fetch.downloads, tfrecipes.locking.index\n"
+        "import sys, tfrecipes.cli.program, tfrecipes.fetch.downloads, tfrecipes.resolve.index\n"
         "print(sys.modules.keys() & {'requests', 'urllib3'})"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
