@@ -7,19 +7,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Optional
 
-from tfrecipes.knowledge.bazel import (
-    Build,
-    BuildOptions,
-    Patch,
-    Release,
-    cpu_flags,
-    load_pins,
-    other_build,
-    python_for,
-    release_for,
-    target,
-    xcode,
-)
+from tfrecipes.knowledge import bazel
+from tfrecipes.knowledge.bazel import xcode
 from tfrecipes.model import (
     FOLDER,
     WORK,
@@ -44,15 +33,15 @@ from tfrecipes.model import (
     version_tuple,
 )
 
-PINS = load_pins(__file__)
-RELEASE = Release.from_pins("build-cuda-macos", PINS)
+PINS = bazel.load_pins(__file__)
+RELEASE = bazel.Release.from_pins("build-cuda-macos", PINS)
 CUDA = PINS["cuda"]
 
 NO_CUDA = "Add --no-cuda to build a wheel that is tuned for the CPU."
 #: `sysctl`'s name for each instruction set that the official wheels leave unused or assume.
 SYSCTLS = {"sse4_2": "sse4_2", "avx": "avx1_0", "avx2": "avx2_0", "fma": "fma"}
 CUDA_PATCH = Ref("CUDA patch")
-ABSL_PATCH = Patch(
+ABSL_PATCH = bazel.Patch(
     FOLDER / "patches/absl-compressed-tuple.patch",
     appended_to="third_party/com_google_absl_fix_mac_and_nvcc_build.patch",
 )
@@ -81,7 +70,7 @@ DURATION = Notice(
 
 
 @dataclass(frozen=True)
-class Options(BuildOptions):
+class Options(bazel.BuildOptions):
     cuda: bool = option(True, "Build for an NVIDIA GPU. Without it, any Intel Mac will do.")
     compute_capabilities: str = option("", "The GPUs to build for: 5.2,6.1. Default: this one.")
     cuda_path: Path = option(Path("/usr/local/cuda"), "The CUDA toolkit's folder.")
@@ -89,65 +78,108 @@ class Options(BuildOptions):
 
 
 def plan(machine: Machine, options: Options) -> Plan:
-    _, options = release_for(RELEASE, options)
-    python = python_for(RELEASE, options, machine)
-    cpu = target(options, machine, "x86_64")
-    flags = cpu_flags(cpu, "apple-clang", "10.0.0")
-    mac = Require(
+    # Only the pinned release builds here, so this refuses a --tf or a --ref that needs another.
+    _, options = bazel.release_for(RELEASE, options)
+    python = bazel.python_for(RELEASE, options, machine)
+    cpu = bazel.target(options, machine, "x86_64")
+    if not options.cuda and (options.compute_capabilities or options.cudnn):
+        raise BadInput("--compute-capabilities and --cudnn need CUDA.", "Leave --no-cuda out.")
+
+    intel_mac = Require(
         machine.arch == "x86_64" and machine.macos_at_least(CUDA["macos"]),
-        f"an Intel Mac with macOS {CUDA['macos']} or later",
-        f"This recipe builds on an Intel Mac with macOS {CUDA['macos']} or later, and this is "
-        f"{machine.os} ({machine.os_version}) on {machine.arch}.",
-        other_build(machine, RELEASE),
+        what=f"an Intel Mac with macOS {CUDA['macos']} or later",
+        cause=f"This recipe builds on an Intel Mac with macOS {CUDA['macos']} or later, and this "
+        f"is {machine.os} ({machine.os_version}) on {machine.arch}.",
+        fix=bazel.other_build(machine, RELEASE),
     )
-    features = tuple(
-        Probe(
-            f"a CPU with {feature}",
-            "Name this machine's CPU with --cpu.",
-            ("/usr/sbin/sysctl", "-n", f"hw.optional.{key}"),
-            pattern="^1",
-        )
-        for feature, key in SYSCTLS.items()
-        if feature in cpu.features & machine.cpu_features
-    )
-    system = cuda_steps(options) if options.cuda else {"xcode": (ANY_CLANG,)}
-    summaries = {
-        "cpu-flags": "Check the CPU's instruction sets",
-        "driver": "Check NVIDIA's driver",
-        "cuda": f"Check CUDA {CUDA['toolkit']}",
-        "cudnn": f"Check cuDNN {CUDA['cudnn']}",
-        "xcode": "Check Xcode",
-    }
-    actions = {"cpu-flags": features, **system}
-    steps = (Step(n, text, actions.get(n, ()), ("require",)) for n, text in summaries.items())
-    build = Build(
-        RELEASE,
-        machine,
-        options,
-        python,
-        cpu,
-        flags,
-        xcode.apple_clang(remote=bool(options.remote_executor)),
-        (mac,),
-        Smoke(),
-        tuple(steps),
+    requires = [intel_mac]
+    # On a machine of the wrong kind, the advice to add --no-cuda would not help.
+    if options.cuda and intel_mac.holds:
+        requires += cuda_requires(machine)
+
+    build = bazel.Build(
+        release=RELEASE,
+        machine=machine,
+        options=options,
+        python=python,
+        cpu=cpu,
+        cpu_flags=bazel.cpu_flags(cpu, "apple-clang", "10.0.0"),
+        compiler=xcode.apple_clang(remote=bool(options.remote_executor)),
+        requires=tuple(requires),
+        smoke=Smoke(),
+        preparations=system_checks(options, cpu.features & machine.cpu_features),
         flags=xcode.bazel_flags(CUDA["macos"]),
         canaries=xcode.CANARIES,
         notices=(DURATION, *xcode.EVIDENCE),
     )
     if options.cuda:
-        return with_cuda(build, options, on_mac=mac.holds).plan()
-    if options.compute_capabilities or options.cudnn:
-        raise BadInput("--compute-capabilities and --cudnn need CUDA.", "Leave --no-cuda out.")
+        build = with_cuda(build, options)
     return build.plan()
+
+
+def cuda_requires(machine: Machine) -> list[Require]:
+    gpu = machine.gpu("nvidia")
+    capability = gpu.compute_capability if gpu else ""
+    lowest = CUDA["capabilities"][0]
+    return [
+        Require(
+            minor(machine.os_version) == CUDA["macos"],
+            what=f"macOS {CUDA['macos']}",
+            cause=f"NVIDIA's drivers end at macOS {CUDA['macos']}, and this is "
+            f"{machine.os_version}.",
+            fix=NO_CUDA,
+        ),
+        Require(gpu is not None, "an NVIDIA GPU", "This Mac has no NVIDIA GPU.", NO_CUDA),
+        Require(
+            not capability or version_tuple(capability) >= version_tuple(lowest),
+            what=f"compute capability {lowest} or later",
+            cause=f"This GPU's compute capability is {capability}, below TensorFlow's lowest.",
+            fix=NO_CUDA,
+        ),
+    ]
+
+
+def system_checks(options: Options, cpu_features: frozenset[str]) -> tuple[Step, ...]:
+    """Return the steps that check the Mac. With --no-cuda, NVIDIA's have no actions."""
+    cpu_probes = []
+    for feature, key in SYSCTLS.items():
+        if feature in cpu_features:
+            probe = Probe(
+                what=f"a CPU with {feature}",
+                fix="Name this machine's CPU with --cpu.",
+                argv=("/usr/sbin/sysctl", "-n", f"hw.optional.{key}"),
+                pattern="^1",
+            )
+            cpu_probes.append(probe)
+
+    driver: list[Action] = []
+    toolkit: list[Action] = []
+    cudnn: list[Action] = []
+    compiler = ANY_CLANG
+    if options.cuda:
+        driver.append(DRIVER)
+        toolkit.append(toolkit_probe(options))
+        if options.cudnn:
+            cudnn.append(Unpack(str(options.cudnn), cudnn_folder(options), strip=1))
+        cudnn.append(cudnn_probe(options))
+        compiler = XCODE
+
+    needs = ("require",)
+    return (
+        Step("cpu-flags", "Check the CPU's instruction sets", tuple(cpu_probes), needs),
+        Step("driver", "Check NVIDIA's driver", tuple(driver), needs),
+        Step("cuda", f"Check CUDA {CUDA['toolkit']}", tuple(toolkit), needs),
+        Step("cudnn", f"Check cuDNN {CUDA['cudnn']}", tuple(cudnn), needs),
+        Step("xcode", "Check Xcode", (compiler,), needs),
+    )
 
 
 def cudnn_folder(options: Options) -> Text:
     return WORK / "cudnn" if options.cudnn else str(options.cuda_path)
 
 
-def cuda_steps(options: Options) -> dict[str, tuple[Action, ...]]:
-    toolkit = Probe(
+def toolkit_probe(options: Options) -> Probe:
+    return Probe(
         f"CUDA {CUDA['toolkit']}",
         "Get it from https://developer.nvidia.com/cuda-toolkit-archive, or name its folder with "
         "--cuda-path.",
@@ -156,64 +188,63 @@ def cuda_steps(options: Options) -> dict[str, tuple[Action, ...]]:
         at_least=CUDA["toolkit"],
         at_most=CUDA["toolkit"],
     )
-    major, least = CUDA["cudnn"].split(".")
-    cudnn = Probe(
+
+
+def cudnn_probe(options: Options) -> Probe:
+    major_version, minor_version = CUDA["cudnn"].split(".")
+    return Probe(
         f"cuDNN {CUDA['cudnn']}",
         f"Get it for CUDA {CUDA['toolkit']} from https://developer.nvidia.com/rdp/cudnn-archive "
         "(it needs a login), and name the archive with --cudnn.",
         path=join(cudnn_folder(options), "/include/cudnn.h"),
-        pattern=rf"CUDNN_MAJOR +{major}\s+#define CUDNN_MINOR +{least}\b",
+        pattern=rf"CUDNN_MAJOR +{major_version}\s+#define CUDNN_MINOR +{minor_version}\b",
     )
-    unpack = [Unpack(str(options.cudnn), cudnn_folder(options), strip=1)] if options.cudnn else []
-    return {"driver": (DRIVER,), "cuda": (toolkit,), "cudnn": (*unpack, cudnn), "xcode": (XCODE,)}
 
 
-def with_cuda(build: Build, options: Options, *, on_mac: bool) -> Build:
-    machine, gpu = build.machine, build.machine.gpu("nvidia")
-    own = gpu.compute_capability if gpu else ""
-    requires = (
-        Require(
-            minor(machine.os_version) == CUDA["macos"],
-            f"macOS {CUDA['macos']}",
-            f"NVIDIA's drivers end at macOS {CUDA['macos']}, and this is {machine.os_version}.",
-            NO_CUDA,
-        ),
-        Require(gpu is not None, "an NVIDIA GPU", "This Mac has no NVIDIA GPU.", NO_CUDA),
-        Require(
-            not own or version_tuple(own) >= version_tuple(CUDA["capabilities"][0]),
-            f"compute capability {CUDA['capabilities'][0]} or later",
-            f"This GPU's compute capability is {own}, below TensorFlow's lowest.",
-            NO_CUDA,
-        ),
-    )
-    folders = list(dict.fromkeys([str(options.cuda_path), cudnn_folder(options)]))
-    default = own if own in CUDA["capabilities"] else CUDA["default_capabilities"]
+def with_cuda(build: bazel.Build, options: Options) -> bazel.Build:
+    """Return the build with the patches, answers and flags that CUDA needs on a Mac."""
+    folders: list[Text] = [str(options.cuda_path)]
+    cuda_paths = join(str(options.cuda_path))
+    notes = []
+    if options.cudnn:
+        folders.append(cudnn_folder(options))
+        cuda_paths = join(cuda_paths, ",", cudnn_folder(options))
+        notes.append(
+            f"The wheel loads cuDNN from the build's folder: copy it to {options.cuda_path} too."
+        )
+
+    # NCCL is for Linux, yet TensorFlow leaves it out only on Windows.
+    flags = [*build.flags, "--config=nonccl"]
+    # TensorFlow opens CUDA's libraries by name, and macOS strips DYLD_LIBRARY_PATH.
+    flags += [join("--linkopt=-Wl,-rpath,", folder, "/lib") for folder in folders]
+
+    wanted = options.compute_capabilities or default_capabilities(build.machine)
     answers: dict[str, Text] = {
         "TF_NEED_CUDA": "1",
         "TF_NEED_TENSORRT": "0",
         "TF_CUDA_CLANG": "0",
         "TF_CUDA_VERSION": CUDA["toolkit"],
         "TF_CUDNN_VERSION": CUDA["cudnn"].partition(".")[0],
-        "TF_CUDA_PATHS": join(*[part for folder in folders for part in (",", folder)][1:]),
-        "TF_CUDA_COMPUTE_CAPABILITIES": capabilities(options.compute_capabilities or default),
+        "TF_CUDA_PATHS": cuda_paths,
+        "TF_CUDA_COMPUTE_CAPABILITIES": capabilities(wanted),
         "GCC_HOST_COMPILER_PATH": "/usr/bin/gcc",
     }
-    kept = f"The wheel loads cuDNN from the build's folder: copy it to {options.cuda_path} too."
     return replace(
         build,
-        requires=(*build.requires, *requires) if on_mac else build.requires,
         smoke=Smoke(device="gpu"),
         downloads=(Download(CUDA["patch"], "", CUDA_PATCH, max_mb=1),),
-        patches=(Patch(CUDA_PATCH), ABSL_PATCH),
+        patches=(bazel.Patch(CUDA_PATCH), ABSL_PATCH),
         answers=answers,
-        flags=(
-            *build.flags,
-            "--config=nonccl",  # NCCL is for Linux, yet TensorFlow leaves it out only on Windows.
-            # TensorFlow opens CUDA's libraries by name, and macOS strips DYLD_LIBRARY_PATH.
-            *(join("--linkopt=-Wl,-rpath,", folder, "/lib") for folder in folders),
-        ),
-        notes=(kept,) if options.cudnn else (),
+        flags=tuple(flags),
+        notes=tuple(notes),
     )
+
+
+def default_capabilities(machine: Machine) -> str:
+    gpu = machine.gpu("nvidia")
+    if gpu and gpu.compute_capability in CUDA["capabilities"]:
+        return gpu.compute_capability
+    return str(CUDA["default_capabilities"])
 
 
 def capabilities(text: str) -> str:
@@ -221,15 +252,21 @@ def capabilities(text: str) -> str:
 
     Given a list that it cannot read, `configure` would use its default.
     """
-    items = [item for item in re.split(r"[\s,;]+", text.lower()) if item]
-    for item in items or [text]:
-        if re.sub(r"^(?:sm|compute)_(\d)(\d)$", r"\1.\2", item) not in CUDA["capabilities"]:
+    items = re.findall(r"[^\s,;]+", text.lower())
+    if not items:
+        items = [text]  # It holds only separators, and is refused below.
+    accepted = []
+    for item in items:
+        number = re.sub(r"^(?:sm|compute)_(\d)(\d)$", r"\1.\2", item)  # sm_61 is 6.1.
+        if number not in CUDA["capabilities"]:
             raise BadInput(
                 f"TensorFlow with CUDA {CUDA['toolkit']} cannot build for compute capability "
                 f"{item[:40]!r}.",
                 f"Choose from: {', '.join(CUDA['capabilities'])}.",
             )
-    return ",".join(dict.fromkeys(items))
+        if item not in accepted:
+            accepted.append(item)
+    return ",".join(accepted)
 
 
 RECIPE = Recipe(

@@ -37,6 +37,7 @@ from tfrecipes.model import (
 
 PINS = load_pins(__file__)
 PYTHONS = ("3.8", "3.9")
+SHIPPED_PLATFORMS = ("linux-x86_64", "macos11-arm64")
 HERE = Path(__file__).parent
 TOOLS = WORK / "wheel-tools"
 #: What each step builds, in their order.
@@ -50,6 +51,8 @@ PACKAGES = {
     "clang": "(Python bindings for TensorFlow 2.6, not a compiler)",
 }
 DEFAULTS = ("numpy", "grpcio", "h5py")
+#: These need no compiler.
+PURE_PYTHON = ("termcolor", "clang")
 #: Warnings in code of this age that Clang 16 and GCC 14 made errors. `-g0` leaves out debug data.
 OLD_C = "-g0 -Wno-incompatible-pointer-types -Wno-int-conversion"
 
@@ -93,122 +96,250 @@ class Library:
     probe: Probe
 
 
-def library(name: str, machine: Machine, own: Path | None) -> Library:
-    pin, mac = PINS["libraries"][name], machine.os == "macos"
-    debian = f"/usr/lib/{machine.arch.replace('arm64', 'aarch64')}-linux-gnu"
-    fix = f"Name your own with --{name} DIR, or install {'Homebrew' if mac else 'Debian'}'s."
-    install: tuple[str, ...] = ()
-    get_installer = ""
-    if own:
-        prefix, fix = str(own), f"Give --{name} a folder that holds include/ and lib/."
-    elif mac:
-        # `brew --prefix` is not used: the first brew on PATH may be Intel's, from an older Mac.
-        brew = "/opt/homebrew" if machine.arch == "arm64" else "/usr/local"
-        prefix, install = f"{brew}/opt/{pin['brew']}", (f"{brew}/bin/brew", "install", pin["brew"])
-        get_installer = f"There is no Homebrew in {brew}: install it as https://brew.sh says."
+def plan(machine: Machine, options: Options) -> Plan:
+    versions = versions_to_build(options)
+    if options.jobs < 0:
+        raise BadInput(f"--jobs cannot be {options.jobs}.", "Give 1 or more.")
+    if machine.os not in ("linux", "macos") or machine.arch not in ("x86_64", "arm64"):
+        raise Unsupported(
+            f"build-deps cannot build on {machine.os} on {machine.arch}.",
+            "Use Linux or macOS on x86_64 or arm64. On Windows, use WSL 2.",
+        )
+    steps = [tools_step(machine, options, versions)]
+    for name in PACKAGES:
+        steps.append(package_step(name, versions.get(name), machine, options))
+    return Plan(tuple(steps), work=f"build-deps-py{options.python}")
+
+
+def versions_to_build(options: Options) -> dict[str, str]:
+    """Return the version of each package to build. A package's first pin is its default."""
+    requests = list(options.package or DEFAULTS)
+    if options.libclang:
+        requests.append("libclang")
+
+    versions: dict[str, str] = {}
+    for request in requests:
+        name, version = read_request(request)
+        if name in versions and versions[name] != version:
+            raise BadInput(f"--package names two versions of {name}.", "Build one at a time.")
+        versions[name] = version
+    # h5py is built against numpy.
+    if "h5py" in versions and "numpy" not in versions:
+        versions["numpy"] = next(iter(PINS["sources"]["numpy"]))
+    return versions
+
+
+def read_request(request: str) -> tuple[str, str]:
+    """Return the name and the version that one `--package` asks for."""
+    name, _, version = request.lower().partition("==")
+    name = name.strip()
+    version = version.strip()
+    known = list(PINS["sources"].get(name, ()))
+    if known and not version:
+        return name, known[0]
+    if version in known:
+        return name, version
+
+    choices = []
+    for package in PACKAGES:
+        choices += [f"{package}=={pinned}" for pinned in PINS["sources"][package]]
+    raise BadInput(f"build-deps cannot build {request!r}.", f"Choose from: {', '.join(choices)}.")
+
+
+def tools_step(machine: Machine, options: Options, versions: dict[str, str]) -> Step:
+    needs_compiler = any(name not in PURE_PYTHON for name in versions)
+    lock = lock_for(machine, options.python, cmake="libclang" in versions)
+
+    actions: list[Action] = []
+    # The output folder is handled first, so that a bad path fails before the builds.
+    if options.output:
+        actions.append(Run(("mkdir", "-p", str(options.output))))
+    if needs_compiler:
+        actions.append(compiler_probe(machine))
+    if machine.os == "macos":
+        actions.append(macs.native_process(machine))
+    actions.append(Environment(options.python, TOOLS))
+    actions.append(Install(lock, into=TOOLS))
+    if needs_compiler:
+        actions.append(headers_probe(options.python))
+    return Step("wheel-tools", "Install the locked build dependencies", tuple(actions), needs=())
+
+
+def tools_lock(python: str, platform: str, cmake: bool, evidence: Evidence) -> Lock:
+    if cmake:
+        return Lock("build-deps", "llvm", python, platform, (*BOUNDS, CMAKE), evidence=evidence)
+    return Lock("build-deps", "tools", python, platform, BOUNDS, evidence=evidence)
+
+
+def shipped_locks() -> tuple[Lock, ...]:
+    locks = []
+    for python in PYTHONS:
+        for platform in SHIPPED_PLATFORMS:
+            locks.append(tools_lock(python, platform, cmake=False, evidence=Evidence.RESOLVED))
+            locks.append(tools_lock(python, platform, cmake=True, evidence=Evidence.RESOLVED))
+    return tuple(locks)
+
+
+def lock_for(machine: Machine, python: str, *, cmake: bool) -> Lock:
+    if machine.os != "macos":
+        platform = f"linux-{machine.arch}"
+    elif machine.arch == "arm64":
+        platform = "macos11-arm64"
     else:
-        prefix, install = f"{debian}/hdf5/serial" if name == "hdf5" else "", apt(pin["apt"])
-    file = f"{f'{prefix}/lib' if prefix else debian}/{pin['file']}.{'dylib' if mac else 'so'}"
-    probe = Probe(pin["title"], fix, path=file, install=install, get_installer=get_installer)
-    return Library(prefix, file, probe)
+        platform = "macos10.13-x86_64"
+    is_shipped = python in PYTHONS and platform in SHIPPED_PLATFORMS
+    evidence = Evidence.RESOLVED if is_shipped else Evidence.PLANNED
+    return tools_lock(python, platform, cmake, evidence)
+
+
+def compiler_probe(machine: Machine) -> Probe:
+    what = "a C and C++ compiler"
+    if machine.os == "macos":
+        # On a Mac, `c++` is always there: it is a stub that opens a dialog.
+        return Probe(what, "Run `xcode-select --install`.", argv=("xcode-select", "--print-path"))
+    return Probe(what, "", argv=("c++", "--version"), install=apt("build-essential"))
+
+
+def headers_probe(python: str) -> Probe:
+    find_header = 'import os, sysconfig; os.stat(sysconfig.get_path("include") + "/Python.h")'
+    return Probe(
+        f"the headers of Python {python}",
+        f"Install them: on Debian, python{python}-dev.",
+        argv=(TOOLS / "bin/python", "-c", find_header),
+        late=True,
+    )
 
 
 def apt(package: str) -> tuple[str, ...]:
     return ("sudo", "apt-get", "install", "-y", package)
 
 
-def tools_lock(python: str, platform: str, cmake: bool, evidence: Evidence) -> Lock:
-    label, bounds = ("llvm", (*BOUNDS, CMAKE)) if cmake else ("tools", BOUNDS)
-    return Lock("build-deps", label, python, platform, bounds, evidence=evidence)
+def package_step(name: str, version: str | None, machine: Machine, options: Options) -> Step:
+    """Return the step for one package. Without a version it was not requested, and is empty."""
+    how = PACKAGES[name]
+    needs = ("wheel-tools", "numpy") if name == "h5py" else ("wheel-tools",)
+    if version is None:
+        summary = f"Only on request (`build-deps --package {name}`): the {name} wheel {how}"
+        return Step(name, summary, (), needs)
 
-
-LOCKS = tuple(
-    tools_lock(python, platform, cmake, Evidence.RESOLVED)
-    for python in PYTHONS
-    for platform in ("linux-x86_64", "macos11-arm64")
-    for cmake in (False, True)
-)
-
-
-def chosen(options: Options) -> dict[str, str]:
-    """Return the version of each package to build."""
-    versions: dict[str, str] = {}
-    requests = [*(options.package or DEFAULTS)]
-    if options.libclang:
-        requests.append("libclang")
-    for request in requests:
-        name, _, version = (part.strip() for part in request.lower().partition("=="))
-        known = list(PINS["sources"].get(name, ()))
-        if not known or version not in ("", *known):
-            pins = (f"{name}=={v}" for name in PACKAGES for v in PINS["sources"][name])
-            raise BadInput(
-                f"build-deps cannot build {request!r}.", f"Choose from: {', '.join(pins)}."
-            )
-        if versions.setdefault(name, version or known[0]) != (version or known[0]):
-            raise BadInput(f"--package names two versions of {name}.", "Build one at a time.")
-    if "h5py" in versions:
-        versions.setdefault("numpy", next(iter(PINS["sources"]["numpy"])))
-    return versions
-
-
-def tools(machine: Machine, python: str, versions: dict[str, str]) -> tuple[Action, ...]:
-    mac = machine.os == "macos"
-    system = "linux" if not mac else "macos11" if machine.arch == "arm64" else "macos10.13"
-    lock = tools_lock(python, f"{system}-{machine.arch}", "libclang" in versions, Evidence.PLANNED)
-    compiler = Probe(
-        "a C and C++ compiler",
-        "Run `xcode-select --install`." if mac else "",
-        # On a Mac, `c++` is always there: it is a stub that opens a dialog.
-        argv=("xcode-select", "--print-path") if mac else ("c++", "--version"),
-        install=() if mac else apt("build-essential"),
-    )
-    find_header = 'import os, sysconfig; os.stat(sysconfig.get_path("include") + "/Python.h")'
-    headers = Probe(
-        f"the headers of Python {python}",
-        f"Install them: on Debian, python{python}-dev.",
-        argv=(TOOLS / "bin/python", "-c", find_header),
-        late=True,
-    )
-    install = Install(next((row for row in LOCKS if row.row == lock.row), lock), into=TOOLS)
-    prepare: tuple[Action, ...] = (Environment(python, TOOLS), install)
-    if mac:
-        prepare = (macs.native_process(machine), *prepare)
-    return (compiler, *prepare, headers) if versions.keys() - {"termcolor", "clang"} else prepare
+    actions = build(name, version, machine, options)
+    if options.output:
+        actions += (Run(("cp", wheels.wheel(name), str(options.output))),)
+    return Step(name, f"Build the {name} {version} wheel {how}", actions, needs)
 
 
 def build(name: str, version: str, machine: Machine, options: Options) -> tuple[Action, ...]:
-    sha256, proof = PINS["sources"][name][version], PINS["proofs"][name]
     # Apple's own Python would build for Intel too, and Homebrew's libraries hold one CPU's code.
     env = {"ARCHFLAGS": f"-arch {machine.arch}"} if machine.os == "macos" else {}
-    wheel = BuildWheel(name, version, sha256, TOOLS, proof, wheels.wheel(name), env)
+    wheel = BuildWheel(
+        project=name,
+        version=version,
+        sha256=PINS["sources"][name][version],
+        tools=TOOLS,
+        proof=PINS["proofs"][name],
+        saves=wheels.wheel(name),
+        env=env,
+    )
     # A compiler takes up to a gigabyte on grpc's and LLVM's larger files.
-    jobs = str(options.jobs or max(1, min(machine.cores, int(machine.memory_gb) - 1)))
+    most_jobs = max(1, min(machine.cores, int(machine.memory_gb) - 1))
+    jobs = str(options.jobs or most_jobs)
+
     if name == "numpy":
-        blas = library("openblas", machine, options.openblas)
-        # Otherwise numpy takes whatever it finds: Apple's faulty Accelerate, or no BLAS at all.
-        env = {**env, "NPY_BLAS_ORDER": "openblas", "NPY_LAPACK_ORDER": "openblas"}
-        env |= {"CFLAGS": OLD_C, **linking(blas, machine)}
-        env |= {"OPENBLAS": blas.prefix} if blas.prefix else {}
-        pace = {"NPY_NUM_BUILD_JOBS": jobs}
-        return (blas.probe, replace(wheel, env=env, pace=pace, inputs=(blas.file,)))
+        return numpy(wheel, library("openblas", machine, options.openblas), machine, jobs)
     if name == "grpcio":
-        ssl = library("openssl", machine, options.openssl)
-        flags = ["-g0", f"-I{ssl.prefix}/include"] if ssl.prefix else ["-g0"]
-        env = {**env, "GRPC_PYTHON_BUILD_SYSTEM_OPENSSL": "1", "GRPC_PYTHON_BUILD_SYSTEM_ZLIB": "1"}
-        env |= {"CFLAGS": shlex.join(flags), **linking(ssl, machine)}
-        pace = {"GRPC_PYTHON_BUILD_EXT_COMPILER_JOBS": jobs}
-        zlib = Probe("zlib's headers", "", path="/usr/include/zlib.h", install=apt("zlib1g-dev"))
-        wheel = replace(wheel, env=env, pace=pace, inputs=(ssl.file,))
-        if version_tuple(version) < (1, 38):
-            wheel = including("with-limits.h", wheel)
-        return (ssl.probe, zlib, wheel) if machine.os == "linux" else (ssl.probe, wheel)
+        return grpcio(wheel, library("openssl", machine, options.openssl), machine, jobs)
     if name == "h5py":
-        hdf5 = library("hdf5", machine, options.hdf5)
+        return h5py(wheel, library("hdf5", machine, options.hdf5))
+    if name == "libclang":
+        return libclang(wheel, machine, jobs)
+    return (wheel,)
+
+
+def numpy(wheel: BuildWheel, blas: Library, machine: Machine, jobs: str) -> tuple[Action, ...]:
+    env = {
+        **wheel.env,
+        # Otherwise numpy takes whatever it finds: Apple's faulty Accelerate, or no BLAS at all.
+        "NPY_BLAS_ORDER": "openblas",
+        "NPY_LAPACK_ORDER": "openblas",
+        "CFLAGS": OLD_C,
+        **linking(blas, machine),
+    }
+    if blas.prefix:
+        env["OPENBLAS"] = blas.prefix
+    wheel = replace(wheel, env=env, pace={"NPY_NUM_BUILD_JOBS": jobs}, inputs=(blas.file,))
+    return (blas.probe, wheel)
+
+
+def grpcio(wheel: BuildWheel, ssl: Library, machine: Machine, jobs: str) -> tuple[Action, ...]:
+    cflags = ["-g0"]
+    if ssl.prefix:
+        cflags.append(f"-I{ssl.prefix}/include")
+    env = {
+        **wheel.env,
+        "GRPC_PYTHON_BUILD_SYSTEM_OPENSSL": "1",
+        "GRPC_PYTHON_BUILD_SYSTEM_ZLIB": "1",
+        "CFLAGS": shlex.join(cflags),
+        **linking(ssl, machine),
+    }
+    pace = {"GRPC_PYTHON_BUILD_EXT_COMPILER_JOBS": jobs}
+    wheel = replace(wheel, env=env, pace=pace, inputs=(ssl.file,))
+    if version_tuple(wheel.version) < (1, 38):
+        wheel = including("with-limits.h", wheel)
+    if machine.os == "macos":  # Apple's SDK has zlib.
+        return (ssl.probe, wheel)
+    zlib = Probe("zlib's headers", "", path="/usr/include/zlib.h", install=apt("zlib1g-dev"))
+    return (ssl.probe, zlib, wheel)
+
+
+def h5py(wheel: BuildWheel, hdf5: Library) -> tuple[Action, ...]:
+    env = {
+        **wheel.env,
+        "HDF5_DIR": hdf5.prefix,
         # h5py's setup.py would otherwise fetch and build a numpy of its own choice.
-        env = {**env, "HDF5_DIR": hdf5.prefix, "H5PY_SETUP_REQUIRES": "0", "CFLAGS": OLD_C}
-        wheel = replace(wheel, env=env, against=wheels.built("numpy"), inputs=(hdf5.file,))
-        return (hdf5.probe, including("new-hdf5.h", wheel))
-    return libclang(wheel, machine, jobs) if name == "libclang" else (wheel,)
+        "H5PY_SETUP_REQUIRES": "0",
+        "CFLAGS": OLD_C,
+    }
+    wheel = replace(wheel, env=env, against=wheels.built("numpy"), inputs=(hdf5.file,))
+    return (hdf5.probe, including("new-hdf5.h", wheel))
+
+
+def library(name: str, machine: Machine, own: Path | None) -> Library:
+    """Return where a library is expected: in the user's folder, or Homebrew's, or Debian's."""
+    pin = PINS["libraries"][name]
+    suffix = "dylib" if machine.os == "macos" else "so"
+    file_name = f"{pin['file']}.{suffix}"
+
+    if own:
+        file = f"{own}/lib/{file_name}"
+        fix = f"Give --{name} a folder that holds include/ and lib/."
+        return Library(str(own), file, Probe(pin["title"], fix, path=file))
+
+    if machine.os == "macos":
+        # `brew --prefix` is not used: the first brew on PATH may be Intel's, from an older Mac.
+        brew = "/opt/homebrew" if machine.arch == "arm64" else "/usr/local"
+        prefix = f"{brew}/opt/{pin['brew']}"
+        file = f"{prefix}/lib/{file_name}"
+        probe = Probe(
+            pin["title"],
+            # `setup` gets here through install-metal and has no such flag, so the tasks are named.
+            f"Name your own with --{name} DIR, a flag of install-metal, build-m1 and build-deps "
+            "(not of setup), or install Homebrew's.",
+            path=file,
+            install=(f"{brew}/bin/brew", "install", pin["brew"]),
+            get_installer=f"There is no Homebrew in {brew}: install it as https://brew.sh says.",
+        )
+        return Library(prefix, file, probe)
+
+    arch = "aarch64" if machine.arch == "arm64" else machine.arch
+    system_folder = f"/usr/lib/{arch}-linux-gnu"
+    if name == "hdf5":  # Debian keeps its serial and its parallel HDF5 in folders of their own.
+        prefix = f"{system_folder}/hdf5/serial"
+        file = f"{prefix}/lib/{file_name}"
+    else:
+        prefix = ""
+        file = f"{system_folder}/{file_name}"
+    fix = f"Name your own with --{name} DIR, or install Debian's."
+    return Library(prefix, file, Probe(pin["title"], fix, path=file, install=apt(pin["apt"])))
 
 
 def including(header: str, wheel: BuildWheel) -> BuildWheel:
@@ -223,23 +354,33 @@ def linking(found: Library, machine: Machine) -> dict[str, str]:
 
     Linux must also be told where the library is at run time. A Mac library records its own path.
     """
+    if not found.prefix:
+        return {}
     flags = [f"-L{found.prefix}/lib"]
     if machine.os == "linux":
         flags.append(f"-Wl,-rpath,{found.prefix}/lib")
-    return {"LDFLAGS": shlex.join(flags)} if found.prefix else {}
+    return {"LDFLAGS": shlex.join(flags)}
 
 
 def libclang(wheel: BuildWheel, machine: Machine, jobs: str) -> tuple[Action, ...]:
-    archive, source, objects = Ref("llvm archive"), WORK / "llvm", WORK / "llvm-build"
+    """Build the library with CMake, and pack it with its Python bindings as a wheel."""
+    archive = Ref("llvm archive")
+    source = WORK / "llvm"
+    objects = WORK / "llvm-build"
     settings = {
         "CMAKE_BUILD_TYPE": "MinSizeRel",
         "CMAKE_CXX_FLAGS": "-include cstdint",  # GCC 13's headers no longer include it.
         "LLVM_ENABLE_PROJECTS": "clang",
         "LLVM_TARGETS_TO_BUILD": "AArch64" if machine.arch == "arm64" else "X86",
-        **{f"LLVM_ENABLE_{name}": "OFF" for name in ("TERMINFO", "ZLIB", "LIBXML2")},
-        **{f"LLVM_INCLUDE_{name}": "OFF" for name in ("TESTS", "BENCHMARKS", "EXAMPLES")},
+        "LLVM_ENABLE_TERMINFO": "OFF",
+        "LLVM_ENABLE_ZLIB": "OFF",
+        "LLVM_ENABLE_LIBXML2": "OFF",
+        "LLVM_INCLUDE_TESTS": "OFF",
+        "LLVM_INCLUDE_BENCHMARKS": "OFF",
+        "LLVM_INCLUDE_EXAMPLES": "OFF",
     }
-    cmake, flags = TOOLS / "bin/cmake", [f"-D{name}={value}" for name, value in settings.items()]
+    cmake = TOOLS / "bin/cmake"
+    flags = [f"-D{name}={value}" for name, value in settings.items()]
     built = objects / ("lib/libclang.dylib" if machine.os == "macos" else "lib/libclang.so")
     bindings = source / "clang/bindings/python/clang"
     env: dict[str, Text] = {
@@ -262,38 +403,11 @@ def libclang(wheel: BuildWheel, machine: Machine, jobs: str) -> tuple[Action, ..
     )
 
 
-def plan(machine: Machine, options: Options) -> Plan:
-    versions = chosen(options)
-    if options.jobs < 0:
-        raise BadInput(f"--jobs cannot be {options.jobs}.", "Give 1 or more.")
-    if machine.os not in ("linux", "macos") or machine.arch not in ("x86_64", "arm64"):
-        raise Unsupported(
-            f"build-deps cannot build on {machine.os} on {machine.arch}.",
-            "Use Linux or macOS on x86_64 or arm64. On Windows, use WSL 2.",
-        )
-    summary = "Install the locked build dependencies"
-    prepare = tools(machine, options.python, versions)
-    # The output folder is handled first, so that a bad path fails before the builds.
-    if options.output:
-        prepare = (Run(("mkdir", "-p", str(options.output))), *prepare)
-    steps = [Step("wheel-tools", summary, prepare, needs=())]
-    for name, how in PACKAGES.items():
-        actions = build(name, versions[name], machine, options) if name in versions else ()
-        if actions and options.output:
-            actions += (Run(("cp", wheels.wheel(name), str(options.output))),)
-        needs = ("wheel-tools", "numpy") if name == "h5py" else ("wheel-tools",)
-        title = f"Only on request (`build-deps --package {name}`): the {name} wheel {how}"
-        if actions:
-            title = f"Build the {name} {versions[name]} wheel {how}"
-        steps.append(Step(name, title, actions, needs))
-    return Plan(tuple(steps), work=f"build-deps-py{options.python}")
-
-
 RECIPE = Recipe(
     "Build numpy, h5py and grpcio wheels from source",
     plan,
     Options,
     evidence=Evidence.REHEARSED,
-    locks=LOCKS,
+    locks=shipped_locks(),
     pythons=PYTHONS,
 )

@@ -4,29 +4,18 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
-from tfrecipes.knowledge import macs, wheels
-from tfrecipes.knowledge.bazel import (
-    Build,
-    BuildOptions,
-    Release,
-    cpu_flags,
-    load_pins,
-    other_build,
-    python_for,
-    release_for,
-    target,
-    xcode,
-)
+from tfrecipes.knowledge import bazel, macs, wheels
+from tfrecipes.knowledge.bazel import xcode
 from tfrecipes.model import Evidence, Machine, Notice, Plan, Probe, Recipe, Require, Smoke, option
 
-PINS = load_pins(__file__)
-RELEASE = Release.from_pins("build-m1", PINS)
+PINS = bazel.load_pins(__file__)
+RELEASE = bazel.Release.from_pins("build-m1", PINS)
 
 XCODE = Probe(
-    f"the whole of Xcode {PINS['xcode']['lowest']} or later",
-    "With the Command Line Tools alone, this Bazel has no toolchain for darwin_arm64. Install "
+    what=f"the whole of Xcode {PINS['xcode']['lowest']} or later",
+    fix="With the Command Line Tools alone, this Bazel has no toolchain for darwin_arm64. Install "
     "Xcode, open it once, and run `sudo xcode-select -s /Applications/Xcode.app`.",
-    ("xcodebuild", "-version"),
+    argv=("xcodebuild", "-version"),
     pattern=r"^Xcode ([\d.]+)",
     at_least=PINS["xcode"]["lowest"],
 )
@@ -38,7 +27,7 @@ GRPCIO = "The lock's grpcio is a ready wheel. `tfrecipes build-m1.grpcio` builds
 
 
 @dataclass(frozen=True)
-class Options(wheels.Libraries, BuildOptions):
+class Options(wheels.Libraries, bazel.BuildOptions):
     cpu: str = option("", "The chip that will run the wheel. Default: any Apple silicon.")
     libclang: bool = option(
         False, "Also build libclang from LLVM; TensorFlow 2.7 and later use it."
@@ -46,33 +35,42 @@ class Options(wheels.Libraries, BuildOptions):
 
 
 def plan(machine: Machine, options: Options) -> Plan:
-    _, options = release_for(RELEASE, options)
-    python = python_for(RELEASE, options, machine)
-    cpu = target(options, machine, "arm64")
-    # A lock of the user's has versions of its own, which these wheels would replace.
-    built = [] if options.lock else [*RELEASE.from_source]
-    if options.libclang:
-        built.append("libclang")
-    apple = Require(
+    # Only the pinned release builds here, so this refuses a --tf or a --ref that needs another.
+    _, options = bazel.release_for(RELEASE, options)
+    python = bazel.python_for(RELEASE, options, machine)
+
+    apple_silicon = Require(
         (machine.os, machine.arch) == ("macos", "arm64"),
-        "a Mac with Apple silicon",
-        f"This recipe builds on a Mac with Apple silicon, and this is {machine.os} on "
+        what="a Mac with Apple silicon",
+        cause=f"This recipe builds on a Mac with Apple silicon, and this is {machine.os} on "
         f"{machine.arch}.",
-        other_build(machine, RELEASE),
+        fix=bazel.other_build(machine, RELEASE),
     )
-    dependencies = wheels.use(python, "grpcio", *built, jobs=options.jobs, libraries=options)
-    build = Build(
-        RELEASE,
-        machine,
-        options,
-        python,
-        cpu,
-        cpu_flags(cpu, "apple-clang", "13.0.0") if options.cpu else (),
-        xcode.apple_clang(remote=bool(options.remote_executor)),
-        requires=(apple, macs.native_process(machine), XCODE),
+
+    # With no flags for a chip, the wheel runs on any Apple silicon.
+    cpu = bazel.target(options, machine, "arm64")
+    cpu_flags = bazel.cpu_flags(cpu, "apple-clang", "13.0.0") if options.cpu else ()
+
+    # Some of the pinned packages have no wheel for Apple silicon, so `build-deps` builds them.
+    # A lock of the user's has versions of its own, which those wheels would replace.
+    from_source = [] if options.lock else list(RELEASE.from_source)
+    if options.libclang:
+        from_source.append("libclang")
+    build_deps = wheels.use(python, "grpcio", *from_source, jobs=options.jobs, libraries=options)
+    build_deps = replace(build_deps, on_request={"grpcio": GRPCIO})
+
+    build = bazel.Build(
+        release=RELEASE,
+        machine=machine,
+        options=options,
+        python=python,
+        cpu=cpu,
+        cpu_flags=cpu_flags,
+        compiler=xcode.apple_clang(remote=bool(options.remote_executor)),
+        requires=(apple_silicon, macs.native_process(machine), XCODE),
         smoke=Smoke("cnn"),
-        dependencies=(replace(dependencies, on_request={"grpcio": GRPCIO}),),
-        wheels=wheels.built(*built),
+        dependencies=(build_deps,),
+        wheels=wheels.built(*from_source),
         flags=("--config=macos_arm64", *xcode.bazel_flags(PINS["xcode"]["deployment_target"])),
         notes=("This build runs on the CPU. `tfrecipes install-metal` uses the GPU.",),
         canaries=xcode.CANARIES,

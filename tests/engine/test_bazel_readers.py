@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from tfrecipes.engine.bazel import canary, commands, compile_errors
+from tfrecipes.engine.bazel import canary, commands, steps
+from tfrecipes.engine.bazel.output import errors, process_counts, progress, read_failures
 from tfrecipes.engine.bazel.preflight import bazel_range, required_packages
 from tfrecipes.engine.catalogue import catalogue
 from tfrecipes.model import BadInput
@@ -33,19 +34,17 @@ test:v1 --test_tag_filters=-benchmark-test,-no_oss
 @given(st.integers(0, 10**6), st.integers(0, 10**6))
 def test_progress_is_read_with_its_commas(done, total):
     line = f"[{done:,} / {total:,}] Compiling a.cc; 3s local"
-    assert commands.progress(line) == (done, total)
+    assert progress(line) == (done, total)
 
 
 @QUICK
 @given(st.text())
 def test_any_text_can_be_read(text):
-    assert commands.progress(f"x{text}") is None
-    assert all(
-        count >= 0 for count in commands.process_counts(f"INFO: 1 process: {text}.").values()
-    )
+    assert progress(f"x{text}") is None
+    assert all(count >= 0 for count in process_counts(f"INFO: 1 process: {text}.").values())
     assert all(part.replace(".", "0").isdigit() for part in bazel_range(text) if part)
     assert required_packages(f"REQUIRED_PACKAGES = [{text!r}, other()]")[1:] == []
-    assert list(commands.mismatches(f"build {text}", ANSWERS))
+    assert list(steps.mismatches(f"build {text}", ANSWERS))
 
 
 @pytest.mark.parametrize(
@@ -58,7 +57,7 @@ def test_any_text_can_be_read(text):
     ],
 )
 def test_process_counts(line, counts):
-    assert commands.process_counts(f"INFO: Elapsed time: 1s\n{line}\n") == counts
+    assert process_counts(f"INFO: Elapsed time: 1s\n{line}\n") == counts
 
 
 @pytest.mark.parametrize(
@@ -107,7 +106,7 @@ LINKERS = {
 
 @pytest.mark.parametrize("linker", LINKERS)
 def test_a_failed_link_gives_the_linkers_lines_and_not_the_command(linker):
-    first, *rest = commands.errors(failed_link(LINKERS[linker])).splitlines()
+    first, *rest = errors(failed_link(LINKERS[linker])).splitlines()
     assert first.startswith("ERROR: /tree/BUILD")
     assert rest == LINKERS[linker].splitlines()
 
@@ -115,7 +114,7 @@ def test_a_failed_link_gives_the_linkers_lines_and_not_the_command(linker):
 def test_a_long_list_of_symbols_keeps_its_start_and_the_verdict():
     start, *_, verdict = LINKERS["Apple's ld"].splitlines()
     symbols = [f'  "_symbol{n}", referenced from:\n      _f{n} in a.o' for n in range(100)]
-    lines = commands.errors(failed_link("\n".join([start, *symbols, verdict]))).splitlines()
+    lines = errors(failed_link("\n".join([start, *symbols, verdict]))).splitlines()
     assert (len(lines), lines[1], lines[-1]) == (14, start, verdict)
     assert "... and 190 more lines, in the log" in lines
 
@@ -173,7 +172,7 @@ def test_each_failed_file_is_listed_once_with_its_first_error_and_a_link_is_not_
         failed_compile("large.cc", "", "Killed"),
         failed_link(LINKERS["gold"]),
     ]
-    lines = compile_errors.read("".join(output).splitlines()).report().splitlines()
+    lines = read_failures("".join(output).splitlines()).report().splitlines()
     assert "(3)" in lines[0]
     assert lines[1:5] == ["a.cc", "b.cc", "    x.h:1: error: one", "large.cc"]
     assert "(Killed)" in lines[5]
@@ -182,12 +181,12 @@ def test_each_failed_file_is_listed_once_with_its_first_error_and_a_link_is_not_
 
 
 def test_only_cpu_flags_leave_the_builds_own_tools():
-    kept = commands.without_host_cpu_flags(WRITTEN)
+    kept = steps.without_host_cpu_flags(WRITTEN)
     assert [line for line in kept.splitlines() if "-march" in line or "host" in line] == [
         "build:opt --copt=-march=westmere",
         "build:opt --host_copt=-Wno-sign-compare",
     ]
-    assert list(commands.mismatches(kept, ANSWERS)) == []
+    assert list(steps.mismatches(kept, ANSWERS)) == []
 
 
 @pytest.mark.parametrize(
@@ -205,7 +204,7 @@ def test_only_cpu_flags_leave_the_builds_own_tools():
     ],
 )
 def test_a_default_taken_in_silence_is_found(written, answers, mismatch):
-    assert list(commands.mismatches(written, {**ANSWERS, **answers})) == [mismatch]
+    assert list(steps.mismatches(written, {**ANSWERS, **answers})) == [mismatch]
 
 
 def test_a_grpc_password_becomes_a_header_that_logs_hide():

@@ -1,6 +1,6 @@
 """The C libraries that numpy, h5py and grpcio are built against: Homebrew's, or the user's."""
 
-from dataclasses import replace
+from dataclasses import fields, replace
 from pathlib import Path
 
 import pytest
@@ -49,3 +49,16 @@ def test_a_mac_with_homebrew_is_told_only_the_command(tmp_path):
     fix = advice_for_openblas(script(tmp_path / "brew", "exit 1"), yes=False)
     assert "brew.sh" not in fix
     assert "brew install openblas`, or add --yes" in fix
+
+
+@pytest.mark.parametrize("flag", ["openblas", "hdf5", "openssl"])
+def test_advice_that_setup_can_print_names_the_tasks_that_have_the_flag(flag):
+    """`setup --tf 2.5` runs this plan, and takes none of these flags."""
+    planned = catalogue().plan("install-metal", PROFILES["m1"], {"tf": "2.5"}).actions()
+    fixes = [each.fix for each in planned if isinstance(each, Probe)]
+    (fix,) = (fix for fix in fixes if f"--{flag} DIR" in fix)
+    assert "not of setup" in fix
+    for name in catalogue().recipes:
+        options = catalogue().recipe(name).options
+        has_flag = flag in {field.name for field in fields(options)}
+        assert (name in fix) == has_flag, name

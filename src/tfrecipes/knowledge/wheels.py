@@ -35,8 +35,10 @@ def use(python: str, *packages: str, jobs: int = 0, libraries: Libraries | None 
 
 def built(*packages: str) -> tuple[Ref, ...]:
     """Return the paths that the packages' wheels will have once the steps from `use` have run."""
-    return tuple(map(wheel, packages))
+    return tuple(wheel(package) for package in packages)
 
 
 def wheel(package: str) -> Ref:
-    return Ref(f"{package.partition('==')[0]} wheel")
+    """Return the path that one package's wheel will have."""
+    name = package.partition("==")[0]
+    return Ref(f"{name} wheel")

@@ -1,4 +1,8 @@
-"""The actions of a TensorFlow build: check, patch, configure, fetch, compile and package."""
+"""The actions of a TensorFlow build: check, patch, configure, fetch, compile and package.
+
+`knowledge/bazel/` puts them in a plan, and `engine/bazel/` runs them. They stand here in the order
+in which a build uses them.
+"""
 
 from __future__ import annotations
 
@@ -7,30 +11,38 @@ from dataclasses import dataclass, field
 from typing import ClassVar
 
 from tfrecipes.model.actions import Action, Check
-from tfrecipes.model.actions import Notice as Notice  # Recipes may import it from here too.
 from tfrecipes.model.refs import CACHE, WORK, Ref, Text, Values, join
 
 SETUP_PY = "tensorflow/tools/pip_package/setup.py"
+#: Up to 2.16, Bazel builds this script, and the script makes the wheel.
 PACKAGER = "bazel-bin/tensorflow/tools/pip_package/build_pip_package"
 TARGET = "//tensorflow/tools/pip_package:build_pip_package"
 #: From 2.17 on, Bazel makes the wheel itself, in this folder.
 WHEEL_TARGET = "//tensorflow/tools/pip_package:wheel"
 WHEEL_HOUSE = "bazel-bin/tensorflow/tools/pip_package/wheel_house"
 #: This `--config` is passed only to a tree that defines it.
-IF_DEFINED = "clang_local"
+OPTIONAL_CONFIG = "clang_local"
 #: The package that `Canary` writes in the tree, and its one target.
 CANARY_PACKAGE = "tfrecipes_canary"
 CANARY_TARGET = f"//{CANARY_PACKAGE}:canary"
+#: The file that `configure` writes.
 BAZELRC = ".tf_configure.bazelrc"
 #: The variable that carries the toolchain's hash into the key of every Bazel action.
 TOOLCHAIN_VARIABLE = "TFRECIPES_TOOLCHAIN"
-#: Bazel garbles a path that is not ASCII, so it reaches these folders through links.
-CACHES, CACHES_LINK, MIRROR_LINK = CACHE / "bazel", WORK / "caches", WORK / "mirror"
+#: Bazel's downloads and compiled files, which all builds share.
+CACHES = CACHE / "bazel"
+#: Bazel garbles a path that is not ASCII, so it reaches its caches and the mirror through links.
+CACHES_LINK = WORK / "caches"
+MIRROR_LINK = WORK / "mirror"
 
 
 @dataclass(frozen=True)
 class Workspace:
-    """The folders, tools and variables of one build."""
+    """The folders, tools and variables of one build.
+
+    Its `repr` is part of the keys of a build's stamps. To rename, add or reorder a field makes
+    every build on disk configure and package again.
+    """
 
     #: The patched source tree.
     tree: Text
@@ -53,6 +65,35 @@ class Workspace:
 
 
 @dataclass(frozen=True)
+class CheckRoom(Check):
+    """Require disk space for a whole build, counting what an earlier run wrote in `outputs`."""
+
+    outputs: Text
+    gb: int
+
+    def describe(self, values: Values) -> list[str]:
+        return [f"require {self.gb} GB of disk, with what {values.text(self.outputs)} holds"]
+
+
+@dataclass(frozen=True)
+class JudgeClang(Action):
+    """Tell the user how well this version of Apple's compiler suits the TensorFlow release."""
+
+    compiler: Text
+    #: The last major version to which `known` applies. Later ones get `newer`.
+    up_to: int
+    #: Each of these completes a sentence that starts with "This Xcode".
+    known: str
+    newer: str
+
+    def describe(self, values: Values) -> list[str]:
+        return [
+            f"say, up to Apple clang {self.up_to}: This Xcode {self.known}.",
+            f"say, with a later one: This Xcode {self.newer}.",
+        ]
+
+
+@dataclass(frozen=True)
 class CheckBazel(Check):
     """Refuse a folder that is not TensorFlow's source, or a Bazel outside that source's range."""
 
@@ -67,164 +108,6 @@ class CheckBazel(Check):
     def describe(self, values: Values) -> list[str]:
         line = f"require a Bazel that {values.text(self.source)} accepts"
         return [f"{line}, or newer: {self.waiver}" if self.waiver else line]
-
-
-@dataclass(frozen=True)
-class CheckRoom(Check):
-    """Require disk space for a whole build, counting what an earlier run wrote in `outputs`."""
-
-    outputs: Text
-    gb: int
-
-    def describe(self, values: Values) -> list[str]:
-        return [f"require {self.gb} GB of disk, with what {values.text(self.outputs)} holds"]
-
-
-@dataclass(frozen=True)
-class CheckBuild(Check):
-    """Report at once every problem that would stop the compile or break its wheel."""
-
-    workspace: Workspace
-    bazel: CheckBazel
-    compiler: Text
-    flags: tuple[str, ...]
-    #: Receives a hash that identifies the compiler, Python and numpy, which Bazel does not watch.
-    saves: Ref
-
-    def describe(self, values: Values) -> list[str]:
-        compiler = values.command((self.compiler, *self.flags))
-        return [
-            *self.bazel.describe(values),
-            f"require that {compiler} links C++ with Python's and numpy's headers"
-            f"  # gives <{self.saves.name}>",
-            f"require numpy and the other packages as {SETUP_PY} asks",
-        ]
-
-
-@dataclass(frozen=True)
-class CopyHeaders(Action):
-    """Copy the headers that a compiler's sysroot lacks into it, skipping any that do not exist."""
-
-    into: Text
-    #: The path of each file or folder to copy, keyed by its name in `into`.
-    headers: Mapping[str, Text]
-
-    def describe(self, values: Values) -> list[str]:
-        return [
-            f"copy {values.text(source)}, if there, to {values.text(self.into)}/{name}"
-            for name, source in self.headers.items()
-        ]
-
-
-@dataclass(frozen=True)
-class Configure(Action):
-    """Answer `configure` from variables, then verify that what it wrote agrees with them."""
-
-    workspace: Workspace
-    answers: Mapping[str, Text] = field(default_factory=dict)
-
-    @property
-    def argv(self) -> tuple[Text, ...]:
-        return (self.workspace.python, "configure.py")
-
-    def describe(self, values: Values) -> list[str]:
-        env = {**self.workspace.env, **self.answers}
-        return [
-            values.command(self.argv, env, self.workspace.tree),
-            f"verify {BAZELRC}, and take its CPU flags off the build's own tools",
-        ]
-
-
-@dataclass(frozen=True)
-class BazelBuild(Action):
-    """A run of `bazel build`. All runs in a plan use the same flags, so they share their work."""
-
-    workspace: Workspace
-    flags: tuple[Text, ...]
-    #: The toolchain's hash, as `CheckBuild` saved it.
-    toolchain: Ref
-
-    #: Whether to go on past a failure, so that one run shows every error.
-    keeps_going: ClassVar[bool] = True
-
-    @property
-    def goal(self) -> tuple[str, ...]:
-        """The arguments that follow the flags."""
-        return (self.workspace.target,)
-
-    @property
-    def argv(self) -> tuple[Text, ...]:
-        # It comes first, so that a user's own --nokeep_going wins.
-        first = ("--keep_going",) if self.keeps_going else ()
-        return (*self.workspace.bazel, "build", *first, *self.flags, *self.goal)
-
-    def describe(self, values: Values) -> list[str]:
-        return [
-            values.command(("ln", "-sfn", CACHES, CACHES_LINK)),
-            values.command(self.argv, self.workspace.env, self.workspace.tree),
-        ]
-
-
-@dataclass(frozen=True)
-class Fetch(BazelBuild):
-    """Download everything that the compile needs.
-
-    `bazel fetch` is not used: it takes none of the build's flags, and downloads for every platform.
-    """
-
-    #: With no network, every download would wait for its own timeout.
-    keeps_going: ClassVar[bool] = False
-
-    @property
-    def goal(self) -> tuple[str, ...]:
-        return ("--nobuild", self.workspace.target)
-
-
-@dataclass(frozen=True)
-class Canary(BazelBuild):
-    """Compile those of these C or C++ libraries that the tree has, and link a small library."""
-
-    labels: tuple[str, ...] = ()
-
-    @property
-    def goal(self) -> tuple[str, ...]:
-        """Some of the libraries are visible only to the packages that use them."""
-        return ("--nocheck_visibility", CANARY_TARGET)
-
-    def describe(self, values: Values) -> list[str]:
-        path = f"{values.text(self.workspace.tree)}/{CANARY_PACKAGE}"
-        uses = f", which depends on {' '.join(self.labels)}" if self.labels else ""
-        return [f"write a small library in {path}{uses}", *super().describe(values)]
-
-
-@dataclass(frozen=True)
-class Compile(BazelBuild):
-    """Build TensorFlow. It always runs, since Bazel knows best what is out of date."""
-
-
-@dataclass(frozen=True)
-class Package(Action):
-    """Make the wheel in the folder `into`, unless it is there and Bazel's outputs are unchanged."""
-
-    workspace: Workspace
-    into: Text
-    #: Receives the wheel's path.
-    saves: Ref
-    #: A folder of the user's that gets a copy.
-    output: str = ""
-
-    @property
-    def argv(self) -> tuple[Text, Text]:
-        """The command. It writes beside `into`, so a failure leaves the last wheel in place."""
-        return (f"./{PACKAGER}", join(self.into, ".partial"))
-
-    def describe(self, values: Values) -> list[str]:
-        line = values.command(self.argv, self.workspace.env, self.workspace.tree)
-        if self.workspace.makes_wheel:
-            house = f"{values.text(self.workspace.tree)}/{WHEEL_HOUSE}"
-            line = f"copy the wheel from {house} to {values.text(self.into)}"
-        copy = [values.command(("cp", self.saves, self.output))] if self.output else []
-        return [f"{line}  # gives <{self.saves.name}>", *copy]
 
 
 @dataclass(frozen=True)
@@ -257,6 +140,21 @@ class PatchedTree(Action):
             else:
                 lines.append(values.command(("git", "apply", patch.file), cwd=self.into))
         return lines
+
+
+@dataclass(frozen=True)
+class CopyHeaders(Action):
+    """Copy the headers that a compiler's sysroot lacks into it, skipping any that do not exist."""
+
+    into: Text
+    #: The path of each file or folder to copy, keyed by its name in `into`.
+    headers: Mapping[str, Text]
+
+    def describe(self, values: Values) -> list[str]:
+        return [
+            f"copy {values.text(source)}, if there, to {values.text(self.into)}/{name}"
+            for name, source in self.headers.items()
+        ]
 
 
 @dataclass(frozen=True)
@@ -328,18 +226,137 @@ class UseOldCxx(Action):
 
 
 @dataclass(frozen=True)
-class JudgeClang(Action):
-    """Tell the user how well this version of Apple's compiler suits the TensorFlow release."""
+class CheckBuild(Check):
+    """Report at once every problem that would stop the compile or break its wheel."""
 
+    workspace: Workspace
+    bazel: CheckBazel
     compiler: Text
-    #: The last major version to which `known` applies. Later ones get `newer`.
-    up_to: int
-    #: Each of these completes a sentence that starts with "This Xcode".
-    known: str
-    newer: str
+    flags: tuple[str, ...]
+    #: Receives a hash that identifies the compiler, Python and numpy, which Bazel does not watch.
+    saves: Ref
+
+    def describe(self, values: Values) -> list[str]:
+        compiler = values.command((self.compiler, *self.flags))
+        return [
+            *self.bazel.describe(values),
+            f"require that {compiler} links C++ with Python's and numpy's headers"
+            f"  # gives <{self.saves.name}>",
+            f"require numpy and the other packages as {SETUP_PY} asks",
+        ]
+
+
+@dataclass(frozen=True)
+class Configure(Action):
+    """Answer `configure` from variables, then verify that what it wrote agrees with them."""
+
+    workspace: Workspace
+    answers: Mapping[str, Text] = field(default_factory=dict)
+
+    @property
+    def argv(self) -> tuple[Text, ...]:
+        return (self.workspace.python, "configure.py")
+
+    def describe(self, values: Values) -> list[str]:
+        env = {**self.workspace.env, **self.answers}
+        return [
+            values.command(self.argv, env, self.workspace.tree),
+            f"verify {BAZELRC}, and take its CPU flags off the build's own tools",
+        ]
+
+
+@dataclass(frozen=True)
+class BazelBuild(Action):
+    """A run of `bazel build`. All runs in a plan use the same flags, so they share their work."""
+
+    workspace: Workspace
+    flags: tuple[Text, ...]
+    #: The toolchain's hash, as `CheckBuild` saved it.
+    toolchain: Ref
+
+    #: Whether to go on past a failure, so that one run shows every error.
+    keeps_going: ClassVar[bool] = True
+
+    @property
+    def goal(self) -> tuple[str, ...]:
+        """The arguments that follow the flags."""
+        return (self.workspace.target,)
+
+    @property
+    def argv(self) -> tuple[Text, ...]:
+        words = [*self.workspace.bazel, "build"]
+        if self.keeps_going:
+            # It comes before the flags, so that a user's own --nokeep_going wins.
+            words.append("--keep_going")
+        return (*words, *self.flags, *self.goal)
 
     def describe(self, values: Values) -> list[str]:
         return [
-            f"say, up to Apple clang {self.up_to}: This Xcode {self.known}.",
-            f"say, with a later one: This Xcode {self.newer}.",
+            values.command(("ln", "-sfn", CACHES, CACHES_LINK)),
+            values.command(self.argv, self.workspace.env, self.workspace.tree),
         ]
+
+
+@dataclass(frozen=True)
+class Fetch(BazelBuild):
+    """Download everything that the compile needs.
+
+    `bazel fetch` is not used: it takes none of the build's flags, and downloads for every platform.
+    """
+
+    #: With no network, every download would wait for its own timeout.
+    keeps_going: ClassVar[bool] = False
+
+    @property
+    def goal(self) -> tuple[str, ...]:
+        return ("--nobuild", self.workspace.target)
+
+
+@dataclass(frozen=True)
+class Canary(BazelBuild):
+    """Compile those of these C or C++ libraries that the tree has, and link a small library."""
+
+    labels: tuple[str, ...] = ()
+
+    @property
+    def goal(self) -> tuple[str, ...]:
+        # Some of the libraries are visible only to the packages that use them.
+        return ("--nocheck_visibility", CANARY_TARGET)
+
+    def describe(self, values: Values) -> list[str]:
+        path = f"{values.text(self.workspace.tree)}/{CANARY_PACKAGE}"
+        uses = f", which depends on {' '.join(self.labels)}" if self.labels else ""
+        return [f"write a small library in {path}{uses}", *super().describe(values)]
+
+
+@dataclass(frozen=True)
+class Compile(BazelBuild):
+    """Build TensorFlow. It always runs, since Bazel knows best what is out of date."""
+
+
+@dataclass(frozen=True)
+class Package(Action):
+    """Make the wheel in the folder `into`, unless it is there and Bazel's outputs are unchanged."""
+
+    workspace: Workspace
+    into: Text
+    #: Receives the wheel's path.
+    saves: Ref
+    #: A folder of the user's that gets a copy.
+    output: str = ""
+
+    @property
+    def argv(self) -> tuple[Text, Text]:
+        """The command. It writes beside `into`, so a failure leaves the last wheel in place."""
+        return (f"./{PACKAGER}", join(self.into, ".partial"))
+
+    def describe(self, values: Values) -> list[str]:
+        if self.workspace.makes_wheel:
+            house = f"{values.text(self.workspace.tree)}/{WHEEL_HOUSE}"
+            make = f"copy the wheel from {house} to {values.text(self.into)}"
+        else:
+            make = values.command(self.argv, self.workspace.env, self.workspace.tree)
+        lines = [f"{make}  # gives <{self.saves.name}>"]
+        if self.output:
+            lines.append(values.command(("cp", self.saves, self.output)))
+        return lines

@@ -17,8 +17,8 @@ from tfrecipes.engine.catalogue import catalogue
 from tfrecipes.engine.execution import Execution
 from tfrecipes.engine.request import Choice, OnlyChoice
 from tfrecipes.machines.lookup import machine_for
-from tfrecipes.model import Environment, Install, Plan, Probe, Step, Unsupported, Values
-from tfrecipes.model.bazel import CheckBuild, ChooseFlag, Compile, JudgeClang, Notice, UseOldCxx
+from tfrecipes.model import Environment, Install, Notice, Plan, Probe, Step, Unsupported, Values
+from tfrecipes.model.bazel import CheckBuild, ChooseFlag, Compile, JudgeClang, UseOldCxx
 from tfrecipes.system.home import new_log
 from tfrecipes.system.work_context import Reporter, WorkContext
 from tfrecipes.tables.profiles import PROFILES

@@ -12,7 +12,7 @@ from tfrecipes.engine import pipeline
 from tfrecipes.engine.catalogue import catalogue
 from tfrecipes.engine.execution import Execution
 from tfrecipes.engine.request import Choice, OnlyChoice
-from tfrecipes.knowledge.bazel.pipeline import TOOLCHAIN
+from tfrecipes.knowledge.bazel.build import TOOLCHAIN
 from tfrecipes.model import WORK, Plan, Step, StepFailed
 from tfrecipes.model.bazel import ChooseFlag, Compile, PatchedTree, UseOldCxx
 from tfrecipes.system.home import new_log

@@ -105,7 +105,7 @@ def test_all_refusals_come_together(recipe, profile, changes, causes):
 
 
 def test_a_disk_too_small_for_the_whole_build_is_refused_in_the_first_step(monkeypatch):
-    monkeypatch.setattr("tfrecipes.knowledge.bazel.pipeline.DISK_GB", 10**9)
+    monkeypatch.setattr("tfrecipes.knowledge.bazel.build.DISK_GB", 10**9)
     run = Execution(PROFILES["xeon-x5670"], WorkContext(log=new_log("build")))
     with pytest.raises(Unsupported, match="needs 1000000000 GB"):
         pipeline.run(OnlyChoice(Choice("build-old-cpu", plan(), run, step="compile")))

@@ -21,23 +21,36 @@ from tfrecipes.system.storage import exclusive, file_sha256, key_of
 
 #: The user's variables that change what a compiler makes.
 _COMPILER_VARIABLES = (
-    *("CC", "CXX", "CFLAGS", "CXXFLAGS", "CPPFLAGS", "LDFLAGS", "LDSHARED", "CPATH"),
-    *("LIBRARY_PATH", "ARCHFLAGS", "SDKROOT", "DEVELOPER_DIR", "MACOSX_DEPLOYMENT_TARGET"),
+    "CC",
+    "CXX",
+    "CFLAGS",
+    "CXXFLAGS",
+    "CPPFLAGS",
+    "LDFLAGS",
+    "LDSHARED",
+    "CPATH",
+    "LIBRARY_PATH",
+    "ARCHFLAGS",
+    "SDKROOT",
+    "DEVELOPER_DIR",
+    "MACOSX_DEPLOYMENT_TARGET",
 )
 #: Prints the interpreter's identity, and then the C and C++ compilers that a build will call.
-_IDENTIFY = (
-    "import os, sys, sysconfig as s; print(sys.version_info[:2], s.get_platform(), "
-    "s.get_config_var('SOABI')); [print(os.environ.get(n) or s.get_config_var(n) or 'c++') "
-    "for n in ('CC', 'CXX')]"
-)
+_IDENTIFY = """\
+import os, sys, sysconfig
+print(sys.version_info[:2], sysconfig.get_platform(), sysconfig.get_config_var("SOABI"))
+for name in ("CC", "CXX"):
+    print(os.environ.get(name) or sysconfig.get_config_var(name) or "c++")
+"""
 
 
 @perform.register
 def _wheel(action: BuildWheel, run: Execution) -> None:
     tools = Prefix(run.path(action.tools))
     variables = {name: run.text(value) for name, value in action.env.items()}
-    for name in variables.keys() & {"CFLAGS", "LDFLAGS"} & os.environ.keys():
-        variables[name] += f" {os.environ[name]}"
+    for name in ("CFLAGS", "LDFLAGS"):
+        if name in variables and name in os.environ:
+            variables[name] += f" {os.environ[name]}"  # The user's come last, so that they win.
     identity = _identity(action, tools, variables, run)
     folder = cache("wheels") / f"{action.project}-{action.version}-{key_of(identity)}"
     # Build beside the tools: their path is safe for a build, and only this plan uses it.
@@ -47,8 +60,11 @@ def _wheel(action: BuildWheel, run: Execution) -> None:
     with exclusive(folder, run.ctx.reporter.status):
         try:
             wheel = stamp.wheel_in(folder)
-            reused = wheel is not None and _prove(action, wheel, tools, scratch, run).ok
-            if not (wheel and reused):
+            # A cached wheel is proven again, since a library that it loads may have changed.
+            if wheel and _prove(action, wheel, tools, scratch, run).ok:
+                reused = True
+            else:
+                reused = False
                 built = _build(action, tools, variables, scratch, run)
                 wheel = Path(shutil.copyfile(built, _emptied(folder) / built.name))
                 stamp.write(sha256=file_sha256(built), **identity)
@@ -68,17 +84,22 @@ def _identity(
     action: BuildWheel, tools: Prefix, variables: dict[str, str], run: Execution
 ) -> dict[str, object]:
     """Return the wheel's cache key. It has no plan-specific path, so plans can share wheels."""
-    said = run.run([tools.python, "-I", "-c", _IDENTIFY], capture=True).stdout
-    python, *compilers = said.splitlines()
+    printed = run.run([tools.python, "-I", "-c", _IDENTIFY], capture=True).stdout
+    python, *compilers = printed.splitlines()
+    compiler_versions = []
+    for compiler in compilers:
+        version = process.ask([*shlex.split(compiler), "--version"]) or ""
+        compiler_versions.append(version.partition("\n")[0])
+
     files = [run.path(file) for file in (*action.against, *action.inputs)]
     if action.folder is not None:
-        files += sorted(filter(Path.is_file, run.path(action.folder).iterdir()))
-    versions = (process.ask([*shlex.split(compiler), "--version"]) for compiler in compilers)
+        files += sorted(path for path in run.path(action.folder).iterdir() if path.is_file())
+
     inherited = {name: os.environ.get(name) for name in _COMPILER_VARIABLES}
     return {
         "source": action.sha256,
         "python": python,
-        "compilers": [(version or "").partition("\n")[0] for version in versions],
+        "compilers": compiler_versions,
         "tools": {name: version for name, version in tools.packages().items() if name != "pip"},
         "variables": key_of(inherited, variables),
         "files": [file_sha256(path) for path in files],
@@ -88,8 +109,11 @@ def _identity(
 def _build(
     action: BuildWheel, tools: Prefix, variables: dict[str, str], scratch: Path, run: Execution
 ) -> Path:
-    site = _site([run.path(wheel) for wheel in action.against], tools, scratch / "against", run)
-    output, temporary = _emptied(scratch / "wheel"), _emptied(scratch / "tmp")
+    """Build the wheel in `scratch`, and return it once it has passed its proof."""
+    against = [run.path(wheel) for wheel in action.against]
+    site = _install_in_folder(against, tools, scratch / "against", run)
+    output = _emptied(scratch / "wheel")
+    temporary = _emptied(scratch / "tmp")
     run.run(
         [tools.python, *PIP_WHEEL, "--wheel-dir", output, *_source(action, temporary, run)],
         env={
@@ -102,7 +126,8 @@ def _build(
         cwd=temporary,
     )
     (wheel,) = output.glob("*.whl")
-    if not (proof := _prove(action, wheel, tools, scratch, run)).ok:
+    proof = _prove(action, wheel, tools, scratch, run)
+    if not proof.ok:
         raise StepFailed(
             f"{wheel.name} was built, but does not work: its test {proof.ending}.\n"
             f"{proof.last_lines(6)}",
@@ -130,12 +155,12 @@ def _prove(
     action: BuildWheel, wheel: Path, tools: Prefix, scratch: Path, run: Execution
 ) -> process.Completed:
     wheels = [wheel, *(run.path(other) for other in action.against)]
-    site = _site(wheels, tools, scratch / "proof", run)
+    site = _install_in_folder(wheels, tools, scratch / "proof", run)
     variables = {**surroundings.for_python(), "PYTHONPATH": str(site)}
     return run.run([tools.python, "-c", action.proof], env=variables, cwd=site, check=False)
 
 
-def _site(wheels: list[Path], tools: Prefix, folder: Path, run: Execution) -> Path:
+def _install_in_folder(wheels: list[Path], tools: Prefix, folder: Path, run: Execution) -> Path:
     """Install these wheels in a folder for `PYTHONPATH`, so that the build tools stay as locked."""
     from tfrecipes.envs.installer import uv
 

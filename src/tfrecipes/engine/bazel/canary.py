@@ -55,11 +55,15 @@ def package(tree: Path, labels: Sequence[str]) -> Iterator[None]:
 
 def fetched(labels: Sequence[str], external: Path) -> list[str]:
     """Return the labels, except those in repositories that the build did not need to download."""
-    return [
-        label
-        for label in dict.fromkeys(labels)
-        if not label.startswith("@") or (external / label[1:].partition("//")[0]).is_dir()
-    ]
+    kept = []
+    for label in labels:
+        if label.startswith("@"):
+            repository = label.removeprefix("@").partition("//")[0]
+            if not (external / repository).is_dir():
+                continue
+        if label not in kept:
+            kept.append(label)
+    return kept
 
 
 def unusable(labels: Sequence[str], output: str) -> list[str]:

@@ -12,7 +12,7 @@ from tfrecipes.engine.actions.dispatch import perform
 from tfrecipes.engine.execution import Execution
 from tfrecipes.machines.detect_tools import parse_version
 from tfrecipes.model import StepFailed, version_tuple
-from tfrecipes.model.bazel import ChooseFlag, JudgeClang, UseOldCxx
+from tfrecipes.model.bazel import ChooseFlag, CopyHeaders, JudgeClang, UseOldCxx
 from tfrecipes.system import process
 from tfrecipes.system.storage import write_atomically
 from tfrecipes.system.work_context import QUIET, WorkContext
@@ -24,6 +24,19 @@ _USES_HEADERS = """\
 #include <thread>
 static_assert(_LIBCPP_VERSION == {version}, "the compiler used other C++ headers");
 """
+
+
+@perform.register
+def _copy_headers(action: CopyHeaders, run: Execution) -> None:
+    for name, path in action.headers.items():
+        source = run.path(path)
+        target = run.path(action.into) / name
+        if source.is_file():
+            write_atomically(target, source.read_bytes())
+            continue
+        for file in source.glob("*"):  # A folder that does not exist has none.
+            if file.is_file():
+                write_atomically(target / file.name, file.read_bytes())
 
 
 def accepts(compiler: Sequence[str], flag: str, ctx: WorkContext = QUIET) -> bool:
@@ -45,7 +58,8 @@ def _choose_flag(action: ChooseFlag, run: Execution) -> None:
 def _probe(compiler: Sequence[str], flag: str, run: Execution) -> bool:
     """Return whether the compiler accepts the flag, and put the answer in the receipt."""
     accepted = accepts(compiler, flag, run.ctx)
-    run.receipt.build.accepted = {**(run.receipt.build.accepted or {}), flag: accepted}
+    earlier = run.receipt.build.accepted or {}
+    run.receipt.build.accepted = {**earlier, flag: accepted}
     return accepted
 
 
@@ -65,6 +79,7 @@ def _use_old_cxx(action: UseOldCxx, run: Execution) -> None:
         if _probe([*compiler, "-fsyntax-only"], flag, run):
             flags.append(flag)
     _require_headers_in_use([*compiler, *flags], action, run)
+    # One flag a line: `commands.one_flag_each` gives each its own --copt.
     run.known[action.saves] = "\n".join(flags)
 
     if action.remote:

@@ -15,22 +15,24 @@ from pathlib import Path
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
-from tfrecipes.engine.actions.dispatch import examine, perform
+from tfrecipes.engine.actions.dispatch import examine
 from tfrecipes.engine.bazel.commands import bazel_version, variables
 from tfrecipes.engine.execution import Execution
 from tfrecipes.envs.prefixes import Prefix
 from tfrecipes.knowledge.bazel import trees
 from tfrecipes.model import BadInput, Problem, minor, version_tuple
-from tfrecipes.model.bazel import SETUP_PY, CheckBazel, CheckBuild, CheckRoom, CopyHeaders
+from tfrecipes.model.bazel import SETUP_PY, CheckBazel, CheckBuild, CheckRoom
 from tfrecipes.system import process
-from tfrecipes.system.storage import file_sha256, key_of, write_atomically
+from tfrecipes.system.storage import file_sha256, key_of
 from tfrecipes.system.text import read_text
 
+#: Prints the versions of Python and numpy, and the folders of their headers.
 _INCLUDES = (
     "import json, numpy, sys, sysconfig;"
     "folders = [sysconfig.get_paths()['include'], numpy.get_include()];"
     "print(json.dumps([sys.version, numpy.__version__, *folders]))"
 )
+#: Needs what TensorFlow's bindings need: both sets of headers, and the C++ library.
 _PROGRAM = """\
 #include <Python.h>
 #include <numpy/ndarraytypes.h>
@@ -56,60 +58,85 @@ def _check_build(action: CheckBuild, run: Execution) -> list[Problem]:
 
 @examine.register
 def _check_room(action: CheckRoom, run: Execution) -> list[Problem]:
-    return list(_disk_problems(run.path(action.outputs), action.gb))
+    outputs = run.path(action.outputs)
+    needed = action.gb * 1e9
+    free = shutil.disk_usage(outputs.parent).free
+    # Measuring an earlier run's files is slow, so it is done only if they could make a difference.
+    if free >= needed or free + _size_of(outputs) >= needed:
+        return []
+    cause = f"The build needs {action.gb} GB, and {outputs.parent} has {free / 1e9:.1f} GB free."
+    fix = "Free some space (`tfrecipes clean`), or set TFRECIPES_HOME to a larger disk."
+    return [Problem(cause, fix)]
 
 
-@perform.register
-def _copy_headers(action: CopyHeaders, run: Execution) -> None:
-    for name, text in action.headers.items():
-        source, target = run.path(text), run.path(action.into) / name
-        for file in (source, *source.glob("*")):
-            if file.is_file():
-                write_atomically(target / file.relative_to(source), file.read_bytes())
+def _size_of(folder: Path) -> int:
+    size = 0
+    for top, _, names in os.walk(folder):
+        for name in names:
+            size += Path(top, name).lstat().st_size
+    return size
 
 
 def bazel_range(configure: str) -> tuple[str, str]:
     """Return the lowest and highest Bazel that a `configure.py` accepts, each empty if unset."""
-    called = re.search(
-        r"""check_bazel_version\(\s*['"]([\d.]+)['"](?:,\s*['"]([\d.]+))?""", configure
-    )
-    lowest, highest = (
-        re.search(rf"""^_TF_{end}_BAZEL_VERSION\s*=\s*['"]([\d.]+)""", configure, re.MULTILINE)
-        for end in ("MIN", "MAX")
-    )
-    if called and not lowest:  # Releases before 2.0 have no constants.
-        return called[1], called[2] or ""
-    return lowest[1] if lowest else "", highest[1] if highest else ""
+    lowest = _constant(configure, "_TF_MIN_BAZEL_VERSION")
+    highest = _constant(configure, "_TF_MAX_BAZEL_VERSION")
+    if not lowest:
+        # Releases before 2.0 have no constants, and give the versions in the call.
+        pattern = r"""check_bazel_version\(\s*['"]([\d.]+)['"](?:,\s*['"]([\d.]+))?"""
+        call = re.search(pattern, configure)
+        if call:
+            return call[1], call[2] or ""
+    return lowest, highest
+
+
+def _constant(script: str, name: str) -> str:
+    """Return the version that a script assigns to this name, or an empty string."""
+    match = re.search(rf"""^{name}\s*=\s*['"]([\d.]+)""", script, re.MULTILINE)
+    return match[1] if match else ""
 
 
 def _bazel_problems(action: CheckBazel, run: Execution) -> Iterator[Problem]:
-    source, binary = run.path(action.source), run.text(action.bazel)
+    source = run.path(action.source)
+    binary = run.text(action.bazel)
     if not (source / "configure.py").is_file():
         raise BadInput(
             f"{source} is not TensorFlow's source: it has no configure.py.",
             "Name the top folder of a checkout or of an unpacked release.",
         )
     lowest, highest = bazel_range(read_text(source / "configure.py", "script"))
-    if not lowest and (lowest := trees.bazel_in(source)):
-        highest = f"{version_tuple(lowest)[0]}.99"
-    highest = "" if action.waiver else highest
+    pinned = trees.bazel_in(source)
+    if pinned and not lowest:
+        # A tree that has only .bazelversion takes that Bazel, or a later one of the same major.
+        lowest = pinned
+        highest = f"{version_tuple(pinned)[0]}.99"
+    if action.waiver:
+        highest = ""
+
     wanted = f"{lowest} to {highest}" if highest else f"{lowest} or newer"
     which = f"a Bazel of version {wanted}" if lowest else "a Bazel"
     fix = f"Name {which} with --bazel PATH."
     if release := trees.version_in(source):
         fix += f" If this is a --ref, `--tf {minor(release)}` plans the build for its release."
+
     version = bazel_version(Path(binary), source, run.ctx) if binary else action.version
     if not version:
         yield Problem(f"{binary} does not run, or is not a release of Bazel.", fix)
-    elif version_tuple(version) < version_tuple(lowest) or (
-        highest and version_tuple(version) > version_tuple(f"{highest}.0")
-    ):
+    elif not _in_range(version, lowest, highest):
         which = binary or "the recipe's own"
         yield Problem(f"This source needs Bazel {wanted}, and {which} is {version}.", fix)
     run.receipt.build.bazel = version
 
 
+def _in_range(version: str, lowest: str, highest: str) -> bool:
+    if version_tuple(version) < version_tuple(lowest):
+        return False
+    # The padding lets a bound of 3.99 admit 3.99.0.
+    return not highest or version_tuple(version) <= version_tuple(f"{highest}.0")
+
+
 def _compiler_problems(action: CheckBuild, run: Execution) -> Iterator[Problem]:
+    """Build a small program as the bindings will be built, and save the toolchain's hash."""
     env = variables(action.workspace, run)
     compiler = run.path(action.compiler)
 
@@ -131,18 +158,18 @@ def _compiler_problems(action: CheckBuild, run: Execution) -> Iterator[Problem]:
             "The lock must hold a numpy that runs on this machine.",
         )
         return
-    python, numpy, *folders = json.loads(includes.stdout.splitlines()[-1])
+    python, numpy, python_headers, numpy_headers = json.loads(includes.stdout.splitlines()[-1])
     run.known[action.saves] = key_of(version.stdout, file_sha256(compiler), python, numpy)
-    if not Path(folders[0], "Python.h").is_file():
+    if not Path(python_headers, "Python.h").is_file():
         yield Problem(
-            f"Python's headers are missing: there is no Python.h in {folders[0]}.",
-            f"Install them; on Debian and Ubuntu the package is {_dev_package(folders[0])}.",
+            f"Python's headers are missing: there is no Python.h in {python_headers}.",
+            f"Install them; on Debian and Ubuntu the package is {_dev_package(python_headers)}.",
         )
         return
     with tempfile.TemporaryDirectory() as scratch:
         program = Path(scratch, "check.cc")
         program.write_text(_PROGRAM)
-        flags = [*action.flags, *(f"-I{folder}" for folder in folders), "-std=c++14", "-w"]
+        flags = [*action.flags, f"-I{python_headers}", f"-I{numpy_headers}", "-std=c++14", "-w"]
         library = "-lc++" if run.machine.os == "macos" else "-lstdc++"
         done = attempt(compiler, *flags, program, "-o", program.with_suffix(""), library)
     if not done.ok:
@@ -153,6 +180,7 @@ def _compiler_problems(action: CheckBuild, run: Execution) -> Iterator[Problem]:
 
 
 def _dev_package(include: str) -> str:
+    """Return Debian's package for a folder of headers: `python3.7m` is in `python3.7-dev`."""
     return f"{Path(include).name.rstrip('m')}-dev"
 
 
@@ -162,13 +190,16 @@ def required_packages(setup: str) -> list[Requirement]:
         body = ast.parse(setup).body
     except (SyntaxError, ValueError):
         return []
-    required = []
+    items: list[ast.expr] = []
     for node in body:
         if isinstance(node, ast.Assign) and ast.unparse(node.targets[0]) == "REQUIRED_PACKAGES":
-            for item in getattr(node.value, "elts", ()):
-                if isinstance(item, ast.Constant) and isinstance(item.value, str):
-                    with suppress(InvalidRequirement):
-                        required.append(Requirement(item.value))
+            items += getattr(node.value, "elts", ())  # Only a list, tuple or set has elements.
+
+    required = []
+    for item in items:
+        if isinstance(item, ast.Constant) and isinstance(item.value, str):
+            with suppress(InvalidRequirement):
+                required.append(Requirement(item.value))
     return required
 
 
@@ -177,8 +208,10 @@ def _package_problems(tree: Path, python: Path) -> Iterator[Problem]:
 
     The wheel will run with the same packages that it was built with.
     """
-    setup = next(filter(Path.is_file, (tree / SETUP_PY, tree / f"{SETUP_PY}.tpl")), None)
-    if setup is None:
+    setup = tree / SETUP_PY
+    if not setup.is_file():
+        setup = tree / f"{SETUP_PY}.tpl"  # Later releases make setup.py from this template.
+    if not setup.is_file():
         yield Problem(f"This source has no {SETUP_PY}.", "Build a release that makes a wheel.")
         return
     prefix = Prefix(python.parent.parent)
@@ -186,25 +219,15 @@ def _package_problems(tree: Path, python: Path) -> Iterator[Problem]:
     markers = {"python_version": prefix.python_version}
     unmet = []
     for requirement in required_packages(read_text(setup, "script")):
+        if requirement.marker and not requirement.marker.evaluate(markers):
+            continue
         version = installed.get(canonicalize_name(requirement.name), "")
-        applies = requirement.marker is None or requirement.marker.evaluate(markers)
-        if applies and not (version and requirement.specifier.contains(version, prereleases=True)):
-            wanted = f"{requirement.name}{requirement.specifier}"
-            unmet.append(f"{wanted} (the lock has {version or 'none'})")
+        if version and requirement.specifier.contains(version, prereleases=True):
+            continue
+        wanted = f"{requirement.name}{requirement.specifier}"
+        unmet.append(f"{wanted} (the lock has {version or 'none'})")
     if unmet:
         yield Problem(
             f"This source needs {', '.join(unmet)}.",
             "Give --lock FILE: hashed pins of its requirements, with setuptools and wheel.",
-        )
-
-
-def _disk_problems(outputs: Path, needed_gb: int) -> Iterator[Problem]:
-    free = shutil.disk_usage(outputs.parent).free
-    if free >= needed_gb * 1e9:
-        return
-    files = (Path(top, name) for top, _, names in os.walk(outputs) for name in names)
-    if free + sum(file.lstat().st_size for file in files) < needed_gb * 1e9:
-        yield Problem(
-            f"The build needs {needed_gb} GB, and {outputs.parent} has {free / 1e9:.1f} GB free.",
-            "Free some space (`tfrecipes clean`), or set TFRECIPES_HOME to a larger disk.",
         )

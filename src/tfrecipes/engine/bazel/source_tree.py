@@ -19,22 +19,29 @@ from tfrecipes.system.storage import file_sha256, key_of
 from tfrecipes.system.text import read_text
 from tfrecipes.system.work_context import WorkContext
 
+#: What version control, Python, `configure` and the user's own builds add to a tree.
+_NOT_SOURCE = frozenset({".git", "__pycache__", BAZELRC, ".bazelrc.user", "python_bin_path.sh"})
+_MAX_PATCH_KB = 16 * 1024
+
 
 @perform.register
 def _patched_tree(action: PatchedTree, run: Execution) -> None:
-    source, into = run.path(action.source).resolve(), run.path(action.into).resolve()
-    if source in (into, *into.parents) or into in source.parents:
+    source = run.path(action.source).resolve()
+    into = run.path(action.into).resolve()
+    if into.is_relative_to(source) or source.is_relative_to(into):
         raise BadInput(
             f"The source {source} overlaps the build's own folder {into}.",
             "Keep the source and TFRECIPES_HOME apart.",
         )
-    patches = [(run.path(patch.file).absolute(), patch.appended_to) for patch in action.patches]
     hashes = []
-    for file, appended_to in patches:
+    for patch in action.patches:
+        file = run.path(patch.file).absolute()
         if not file.is_file():
             raise BadInput(f"There is no patch file {file}.", "Check the path.")
-        hashes.append((file_sha256(file), appended_to))
-        run.record_hash(file, hashes[-1][0])
+        sha256 = file_sha256(file)
+        run.record_hash(file, sha256)
+        hashes.append((sha256, patch.appended_to))
+
     key = key_of(fingerprint(source), hashes)
     stamp = Stamp(into.with_name(f"{into.name}.json"), key=key)
     if into.is_dir() and stamp.matches(tree=fingerprint(into)):
@@ -45,9 +52,10 @@ def _patched_tree(action: PatchedTree, run: Execution) -> None:
         shutil.rmtree(into)
     run.ctx.reporter.status(f"Copying {source}")
     copy_tree(source, into)
-    for file, appended_to in patches:
-        if appended_to:
-            changed = append_patch(file, into, appended_to)
+    for patch in action.patches:
+        file = run.path(patch.file).absolute()
+        if patch.appended_to:
+            changed = append_patch(file, into, patch.appended_to)
         else:
             changed = apply_patch(file, into, run.ctx)
         if not changed:
@@ -55,34 +63,30 @@ def _patched_tree(action: PatchedTree, run: Execution) -> None:
     stamp.write(tree=fingerprint(into))
 
 
-#: What version control, Python, `configure` and the user's own builds add to a tree.
-_NOT_SOURCE = frozenset({".git", "__pycache__", BAZELRC, ".bazelrc.user", "python_bin_path.sh"})
-_MAX_PATCH_KB = 16 * 1024
-
-
 def _entries(root: Path, inside: str = "") -> Iterator[tuple[str, os.stat_result]]:
     """Yield each path in a tree, a folder before its content, without following links."""
     with os.scandir(root / inside) as listing:
         entries = sorted(listing, key=lambda entry: entry.name)
     for entry in entries:
-        bazels = not inside and entry.name.startswith("bazel-") and entry.is_symlink()
-        if entry.name not in _NOT_SOURCE and not bazels:
-            name = os.path.join(inside, entry.name)
-            status = entry.stat(follow_symlinks=False)
-            yield name, status
-            if stat.S_ISDIR(status.st_mode):
-                yield from _entries(root, name)
+        if entry.name in _NOT_SOURCE:
+            continue
+        # Bazel leaves links to its outputs, such as bazel-bin, at the top of a tree.
+        if not inside and entry.name.startswith("bazel-") and entry.is_symlink():
+            continue
+        name = os.path.join(inside, entry.name)
+        status = entry.stat(follow_symlinks=False)
+        yield name, status
+        if stat.S_ISDIR(status.st_mode):
+            yield from _entries(root, name)
 
 
 def fingerprint(root: Path) -> str:
     """Return a hash of the names, modes, sizes and modification times of a tree's files."""
-    return key_of(
-        [
-            (name, status.st_mode, status.st_size, status.st_mtime_ns)
-            for name, status in _entries(root)
-            if not stat.S_ISDIR(status.st_mode)
-        ]
-    )
+    files = []
+    for name, status in _entries(root):
+        if not stat.S_ISDIR(status.st_mode):
+            files.append((name, status.st_mode, status.st_size, status.st_mtime_ns))
+    return key_of(files)
 
 
 def copy_tree(source: Path, into: Path) -> None:
@@ -102,7 +106,9 @@ def _link_target(source: Path, name: str) -> str:
     """Return the target for a link's copy. A link within the tree stays within the copy."""
     root = Path(os.path.realpath(source))
     target = Path(os.path.realpath(source / name))
-    return os.path.relpath(target, (root / name).parent) if root in target.parents else str(target)
+    if root in target.parents:
+        return os.path.relpath(target, (root / name).parent)
+    return str(target)
 
 
 def apply_patch(patch: Path, tree: Path, ctx: WorkContext) -> bool:
@@ -134,13 +140,21 @@ def apply_patch(patch: Path, tree: Path, ctx: WorkContext) -> bool:
                 return True
     finally:
         clean.unlink()
-    files = re.findall(r"^error: (?!patch failed)(.+): [^:\n]+$", done.tail, re.MULTILINE)
-    where = ", ".join(dict.fromkeys(files)) or "this source"
+    where = ", ".join(_rejected_files(done.tail)) or "this source"
     raise StepFailed(
         f"The patch {patch.name} does not apply to {where}.\n{done.last_lines(6)}",
         "Build the release that the patch was written for, or bring the patch up to date.",
         log=ctx.log,
     )
+
+
+def _rejected_files(git_output: str) -> list[str]:
+    """Return the files that `git apply` could not patch, each once."""
+    files = []
+    for file in re.findall(r"^error: (?!patch failed)(.+): [^:\n]+$", git_output, re.MULTILINE):
+        if file not in files:
+            files.append(file)
+    return files
 
 
 def append_patch(patch: Path, tree: Path, name: str) -> bool:
@@ -152,12 +166,17 @@ def append_patch(patch: Path, tree: Path, name: str) -> bool:
             "Build the release that the patch was written for.",
         )
     text = _read_patch(patch)
+    # Leave out the description that may stand above the diff.
     start = re.search(r"^(diff |--- )", text, re.MULTILINE)
-    diff = text[start.start() if start else 0 :].encode()
-    own = target.read_bytes()
-    if diff in own:
+    if start:
+        text = text[start.start() :]
+    diff = text.encode()
+    existing = target.read_bytes()
+    if diff in existing:
         return False
-    target.write_bytes(own + (b"" if own.endswith(b"\n") else b"\n") + diff)
+    if not existing.endswith(b"\n"):
+        existing += b"\n"
+    target.write_bytes(existing + diff)
     return True
 
 
@@ -170,6 +189,10 @@ def _read_patch(patch: Path) -> str:
 
 def _strip_level(text: str, tree: Path) -> int:
     """Return 0 if the patch's paths start at the tree's root, as an IDE's do, and 1 for `a/`."""
-    paths = re.findall(r"^--- .*\n\+\+\+ ([^\t\n]+)", text, re.MULTILINE)
-    tops = {path.partition("/")[0] if "/" in path else "" for path in paths if path != "/dev/null"}
-    return 0 if any((tree / top).is_dir() for top in tops) else 1
+    for path in re.findall(r"^--- .*\n\+\+\+ ([^\t\n]+)", text, re.MULTILINE):
+        if path == "/dev/null":
+            continue
+        top_folder, slash, _ = path.partition("/")
+        if not slash or (tree / top_folder).is_dir():
+            return 0
+    return 1

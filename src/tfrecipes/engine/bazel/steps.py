@@ -1,36 +1,34 @@
-"""Configuring, fetching, compiling and packaging TensorFlow."""
+"""Configuring, fetching, compiling and packaging TensorFlow, in that order.
+
+Each step but the compile keeps a stamp of its inputs, and is skipped while they are unchanged. A
+change to what goes into a key makes every build on disk repeat that step.
+"""
 
 from __future__ import annotations
 
 import os
+import re
 import shlex
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 
 from tfrecipes.engine.actions.dispatch import perform
-from tfrecipes.engine.bazel import canary, commands, compile_errors
+from tfrecipes.engine.bazel import canary, commands, output
 from tfrecipes.engine.execution import Execution
-from tfrecipes.fetch.downloads import chosen_mirror
 from tfrecipes.knowledge.bazel import trees
-from tfrecipes.model import StepFailed
+from tfrecipes.model import Notice, StepFailed
 from tfrecipes.model.bazel import (
     BAZELRC,
-    CACHES,
-    CACHES_LINK,
-    IF_DEFINED,
-    MIRROR_LINK,
     PACKAGER,
     SETUP_PY,
     TOOLCHAIN_VARIABLE,
     WHEEL_HOUSE,
-    BazelBuild,
     Canary,
     Compile,
     Configure,
     Fetch,
-    Notice,
     Package,
     Workspace,
 )
@@ -44,6 +42,11 @@ _LAUNCHER = """\
 [ "$*" = --version ] && exec {binary} --version
 exec {command} "$@"
 """
+#: The answers that `configure` passes on to Bazel as they are.
+_ECHOED = ("PYTHON_BIN_PATH", "TF_CUDA_COMPUTE_CAPABILITIES", "TF_CUDA_PATHS")
+_HOST_CPU_FLAG = re.compile(r"^build(:opt)? --host_copt=-m\S+\n", re.MULTILINE)
+#: The files that define Bazel's downloads, and how they are built.
+_DEPENDENCY_FILES = ("WORKSPACE", ".bazelrc", "tensorflow/workspace*.bzl", "third_party/**/*")
 #: Advice for a failure, keyed by program and exit status.
 _FIXES = {
     ("Bazel", 2): "Check each --bazel-flag against `bazel help build`.",
@@ -70,167 +73,190 @@ def _notice(action: Notice, run: Execution) -> None:
     run.ctx.reporter.note(run.text(action.text))
 
 
+# Configuring
+
+
 @perform.register
 def _configure(action: Configure, run: Execution) -> None:
     workspace = action.workspace
     tree = run.path(workspace.tree)
-    startup = [run.text(word) for word in workspace.bazel]
-    launcher = run.path(workspace.launchers) / "bazel"
-    script = _LAUNCHER.format(binary=shlex.quote(startup[0]), command=shlex.join(startup))
-    write_atomically(launcher, script)
-    launcher.chmod(0o755)
-
+    bazelrc = tree / BAZELRC
+    launcher = _write_launcher(workspace, run)
     answers = {name: run.text(value) for name, value in action.answers.items()}
-    env = {**commands.variables(workspace, run), **answers}
-    outputs = (tree / BAZELRC, tree / "tools" / "python_bin_path.sh")
-    stamp = Stamp(tree.with_name("configured.json"))
 
     def state() -> str:
-        files = (tree / "configure.py", *outputs)
-        return key_of(
-            workspace, answers, script, [file.is_file() and file_sha256(file) for file in files]
-        )
+        """Hash what `configure` reads and what it writes. A missing file counts as False."""
+        files = (tree / "configure.py", bazelrc, tree / "tools" / "python_bin_path.sh")
+        hashes = [file_sha256(file) if file.is_file() else False for file in files]
+        return key_of(workspace, answers, launcher, hashes)
 
+    stamp = Stamp(tree.with_name("configured.json"))
     if stamp.matches(state=state()):
         return
-    outputs[0].unlink(missing_ok=True)
-    done = _run([run.text(word) for word in action.argv], env, workspace, run)
+
+    bazelrc.unlink(missing_ok=True)
+    argv = [run.text(word) for word in action.argv]
+    env = {**commands.variables(workspace, run), **answers}
+    done = commands.run_in_tree(argv, env, workspace, run)
     _require_success("configure", done, run)
-    if not outputs[0].is_file():  # It can give up with status 0, as when Bazel is missing.
+    if not bazelrc.is_file():  # It can give up with status 0, as when Bazel is missing.
         raise StepFailed(f"configure wrote no {BAZELRC}.\n{done.last_lines()}", log=run.ctx.log)
-    written = commands.without_host_cpu_flags(outputs[0].read_text(errors="replace"))
-    wrong = list(commands.mismatches(written, answers))
+
+    written = without_host_cpu_flags(bazelrc.read_text(errors="replace"))
+    wrong = list(mismatches(written, answers))
     if wrong:
         raise StepFailed(
-            f"configure did not follow its answers. In {outputs[0]}, {'; '.join(wrong)}.",
+            f"configure did not follow its answers. In {bazelrc}, {'; '.join(wrong)}.",
             "Build the recipe's own release, or fix configure.py with --patch FILE.",
             log=run.ctx.log,
         )
-    write_atomically(outputs[0], written)
+    write_atomically(bazelrc, written)
     stamp.write(state=state())
+
+
+def _write_launcher(workspace: Workspace, run: Execution) -> str:
+    """Write the `bazel` that `configure` finds on PATH, and return the script's text."""
+    startup = [run.text(word) for word in workspace.bazel]
+    script = _LAUNCHER.format(binary=shlex.quote(startup[0]), command=shlex.join(startup))
+    launcher = run.path(workspace.launchers) / "bazel"
+    write_atomically(launcher, script)
+    launcher.chmod(0o755)
+    return script
+
+
+def without_host_cpu_flags(bazelrc: str) -> str:
+    """Remove the CPU flags of the build's own tools from a bazelrc.
+
+    `configure` compiles those tools for the builder's CPU or for the target's. They then crash on a
+    builder, a remote worker or a user of the same cache that has a different CPU.
+    """
+    return _HOST_CPU_FLAG.sub("", bazelrc)
+
+
+def mismatches(bazelrc: str, answers: Mapping[str, str]) -> Iterator[str]:
+    """Yield each way in which the file that `configure` wrote contradicts the answers given."""
+    flags = _build_flags(bazelrc)
+    variables = {}
+    compiler_flags = []
+    for flag in flags:
+        if flag.startswith(("--copt=", "--cxxopt=")):
+            compiler_flags.append(flag.partition("=")[2])
+        elif "=" in flag:
+            # A variable follows `--action_env` after either an equals sign or a space.
+            name, _, value = flag.removeprefix("--action_env=").partition("=")
+            variables[name] = value
+
+    for name in _ECHOED:
+        if name in answers and variables.get(name) != answers[name]:
+            yield f"{name} is {variables.get(name, 'missing')}, not {answers[name]}"
+
+    asked = answers.get("CC_OPT_FLAGS", "").split()
+    for flag in asked:
+        if flag not in compiler_flags:
+            yield f"the flag {flag} is missing"
+    for flag in compiler_flags:
+        if flag.startswith("-m") and flag not in asked:
+            yield f"the flag {flag} was not asked for"
+
+    for gpu in ("CUDA", "ROCM"):
+        is_on = f"--config={gpu.lower()}" in flags
+        is_wanted = answers.get(f"TF_NEED_{gpu}") == "1"
+        if is_on != is_wanted:
+            yield f"{gpu} is {'on' if is_on else 'off'}"
+
+
+def _build_flags(bazelrc: str) -> list[str]:
+    """Return the flags that a bazelrc gives to `bazel build --config=opt`."""
+    flags = []
+    for line in bazelrc.splitlines():
+        try:
+            words = shlex.split(line, comments=True)
+        except ValueError:  # It has an unclosed quote.
+            continue
+        if words and words[0] in ("build", "build:opt"):
+            flags += words[1:]
+    return flags
+
+
+# Fetching and compiling
 
 
 @perform.register
 def _fetch(action: Fetch, run: Execution) -> None:
     """Fetch the dependencies, unless their declarations are unchanged: analysis takes minutes."""
     tree = run.path(action.workspace.tree)
-    argv = [word for word in _command(action, run) if TOOLCHAIN_VARIABLE not in word]
-    answers = (tree / BAZELRC).read_text(errors="replace").splitlines()
-    key = key_of(
-        [word for word in (*commands.without_placement(argv), *answers) if "copt=" not in word],
-        _dependency_files(tree),
-    )
+    argv = commands.without_placement(commands.command_line(action, run))
+    # Neither the toolchain nor the compiler's flags change what is downloaded.
+    settings = [word for word in argv if TOOLCHAIN_VARIABLE not in word]
+    settings += (tree / BAZELRC).read_text(errors="replace").splitlines()
+    settings = [setting for setting in settings if "copt=" not in setting]
+
+    key = key_of(settings, _dependency_files(tree))
     stamp = Stamp(run.path(action.workspace.outputs) / "out" / "fetched.json", key=key)
-    if not stamp.matches():
-        _require_success("Bazel", _build(action, run), run, _FETCH_FIX)
-        stamp.write()
+    if stamp.matches():
+        return
+    done = commands.build(action, run)
+    _require_success("Bazel", done, run, _FETCH_FIX)
+    stamp.write()
 
 
 @perform.register
 def _canary(action: Canary, run: Execution) -> None:
     """Build the canary, unless it has passed with this toolchain, flags and dependencies."""
-    tree, base = run.path(action.workspace.tree), run.path(action.workspace.outputs) / "out"
-    argv = commands.without_placement(_command(action, run))
+    tree = run.path(action.workspace.tree)
+    output_base = run.path(action.workspace.outputs) / "out"
+    argv = commands.without_placement(commands.command_line(action, run))
     key = key_of(argv, action.labels, file_sha256(tree / BAZELRC), _dependency_files(tree))
-    stamp = Stamp(base / "canary.json", key=key)
+    stamp = Stamp(output_base / "canary.json", key=key)
     if stamp.matches():
         return
-    labels = canary.fetched(action.labels, base / "external")
+
+    # Another release may lack some of the libraries. Each round drops at least one of those.
+    labels = canary.fetched(action.labels, output_base / "external")
     while True:
-        start = _log_size(run)
+        log_start = _log_size(run)
         with canary.package(tree, labels):
-            done = _build(action, run)
-        unusable = [] if done.ok else canary.unusable(labels, done.tail)
+            done = commands.build(action, run)
+        if done.ok:
+            break
+        unusable = canary.unusable(labels, done.tail)
         if not unusable:
             break
         labels = [label for label in labels if label not in unusable]
-    if left_out := [label for label in action.labels if label not in labels]:
+
+    left_out = [label for label in action.labels if label not in labels]
+    if left_out:
         run.ctx.reporter.note(f"Not in this build, so not tried first: {' '.join(left_out)}")
-    _require_compiled(done, start, run, _CANARY_FIX)
-    run.receipt.build.canary = {"labels": labels, "actions": commands.process_counts(done.tail)}
+    _require_compiled(done, log_start, run, _CANARY_FIX)
+    run.receipt.build.canary = {"labels": labels, "actions": output.process_counts(done.tail)}
     stamp.write()
 
 
 @perform.register
 def _compile(action: Compile, run: Execution) -> None:
-    start = _log_size(run)
-    done = _build(action, run)
-    _require_compiled(done, start, run)
-    run.receipt.build.actions = commands.process_counts(done.tail)
+    log_start = _log_size(run)
+    done = commands.build(action, run)
+    _require_compiled(done, log_start, run)
+    run.receipt.build.actions = output.process_counts(done.tail)
 
 
 def _dependency_files(tree: Path) -> list[tuple[str, str]]:
     """Return the name and hash of each file that defines Bazel's downloads and their builds."""
-    patterns = ("WORKSPACE", ".bazelrc", "tensorflow/workspace*.bzl", "third_party/**/*")
-    files = sorted(path for pattern in patterns for path in tree.glob(pattern) if path.is_file())
-    return [(str(path.relative_to(tree)), file_sha256(path)) for path in files]
-
-
-def _command(action: BazelBuild, run: Execution) -> list[str]:
-    version = run.receipt.build.bazel or ""
-    argv = commands.one_flag_each(run.text(word) for word in action.argv)
-    if not trees.defines_config(run.path(action.workspace.tree), IF_DEFINED):
-        argv = [word for word in argv if word != f"--config={IF_DEFINED}"]
-    return commands.adapted(argv, version)
-
-
-def _build(action: BazelBuild, run: Execution) -> process.Completed:
-    workspace = action.workspace
-    argv = _command(action, run)
-    run.path(CACHES).mkdir(parents=True, exist_ok=True)
-    _link(run.path(CACHES_LINK), run.path(CACHES))
-    if isinstance(mirror := chosen_mirror(run.ctx.mirror), Path):
-        _link(run.path(MIRROR_LINK), mirror)
-        argv.append(f"--distdir={run.path(MIRROR_LINK)}")
-
-    launchers, outputs = run.path(workspace.launchers), run.path(workspace.outputs)
-    commands.end_stray_actions(launchers)
-    _forget_other_toolchain(outputs, run.text(action.toolchain))
-    try:
-        return _run(argv, commands.variables(workspace, run), workspace, run)
-    finally:
-        commands.end_stray_actions(launchers)
-
-
-def _link(link: Path, folder: Path) -> None:
-    link.unlink(missing_ok=True)
-    link.symlink_to(folder)
-
-
-def _run(
-    argv: list[str], env: dict[str, str | None], workspace: Workspace, run: Execution
-) -> process.Completed:
-    """Run a command that starts Bazel and show its progress. Repair a corrupt Bazel once."""
-
-    def show(line: str) -> None:
-        if state := commands.progress(line):
-            run.ctx.reporter.progress(*state)
-        run.ctx.reporter.status(line)
-
-    def attempt() -> process.Completed:
-        tree = run.path(workspace.tree)
-        try:
-            return process.run(argv, env=env, cwd=tree, log=run.ctx.log, on_line=show, check=False)
-        finally:
-            # Bazel's own log holds its whole command line and every variable, passwords and all.
-            for log in run.path(workspace.outputs).glob("out/java.log*"):
-                log.unlink()
-
-    done = attempt()
-    if not done.ok and "corrupt installation" in done.tail:
-        run.ctx.reporter.note("Bazel's unpacked files are damaged: unpacking them again.")
-        shutil.rmtree(run.path(workspace.outputs) / "install")
-        done = attempt()
-    return done
+    files = []
+    for pattern in _DEPENDENCY_FILES:
+        files += [path for path in tree.glob(pattern) if path.is_file()]
+    return [(str(path.relative_to(tree)), file_sha256(path)) for path in sorted(files)]
 
 
 def _require_success(
     program: str, done: process.Completed, run: Execution, fix: str = "", cause: str = ""
 ) -> None:
-    if not done.ok:
-        cause = cause or commands.errors(done.tail) or done.last_lines()
-        fix = _FIXES.get((program, done.status), fix)
-        raise StepFailed(f"{program} {done.ending}.\n{cause}".rstrip(), fix, log=run.ctx.log)
+    """Raise if the program failed. Without a `cause`, the end of its output is searched for one."""
+    if done.ok:
+        return
+    cause = cause or output.errors(done.tail) or done.last_lines()
+    fix = _FIXES.get((program, done.status), fix)
+    raise StepFailed(f"{program} {done.ending}.\n{cause}".rstrip(), fix, log=run.ctx.log)
 
 
 def _log_size(run: Execution) -> int:
@@ -246,37 +272,32 @@ def _require_compiled(done: process.Completed, start: int, run: Execution, fix: 
         return
     with run.ctx.log.open("rb") as log:
         log.seek(start)
-        failures = compile_errors.read(process.as_text(line) for line in log)
+        failures = output.read_failures(process.as_text(line) for line in log)
     if failures.files and not fix:
         fix = _COMPILE_FIX
     _require_success("Bazel", done, run, fix, failures.report())
 
 
-def _forget_other_toolchain(outputs: Path, toolchain: str) -> None:
-    """Make Bazel detect the compiler again if the toolchain has changed.
-
-    Bazel caches a compiler's include folders until its path changes, which an upgrade does not do.
-    """
-    stamp = Stamp(outputs.with_name("toolchain.json"), toolchain=toolchain)
-    if not stamp.matches():
-        for marker in outputs.glob("out/external/@local_config_*.marker"):
-            marker.unlink()
-        stamp.write()
+# Packaging
 
 
 @perform.register
 def _package(action: Package, run: Execution) -> None:
-    tree, into = run.path(action.workspace.tree), run.path(action.into)
-    env = commands.variables(action.workspace, run)
-    if built := _built_wheel(tree, run) if action.workspace.makes_wheel else None:
-        key = file_sha256(built)
+    tree = run.path(action.workspace.tree)
+    into = run.path(action.into)
+    if action.workspace.makes_wheel:
+        bazels_wheel = _built_wheel(tree, run)
+        key = file_sha256(bazels_wheel)
     else:
+        bazels_wheel = None
         key = key_of(action.workspace, list(_packaged_files(tree)), file_sha256(tree / SETUP_PY))
+
     stamp = Stamp(into.with_name(f"{into.name}.json"), key=key)
     wheel = stamp.wheel_in(into)
     if wheel is None:
-        wheel = _copy_wheel(built, into) if built else _make_wheel(action, env, run)
+        wheel = _copy_wheel(bazels_wheel, into) if bazels_wheel else _make_wheel(action, run)
         stamp.write(wheel=wheel.name, sha256=file_sha256(wheel))
+
     digest = stamp.get("sha256")
     run.known[action.saves] = str(wheel)
     run.record_hash(wheel, digest)
@@ -303,15 +324,22 @@ def _packaged_files(tree: Path) -> Iterator[tuple[str, int, int]]:
     """Yield the path, size and mtime of each file for the wheel, following Bazel's links."""
     for top, folders, names in os.walk(tree / f"{PACKAGER}.runfiles", followlinks=True):
         folders[:] = sorted(set(folders) - {"__pycache__"})
-        for path in (os.path.join(top, name) for name in sorted(names) if name != "MANIFEST"):
+        for name in sorted(names):
+            if name == "MANIFEST":
+                continue
+            path = os.path.join(top, name)
             with suppress(FileNotFoundError):
                 status = os.stat(path)
                 yield path, status.st_size, status.st_mtime_ns
 
 
-def _make_wheel(action: Package, env: dict[str, str | None], run: Execution) -> Path:
-    tree, into = run.path(action.workspace.tree), run.path(action.into)
-    script, partial = run.text(action.argv[0]), run.path(action.argv[1])
+def _make_wheel(action: Package, run: Execution) -> Path:
+    """Make the wheel with the script that Bazel built."""
+    tree = run.path(action.workspace.tree)
+    into = run.path(action.into)
+    script = run.text(action.argv[0])
+    partial = run.path(action.argv[1])
+    env = commands.variables(action.workspace, run)
     # The script copies gigabytes into TMPDIR, and leaves them there if it is killed.
     scratch = tree.with_name("packaging")
     for folder in (scratch, partial):

@@ -13,6 +13,7 @@ for, and returns `Build(...).plan()`. The plan has every step from the checks to
 """
 
 from tfrecipes.knowledge.bazel import xcode
+from tfrecipes.knowledge.bazel.build import Build, other_build, python_for
 from tfrecipes.knowledge.bazel.choice import other_releases, release_for
 from tfrecipes.knowledge.bazel.compilers import (
     ERA_GCC,
@@ -24,7 +25,6 @@ from tfrecipes.knowledge.bazel.compilers import (
 )
 from tfrecipes.knowledge.bazel.options import BuildOptions, GccOptions, target
 from tfrecipes.knowledge.bazel.pins import Release
-from tfrecipes.knowledge.bazel.pipeline import Build, other_build, python_for
 from tfrecipes.knowledge.pins import load_pins
 from tfrecipes.model.bazel import Patch
 

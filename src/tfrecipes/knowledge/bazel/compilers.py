@@ -20,9 +20,11 @@ from tfrecipes.model import (
 )
 from tfrecipes.model.bazel import CopyHeaders
 from tfrecipes.tables.cpus import Cpu, compiler_flags
+from tfrecipes.tables.eras import Era
 
 #: The version of the GCC that `era_gcc` installs.
 ERA_GCC = "9.5.0"
+#: Where a compiler from conda-forge is installed, and its folder of binutils and system headers.
 _PREFIX = WORK / "compiler"
 _TARGET = _PREFIX / "x86_64-conda-linux-gnu"
 _OWN_COMPILER = "Leave --compiler out, and a compiler of the release's era comes from conda-forge."
@@ -62,24 +64,44 @@ def gcc_for(release: Release, options: GccOptions, python: str) -> Compiler:
     """
     era = release.era
     if not options.compiler:
-        return era_clang(era.compiler, python) if era.asks_for_clang else era_gcc(python)
-    is_known = release.is_chosen(options) or not release.is_default
-    is_old = is_known and version_tuple(release.version) < (2, 6)
-    compiler = system_gcc(options.compiler, for_old_release=is_old)
-    if is_old or not is_known:
-        return compiler
-    is_clang = "clang" in PurePosixPath(options.compiler).name
-    family, (lowest, highest) = ("clang", era.clang) if is_clang else ("gcc", era.gcc)
-    limits = filter(None, (lowest and f"{lowest} or newer", highest and f"{highest} or older"))
+        if era.asks_for_clang:
+            return era_clang(era.compiler, python)
+        return era_gcc(python)
+
+    # Another --ref or --source may be of any release, unless the table of eras has a row for it.
+    if release.is_default and not release.is_chosen(options):
+        return system_gcc(options.compiler, for_old_release=False)
+    if version_tuple(release.version) < (2, 6):
+        return system_gcc(options.compiler, for_old_release=True)
+    return _system_compiler_for(era, options.compiler)
+
+
+def _system_compiler_for(era: Era, name: str) -> Compiler:
+    """Return the user's GCC or clang, with a check that its version can compile the era."""
+    # Planning cannot ask the compiler its version, so the flags are for the oldest that is allowed.
+    if "clang" in PurePosixPath(name).name:
+        family = "clang"
+        lowest, highest = era.clang
+        version = lowest or "12"
+    else:
+        family = "gcc"
+        lowest, highest = era.gcc
+        version = lowest or ERA_GCC
+
+    limits = []
+    if lowest:
+        limits.append(f"{lowest} or newer")
+    if highest:
+        limits.append(f"{highest} or older")
+    compiler = system_gcc(name, for_old_release=False)
     in_range = Probe(
-        f"{family} {' and '.join(limits)}".rstrip(),
-        _OWN_COMPILER,
-        (compiler.path, "-dumpversion"),
+        what=f"{family} {' and '.join(limits)}".rstrip(),
+        fix=_OWN_COMPILER,
+        argv=(compiler.path, "-dumpversion"),
         pattern=r"^([\d.]+)",
         at_least=lowest,
         at_most=highest,
     )
-    version = lowest or ("12" if is_clang else ERA_GCC)
     return replace(compiler, actions=(in_range,), family=family, version=version)
 
 
@@ -87,10 +109,10 @@ def era_clang(lock: str, python: str) -> Compiler:
     """Return a clang from conda-forge, such as `clang18`, with glibc 2.17's headers."""
     clang = _PREFIX / "bin/clang"
     return Compiler(
-        clang,
-        _from_conda(lock, python),
-        (_PREFIX / "bin", _TARGET / "bin"),
-        {"CC": clang},
+        path=clang,
+        actions=_from_conda(lock, python),
+        folders=(_PREFIX / "bin", _TARGET / "bin"),
+        env={"CC": clang},
         family="clang",
         version=lock.removeprefix("clang"),
     )
@@ -102,12 +124,19 @@ def era_gcc(python: str) -> Compiler:
     Later versions of either reject the sources of the releases before 2.6.
     """
     gcc = _PREFIX / "bin/x86_64-conda-linux-gnu-gcc"
-    return Compiler(gcc, _from_conda("gcc9", python), (_TARGET / "bin",), {"CC": gcc})
+    return Compiler(
+        path=gcc,
+        actions=_from_conda("gcc9", python),
+        folders=(_TARGET / "bin",),
+        env={"CC": gcc},
+    )
 
 
 def _from_conda(lock: str, python: str) -> tuple[Action, ...]:
+    """Return the actions that install a compiler, and give it the headers that Python.h needs."""
     # Python.h includes crypt.h and, on Debian, a pyconfig.h among the system's own headers.
-    debian = f"x86_64-linux-gnu/python{python}{'m' if python in ('3.6', '3.7') else ''}"
+    abi_flag = "m" if python in ("3.6", "3.7") else ""
+    debian = f"x86_64-linux-gnu/python{python}{abi_flag}"
     headers: dict[str, Text] = {
         "crypt.h": _PREFIX / "include/crypt.h",
         debian: f"/usr/include/{debian}",
@@ -123,28 +152,30 @@ def system_gcc(name: str, *, for_old_release: bool) -> Compiler:
 
     With `for_old_release`, it must be GCC 10 or older with glibc 2.29 or older.
     """
-    name = "gcc" if name.lower() == "system" else name
+    if name.lower() == "system":
+        name = "gcc"
     path = name if "/" in name else f"/usr/bin/{name}"
-    fix = _OWN_COMPILER
-    probes = [Probe("a compiler", fix, (path, "--version"))]
+    probes: tuple[Probe, ...]
     if for_old_release:
-        probes = [
-            Probe(
-                "GCC 10 or older (later ones reject this release's sources)",
-                fix,
-                (path, "-dumpversion"),
-                pattern=r"^([\d.]+)",
-                at_most="10",
-            ),
-            Probe(
-                "glibc 2.29 or older (2.30's gettid clashes with this release's gRPC)",
-                fix,
-                (path, "-E", "-dM", "-include", "features.h", "-xc", "/dev/null"),
-                pattern=r"__GLIBC_MINOR__ (\d+)",
-                at_most="29",
-            ),
-        ]
-    return Compiler(path, tuple(probes), (str(PurePosixPath(path).parent),), {"CC": path})
+        old_gcc = Probe(
+            what="GCC 10 or older (later ones reject this release's sources)",
+            fix=_OWN_COMPILER,
+            argv=(path, "-dumpversion"),
+            pattern=r"^([\d.]+)",
+            at_most="10",
+        )
+        old_glibc = Probe(
+            what="glibc 2.29 or older (2.30's gettid clashes with this release's gRPC)",
+            fix=_OWN_COMPILER,
+            argv=(path, "-E", "-dM", "-include", "features.h", "-xc", "/dev/null"),
+            pattern=r"__GLIBC_MINOR__ (\d+)",
+            at_most="29",
+        )
+        probes = (old_gcc, old_glibc)
+    else:
+        probes = (Probe("a compiler", _OWN_COMPILER, argv=(path, "--version")),)
+    folder = str(PurePosixPath(path).parent)
+    return Compiler(path, actions=probes, folders=(folder,), env={"CC": path})
 
 
 def cpu_flags(cpu: Cpu, compiler: str, version: str) -> tuple[str, ...]:
@@ -154,14 +185,18 @@ def cpu_flags(cpu: Cpu, compiler: str, version: str) -> tuple[str, ...]:
     it, and 2.6 gets it wrong.
     """
     flags = compiler_flags(cpu.name, compiler, version)
-    return (*flags, "-mno-avx512f") if "avx512f" in cpu.features and compiler != "clang" else flags
+    if "avx512f" in cpu.features and compiler != "clang":
+        return (*flags, "-mno-avx512f")
+    return flags
 
 
 def uses_avx512(cpu: Cpu, flags: tuple[str, ...]) -> bool:
     return "avx512f" in cpu.features and "-mno-avx512f" not in flags
 
 
-def lacking(machine: Machine, cpu: Cpu, *, avx512: bool = False) -> list[str]:
+def missing_features(machine: Machine, cpu: Cpu, *, avx512: bool = False) -> list[str]:
     """Return the features that a wheel built for `cpu` may use and this machine lacks."""
-    used = {name for name in cpu.features if name in _EMITTED or (avx512 and "avx512" in name)}
+    used = {name for name in cpu.features if name in _EMITTED}
+    if avx512:
+        used |= {name for name in cpu.features if "avx512" in name}
     return sorted(used - machine.cpu_features)

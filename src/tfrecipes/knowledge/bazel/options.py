@@ -16,7 +16,12 @@ from tfrecipes.tables.cpus import Cpu, find_cpu, target_cpu
 #: The memory for one compiler on TensorFlow's larger kernels, and for Bazel itself.
 GB_PER_JOB = 2
 GB_FOR_BAZEL = 2
+#: `[user:password@]host[:port]`, and the two kinds of address that Bazel takes.
 _HOST = r"([^/\s]*@)?([\w.-]+|\[[0-9a-fA-F:]+\])(:\d{1,5})?"
+_GRPC_ADDRESS = rf"(grpcs?://)?{_HOST}/?"
+_HTTP_ADDRESS = rf"https?://{_HOST}(/\S*)?"
+#: How many actions run at once with a remote executor, unless `--jobs` says.
+_REMOTE_JOBS = 32
 
 
 @dataclass(frozen=True)
@@ -66,7 +71,7 @@ def validate(options: BuildOptions) -> None:
     """Raise `BadInput` for a flag that no build could use."""
     if options.ref and options.source:
         raise BadInput("--ref and --source each name a source.", "Give only one of them.")
-    if options.ref and (not re.fullmatch(r"\w[\w./+-]{0,199}", options.ref) or ".." in options.ref):
+    if options.ref and not _is_git_ref(options.ref):
         raise BadInput(
             f"--ref {options.ref[:80]!r} is not the name of a tag, branch or commit.",
             "Give one such as v2.4.4.",
@@ -80,17 +85,31 @@ def validate(options: BuildOptions) -> None:
             raise BadInput(
                 "Each --bazel-flag must be one whole flag.", "Write --bazel-flag=--NAME=VALUE."
             )
-    # The address is not repeated in these messages: a malformed one would defeat redaction.
-    for flag, url, form in (
-        ("--remote-cache", options.remote_cache, rf"(grpcs?://)?{_HOST}/?|https?://{_HOST}(/\S*)?"),
-        ("--remote-executor", options.remote_executor, rf"(grpcs?://)?{_HOST}/?"),
-    ):
-        if url and (not re.fullmatch(form, url) or ("@" in url and "://" not in url)):
-            http = ", or http(s)://HOST/PATH" if "http" in form else ""
-            raise BadInput(
-                f"The value of {flag} is not an address that Bazel can use.",
-                f"Give grpc(s)://HOST:PORT{http}. Percent-encode any password.",
-            )
+    cache = options.remote_cache
+    if cache and not (_is_grpc_address(cache) or re.fullmatch(_HTTP_ADDRESS, cache)):
+        raise _bad_address("--remote-cache", "grpc(s)://HOST:PORT, or http(s)://HOST/PATH")
+    if options.remote_executor and not _is_grpc_address(options.remote_executor):
+        raise _bad_address("--remote-executor", "grpc(s)://HOST:PORT")
+
+
+def _is_git_ref(name: str) -> bool:
+    """Return whether the name is safe to put in the URL of a source archive."""
+    return bool(re.fullmatch(r"\w[\w./+-]{0,199}", name)) and ".." not in name
+
+
+def _is_grpc_address(url: str) -> bool:
+    # Redaction finds a password only in a URL that has a scheme.
+    if "@" in url and "://" not in url:
+        return False
+    return bool(re.fullmatch(_GRPC_ADDRESS, url))
+
+
+def _bad_address(flag: str, forms: str) -> BadInput:
+    # The address is not repeated in the message: a malformed one would defeat redaction.
+    return BadInput(
+        f"The value of {flag} is not an address that Bazel can use.",
+        f"Give {forms}. Percent-encode any password.",
+    )
 
 
 def target(options: BuildOptions, machine: Machine, arch: str) -> Cpu:
@@ -100,18 +119,23 @@ def target(options: BuildOptions, machine: Machine, arch: str) -> Cpu:
     gets a generic CPU, so that planning goes on and the recipe's own `Require` refuses it.
     """
     cpu = target_cpu(options.cpu, machine)
-    if cpu.arch != arch and options.cpu and machine.arch == arch:
+    if cpu.arch == arch:
+        return cpu
+    if options.cpu and machine.arch == arch:
         raise BadInput(
             f"{cpu.name} is an {cpu.arch} CPU, and this recipe builds for {arch}.",
             f"Name an {arch} CPU with --cpu.",
         )
-    return cpu if cpu.arch == arch else find_cpu(arch)
+    return find_cpu(arch)
 
 
 def local_jobs(machine: Machine, limit: int = 0) -> int:
     """Return how many compilers can run here at once without running out of memory."""
     by_memory = (round(machine.memory_gb) - GB_FOR_BAZEL) // GB_PER_JOB
-    return max(1, min(machine.cores, by_memory, limit or machine.cores))
+    jobs = min(machine.cores, by_memory)
+    if limit:
+        jobs = min(jobs, limit)
+    return max(1, jobs)
 
 
 def resource_flags(options: BuildOptions, machine: Machine) -> list[Text]:
@@ -120,7 +144,7 @@ def resource_flags(options: BuildOptions, machine: Machine) -> list[Text]:
     flags: list[Text] = [join("--repository_cache=", CACHES_LINK / "repositories")]
     if options.remote_executor:
         flags += [
-            f"--jobs={options.jobs or 32}",
+            f"--jobs={options.jobs or _REMOTE_JOBS}",
             f"--local_cpu_resources={jobs}",
             f"--remote_executor={_address(options.remote_executor)}",
             # Only compile actions run remotely, so a worker needs neither our Python nor the
@@ -145,4 +169,6 @@ def _address(url: str) -> str:
 
     Without one, some Bazel versions assume TLS and others do not.
     """
-    return (url if "://" in url else f"grpc://{url}").rstrip("/")
+    if "://" not in url:
+        url = f"grpc://{url}"
+    return url.rstrip("/")

@@ -57,22 +57,24 @@ class Release:
 
         `recipes/build-old-cpu/pins.toml` explains each key.
         """
-        source, bazel, lock = pins["tensorflow"], pins["bazel"], pins["lock"]
+        source = pins["tensorflow"]
+        bazel = pins["bazel"]
+        lock = pins["lock"]
         return cls(
-            recipe,
-            source["version"],
-            source["sha256"],
-            (bazel["lowest"], bazel["highest"]),
-            bazel["version"],
-            bazel["platform"],
-            bazel["sha256"],
-            bazel.get("waiver", ""),
-            tuple(lock["pythons"]),
-            lock["platform"],
-            tuple(source["requires"]),
-            lock["build"],
-            tuple(lock["from_source"]),
-            Evidence(lock["evidence"]),
+            recipe=recipe,
+            version=source["version"],
+            sha256=source["sha256"],
+            bazel_range=(bazel["lowest"], bazel["highest"]),
+            bazel=bazel["version"],
+            bazel_platform=bazel["platform"],
+            bazel_sha256=bazel["sha256"],
+            waiver=bazel.get("waiver", ""),
+            pythons=tuple(lock["pythons"]),
+            platform=lock["platform"],
+            requires=tuple(source["requires"]),
+            build_requires=lock["build"],
+            from_source=tuple(lock["from_source"]),
+            evidence=Evidence(lock["evidence"]),
         )
 
     def is_chosen(self, options: BuildOptions) -> bool:
@@ -88,7 +90,7 @@ class Release:
     @property
     def locks(self) -> tuple[Lock, ...]:
         """Return one lock for each of `pythons`, for `Recipe.locks`."""
-        return tuple(map(self.lock, self.pythons))
+        return tuple(self.lock(python) for python in self.pythons)
 
     def lock(self, python: str) -> Lock:
         """Return the lock for a Python.
@@ -96,17 +98,17 @@ class Release:
         The build and the installed wheel share it, so the wheel runs on the numpy it was built
         with.
         """
-        bounds = (
-            *(
-                Requirement.of(line, reason=f"TensorFlow {self.version} requires it.")
-                for line in self.requires
-            ),
-            *(Requirement.of(line, reason=reason) for line, reason in self.build_requires.items()),
-            *releases.lock_bounds(self.version),
-        )
+        bounds = []
+        for line in self.requires:
+            bounds.append(Requirement.of(line, reason=f"TensorFlow {self.version} requires it."))
+        for line, reason in self.build_requires.items():
+            bounds.append(Requirement.of(line, reason=reason))
+        bounds += releases.lock_bounds(self.version)
         label = f"tf{self.version}"
         evidence = self.evidence if python in self.pythons else Evidence.PLANNED
-        return Lock(self.recipe, label, python, self.platform, bounds, self.from_source, evidence)
+        return Lock(
+            self.recipe, label, python, self.platform, tuple(bounds), self.from_source, evidence
+        )
 
 
 def source_url(ref: str) -> str:

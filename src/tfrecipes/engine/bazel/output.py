@@ -1,4 +1,4 @@
-"""Which files a run of Bazel could not compile, and the first error in each."""
+"""Reading what Bazel prints: its progress, how its actions ran, and its errors."""
 
 from __future__ import annotations
 
@@ -6,8 +6,14 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
-from tfrecipes.engine.bazel import commands
-
+_PROGRESS = re.compile(r"\[(\d[\d,]{0,12}) / (\d[\d,]{0,12})\]")
+_ERROR = re.compile(r"^(ERROR|FATAL|[\w.]*Error\b)|\berror: |Error downloading|Killed")
+#: A line that starts with a linker's name, or one of the forms that linkers print without it.
+_LINKER = re.compile(
+    r"^(\S*[/-])?(ld|ld64|lld)(\.\w+)?: (?!warning)"
+    r"|^(Undefined symbols|duplicate symbol|>>> )|, referenced from:$"
+    r"|undefined reference|multiple definition|first defined here|relocation truncated"
+)
 #: Bazel's first line about a failed compile. Before 4.1 it names only the rule.
 _FAILED = re.compile(r"ERROR: .*?: (?:Compiling (?P<file>\S+) |C\+\+ compilation of rule ).*failed")
 #: The file in the compiler's command, which `--verbose_failures` prints after that line.
@@ -15,6 +21,57 @@ _SOURCE = re.compile(r" -c '?([^\s']+)'? -o ")
 _COMPILER_ERROR = re.compile(r"\berror: ")
 #: How each of Bazel's own messages starts. A compiler's output runs until the next one.
 _MESSAGE = re.compile(r"(ERROR|FATAL|INFO|WARNING): ")
+
+
+def process_counts(output: str) -> dict[str, int]:
+    """Count the actions by how they ran, from `INFO: 5 processes: 3 remote cache hit, 2 local.`"""
+    summaries = re.findall(r"^INFO: \d+ process(?:es)?:?(.*)\.$", output, re.MULTILINE)
+    if not summaries:
+        return {}
+    counts = {}
+    for count, kind in re.findall(r"(\d+) ([^,]+)", summaries[-1]):
+        if kind != "internal":
+            counts[kind] = int(count)
+    return counts
+
+
+def progress(line: str) -> tuple[int, int] | None:
+    """Return the numbers of finished and known actions in `[1,234 / 5,678] Compiling x`."""
+    match = _PROGRESS.match(line)
+    if not match:
+        return None
+    finished = int(match[1].replace(",", ""))
+    known = int(match[2].replace(",", ""))
+    return finished, known
+
+
+def errors(output: str) -> str:
+    """Extract the errors of Bazel, its compilers and its linker from the progress and warnings.
+
+    If there are many, the first few and the last few are kept, since a linker ends with a summary.
+    """
+    lines: list[str] = []
+    seen: set[str] = set()
+    in_linker_message = False
+    for line in output.splitlines():
+        if _LINKER.search(line):
+            in_linker_message = True
+        elif not line.startswith((" ", "\t")):
+            # Apple's linker indents the symbols and the files under its message.
+            in_linker_message = False
+        if in_linker_message or _ERROR.search(line):
+            short = _shortened(line)
+            if short not in seen:
+                seen.add(short)
+                lines.append(short)
+    if len(lines) > 14:
+        lines[10:-3] = [f"... and {len(lines) - 13} more lines, in the log"]
+    return "\n".join(lines)
+
+
+def _shortened(line: str) -> str:
+    """Cut the middle out of a very long line, such as one that spells out a template's type."""
+    return line if len(line) <= 400 else f"{line[:250]} ... {line[-145:]}"
 
 
 @dataclass
@@ -27,11 +84,11 @@ class Failures:
     others: list[str] = field(default_factory=list)
 
     def report(self) -> str:
-        parts = [_list_files(self.files), commands.errors("\n".join(self.others))]
+        parts = [_list_files(self.files), errors("\n".join(self.others))]
         return "\n".join(part for part in parts if part)
 
 
-def read(output: Iterable[str]) -> Failures:
+def read_failures(output: Iterable[str]) -> Failures:
     """Sort the errors in the lines of Bazel's output."""
     failures = Failures()
     for message in _error_messages(output):
@@ -69,9 +126,9 @@ def _failed_file(message: list[str]) -> str:
 def _first_error(message: list[str]) -> str:
     for line in message[1:]:
         if _COMPILER_ERROR.search(line):
-            return commands.shortened(line)
+            return _shortened(line)
     # A compiler that is killed says nothing, so only Bazel's own line tells why.
-    return commands.shortened(message[0])
+    return _shortened(message[0])
 
 
 def _list_files(first_errors: Mapping[str, str]) -> str:
