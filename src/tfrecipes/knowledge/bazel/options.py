@@ -98,7 +98,7 @@ def _is_git_ref(name: str) -> bool:
 
 
 def _is_grpc_address(url: str) -> bool:
-    # Redaction finds a password only in a URL that has a scheme.
+    # A bare HOST:PORT will do, but a login must follow a scheme.
     if "@" in url and "://" not in url:
         return False
     return bool(re.fullmatch(_GRPC_ADDRESS, url))
