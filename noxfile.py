@@ -64,7 +64,7 @@ for library in ("invoke", "filelock", "asyncio", "charset_normalizer"):
     # Nox turns on every logger's debugging output.
     logging.getLogger(library).setLevel(logging.WARNING)
 
-SOURCE = ("src", "checks", "benchmarks", "tasks.py", "noxfile.py")
+SOURCE = ("src", "checks", "scripts", "benchmarks", "tasks.py", "noxfile.py")
 WINDOWS_ONLY = tuple(
     f"src/tfrecipes/{name}.py"
     for name in ("system/windows", "system/win32", "machines/detect_windows")
@@ -120,9 +120,10 @@ def install_dev_tools(session: nox.Session, lock: str = "dev") -> None:
     sessions.install_dev_tools(Path(session.virtualenv.location), ROOT, lock)
 
 
-def script(session: nox.Session, path: str) -> None:
+def run_module(session: nox.Session, module: str) -> None:
+    """Run a check, a script or a benchmark with the arguments that follow `--`."""
     install_dev_tools(session)
-    session.run("python", path, *session.posargs)
+    session.run("python", "-m", module, *session.posargs)
 
 
 @nox.session(name="smoke-cpu", python=["3.7", "3.8", "3.9"])
@@ -155,67 +156,67 @@ def smoke_xla(session: nox.Session) -> None:
 @nox.session(name="verify-metal", reuse_venv=True)
 def verify_metal(session: nox.Session) -> None:
     """Anywhere: prove each Mac lock complete, audit its wheels, and train with its Linux twin."""
-    script(session, "checks/verify_metal.py")
+    run_module(session, "checks.macs.metal")
 
 
 @nox.session(name="verify-cuda", reuse_venv=True)
 def verify_cuda(session: nox.Session) -> None:
     """On Linux: install each generation of CUDA, and see it load under a stand-in driver."""
-    script(session, "checks/verify_cuda.py")
+    run_module(session, "checks.cuda")
 
 
 @nox.session(name="verify-mlcompute", reuse_venv=True)
 def verify_mlcompute(session: nox.Session) -> None:
     """Anywhere: prove the ML Compute locks complete, and train with their Linux twin."""
-    script(session, "checks/verify_mlcompute.py")
+    run_module(session, "checks.macs.mlcompute")
 
 
 @nox.session(name="verify-toolchain", reuse_venv=True)
 def verify_toolchain(session: nox.Session) -> None:
     """Anywhere: compile the Mac builds' real headers and sources with a current clang."""
-    script(session, "checks/verify_toolchain.py")
+    run_module(session, "checks.macs.toolchain")
 
 
 @nox.session(reuse_venv=True)
 def windows(session: nox.Session) -> None:
     """On Linux: run the tool for Windows under Wine, from run.cmd."""
-    script(session, "checks/windows.py")
+    run_module(session, "checks.windows")
 
 
 @nox.session(reuse_venv=True)
 def pythons(session: nox.Session) -> None:
     """Install each locked conda-forge Python, and run or read it."""
-    script(session, "checks/pythons.py")
+    run_module(session, "checks.installs.pythons")
 
 
 @nox.session(reuse_venv=True)
 def releases(session: nox.Session) -> None:
     """Set up and train every minor release."""
-    script(session, "checks/releases.py")
+    run_module(session, "checks.installs.releases")
 
 
 @nox.session(reuse_venv=True)
 def tables(session: nox.Session) -> None:
     """Bring the tables of releases, companions, names and GPU builds up to date from the index."""
-    script(session, "checks/tables.py")
+    run_module(session, "scripts.tables")
 
 
 @nox.session(reuse_venv=True)
 def repairs(session: nox.Session) -> None:
     """Make each broken plain install, and repair it with `doctor --fix`."""
-    script(session, "checks/repairs.py")
+    run_module(session, "checks.installs.repairs")
 
 
 @nox.session(reuse_venv=True)
 def projects(session: nox.Session) -> None:
     """Revive the sample projects and the real ones with `setup --project`, and run their code."""
-    script(session, "checks/projects.py")
+    run_module(session, "checks.projects")
 
 
 @nox.session(reuse_venv=True)
 def faults(session: nox.Session) -> None:
     """The seeded fault campaign: kills, a full disk, damaged files, bad downloads, races."""
-    script(session, "checks/faults.py")
+    run_module(session, "checks.faults")
 
 
 @nox.session(reuse_venv=True)
@@ -224,7 +225,7 @@ def benchmark(session: nox.Session) -> None:
     names = sorted(path.stem for path in ROOT.glob("benchmarks/*.py"))
     if not session.posargs or session.posargs[0] not in names:
         session.error(f"Name one after `--`: {', '.join(names)}")
-    script(session, f"benchmarks/{session.posargs.pop(0)}.py")
+    run_module(session, f"benchmarks.{session.posargs.pop(0)}")
 
 
 @nox.session(reuse_venv=True)

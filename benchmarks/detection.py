@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import argparse
 import statistics
 import subprocess
 import sys
@@ -26,6 +27,7 @@ def doctor() -> float:
 
 
 def main() -> int:
+    argparse.ArgumentParser(description=__doc__).parse_args()
     missed = False
     for measure, target in ((detection, 0.15), (doctor, 2.0)):
         median = statistics.median(measure() for _ in range(RUNS))

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).resolve().parents[1]
-FOLDERS = ("docs", "recipes", "tests", "src/tfrecipes/data")
+FOLDERS = ("docs", "recipes", "support", "tests", "src/tfrecipes/data")
 PAGES = sorted([*ROOT.glob("*.md"), *(p for name in FOLDERS for p in (ROOT / name).rglob("*.md"))])
 
 

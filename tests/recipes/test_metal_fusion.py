@@ -2,7 +2,6 @@
 
 import pytest
 
-from support.program import ROOT
 from tfrecipes.envs import installer
 from tfrecipes.knowledge.macs import NO_FUSION
 
@@ -17,9 +16,8 @@ pytestmark = pytest.mark.registry
     ],
 )
 @pytest.mark.slow
-def test_the_plugin_fuses_only_without_the_switch(tmp_path, monkeypatch, version, cpu, fusing):
-    monkeypatch.syspath_prepend(ROOT / "checks")
-    from metal_fusion import fusion_is_on
+def test_the_plugin_fuses_only_without_the_switch(tmp_path, version, cpu, fusing):
+    from checks.macs.metal_fusion import fusion_is_on
 
     platform = ["--python-version", "3.9", "--python-platform", f"{cpu}-apple-darwin"]
     wheel = ["--no-deps", f"tensorflow-metal=={version}"]

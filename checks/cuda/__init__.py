@@ -1,0 +1,1 @@
+"""Each generation of CUDA, loaded under a stand-in driver."""

@@ -1,0 +1,1 @@
+"""The fault campaign: kills, a full disk, damaged files, bad downloads and races."""

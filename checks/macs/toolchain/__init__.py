@@ -1,0 +1,1 @@
+"""The Mac builds' real code, compiled with a current clang."""

@@ -1,0 +1,1 @@
+"""Old projects, set up and then run."""

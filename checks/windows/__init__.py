@@ -1,0 +1,1 @@
+"""The tool for Windows, run under Wine."""

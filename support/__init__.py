@@ -1,0 +1,1 @@
+"""Servers, stand-ins and helpers for tests/ and checks/, which do not import each other."""
