@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -16,108 +17,167 @@ CHANNEL = "conda-forge"
 VARIABLE = "TFRECIPES_CONDA_CHANNEL"
 
 
+@dataclass(frozen=True)
+class _Source:
+    """The settings in one file, or in the environment's variables."""
+
+    settings: dict[str, Any]
+    #: The keys marked `#!final`, which no later source may change.
+    final: frozenset[str] = frozenset()
+
+
 def channel_url() -> str:
     """Return the URL of the folder that holds `linux-64` and `noarch`, with no final slash."""
-    url = encode_logins(os.environ.get(VARIABLE) or _configured(_settings()) or _public())
-    return (url if "://" in url else Path(url).expanduser().resolve().as_uri()).rstrip("/")
+    url = os.environ.get(VARIABLE) or _configured_url(_merged_settings()) or _public_url()
+    url = encode_logins(url)
+    if "://" not in url:
+        url = Path(url).expanduser().resolve().as_uri()
+    return url.rstrip("/")
 
 
-def _public() -> str:
+def _public_url() -> str:
     from rattler import Channel
 
     return Channel(CHANNEL).base_url.rstrip("/")
 
 
-def _configured(settings: Mapping[str, Any]) -> str:
-    def urls(value: object) -> list[str]:
-        expanded = (os.path.expandvars(url).rstrip("/") for url in _strings(value))
-        return [url for url in expanded if "://" in url]
-
-    def entry(key: str) -> list[str]:
-        table = settings.get(key)
-        return urls(table.get(CHANNEL) if isinstance(table, dict) else None)
-
+def _configured_url(settings: Mapping[str, Any]) -> str | None:
+    """Return the mirror of conda-forge that the settings name, if they name one."""
     # Only mamba reads these. Miniforge ships the public address here, which names no mirror.
-    mirrored = entry("mirrored_channels")[:1]
-    listed = urls(settings.get("channels")) + urls(settings.get("default_channels"))
-    parents = entry("custom_channels") + urls(settings.get("channel_alias"))
-    choices = [
-        *(url for url in mirrored if url != _public()),
-        *entry("custom_multichannels"),
-        *(url for url in listed if url.endswith(f"/{CHANNEL}")),
-        *(f"{url}/{CHANNEL}" for url in parents),
-    ]
-    return next(iter(choices), "")
+    mirrors = _urls_for_channel(settings.get("mirrored_channels"))
+    if mirrors and mirrors[0] != _public_url():
+        return mirrors[0]
+
+    if members := _urls_for_channel(settings.get("custom_multichannels")):
+        return members[0]
+
+    for url in _urls(settings.get("channels")) + _urls(settings.get("default_channels")):
+        if url.endswith(f"/{CHANNEL}"):
+            return url
+
+    # These two name the folder above the channel.
+    parents = _urls_for_channel(settings.get("custom_channels"))
+    parents += _urls(settings.get("channel_alias"))
+    if parents:
+        return f"{parents[0]}/{CHANNEL}"
+    return None
 
 
-def _strings(value: object) -> list[str]:
-    return [item for item in (value if isinstance(value, list) else [value]) if type(item) is str]
+def _urls_for_channel(table: object) -> list[str]:
+    """Return conda-forge's URLs from a setting that has an entry for each channel."""
+    if not isinstance(table, dict):
+        return []
+    return _urls(table.get(CHANNEL))
 
 
-def _settings() -> dict[str, Any]:
+def _urls(value: object) -> list[str]:
+    """Return the URLs in a setting that holds one value or a list. Bare names are left out."""
+    items = value if isinstance(value, list) else [value]
+    urls = []
+    for item in items:
+        if not isinstance(item, str):
+            continue
+        url = os.path.expandvars(item).rstrip("/")
+        if "://" in url:
+            urls.append(url)
+    return urls
+
+
+def _merged_settings() -> dict[str, Any]:
     """Merge the user's settings. As in conda, a later source wins unless a key is `#!final`."""
+    sources = [_read_file(path) for path in _settings_files()]
+    sources.append(_read_variables())
+
     settings: dict[str, Any] = {}
-    closed: set[str] = set()
-    for source, final in (*map(_read, _files()), (_variables(), set())):
-        for key, value in source.items():
-            before = settings.get(key)
-            if isinstance(value, dict) and isinstance(before, dict):
-                value = {**before, **value}
-            elif isinstance(value, list) and isinstance(before, list):
-                value = value + before
-            if key not in closed:
+    final: set[str] = set()
+    for source in sources:
+        for key, value in source.settings.items():
+            if key in final:
+                continue
+            earlier = settings.get(key)
+            if isinstance(value, dict) and isinstance(earlier, dict):
+                settings[key] = {**earlier, **value}
+            elif isinstance(value, list) and isinstance(earlier, list):
+                settings[key] = value + earlier
+            else:
                 settings[key] = value
-        closed |= final
+        final |= source.final
     return settings
 
 
-def _variables() -> dict[str, Any]:
-    found: dict[str, Any] = {}
+def _read_variables() -> _Source:
+    settings: dict[str, Any] = {}
     if alias := os.environ.get("CONDA_CHANNEL_ALIAS") or os.environ.get("MAMBA_CHANNEL_ALIAS"):
-        found["channel_alias"] = alias
+        settings["channel_alias"] = alias
     for key in ("channels", "default_channels"):
-        if named := re.findall(r"[^,\s]+", os.environ.get(f"CONDA_{key.upper()}", "")):
-            found[key] = named
-    return found
+        value = os.environ.get(f"CONDA_{key.upper()}", "")
+        if channels := re.findall(r"[^,\s]+", value):
+            settings[key] = channels
+    return _Source(settings)
 
 
-def _files() -> Iterator[Path]:
-    """Yield the files on conda's and mamba's search paths, lowest priority first."""
-    variables = os.environ
-
-    def within(folder: str, name: str = "condarc") -> list[str]:
-        return [f"{folder}/{file}" for file in (f".{name}", name, f"{name}.d")]
-
-    root = os.path.dirname(os.path.dirname(variables.get("CONDA_EXE", "")))
-    roots = (variables.get("MAMBA_ROOT_PREFIX"), variables.get("CONDA_ROOT", root))
-    configs = list(filter(None, (variables.get("XDG_CONFIG_HOME"), "~/.config")))
-    places: list[str] = []
-    for folder in filter(None, ("/etc/conda", "/var/lib/conda", *roots)):
-        places += [*within(folder), f"{folder}/.mambarc"]
-    for name in ("conda", "mamba"):
-        for folder in (*(f"{config}/{name}" for config in configs), f"~/.{name}"):
-            places += within(folder, f"{name}rc")
-        places.append(f"~/.{name}rc")
-    if active := variables.get("CONDA_PREFIX"):
-        places += [*within(active), f"{active}/.mambarc"]
-    places += filter(None, (variables.get("CONDARC"), variables.get("MAMBARC")))
-    for path in (Path(os.path.expanduser(place)) for place in places):
-        yield from filter(os.path.isfile, (path, *sorted(path.glob("*.y*ml"))))
+def _settings_files() -> list[Path]:
+    """Return the files on the search path. A place on it may be a folder of YAML files."""
+    files = []
+    for place in _search_path():
+        path = Path(os.path.expanduser(place))
+        for candidate in (path, *sorted(path.glob("*.y*ml"))):
+            if os.path.isfile(candidate):
+                files.append(candidate)
+    return files
 
 
-def _read(path: Path) -> tuple[dict[str, Any], set[str]]:
-    """Return a file's settings, and those of its keys that no later source may change."""
+def _search_path() -> list[str]:
+    """Return the places where conda and mamba look for settings, lowest priority first."""
+    places = []
+
+    # The system's settings, then those of each installation.
+    above_conda = os.path.dirname(os.path.dirname(os.environ.get("CONDA_EXE", "")))
+    conda_root = os.environ.get("CONDA_ROOT", above_conda)
+    mamba_root = os.environ.get("MAMBA_ROOT_PREFIX")
+    for folder in ("/etc/conda", "/var/lib/conda", mamba_root, conda_root):
+        if folder:
+            places += _places_in(folder, "condarc")
+            places.append(f"{folder}/.mambarc")
+
+    # The user's.
+    config_home = os.environ.get("XDG_CONFIG_HOME")
+    for tool in ("conda", "mamba"):
+        if config_home:
+            places += _places_in(f"{config_home}/{tool}", f"{tool}rc")
+        places += _places_in(f"~/.config/{tool}", f"{tool}rc")
+        places += _places_in(f"~/.{tool}", f"{tool}rc")
+        places.append(f"~/.{tool}rc")
+
+    # The active environment's, then the files that variables name.
+    if active := os.environ.get("CONDA_PREFIX"):
+        places += _places_in(active, "condarc")
+        places.append(f"{active}/.mambarc")
+    for variable in ("CONDARC", "MAMBARC"):
+        if named := os.environ.get(variable):
+            places.append(named)
+    return places
+
+
+def _places_in(folder: str, name: str) -> list[str]:
+    return [f"{folder}/.{name}", f"{folder}/{name}", f"{folder}/{name}.d"]
+
+
+def _read_file(path: Path) -> _Source:
     import yaml
 
     fix = f"Correct it, or name the channel's URL in {VARIABLE}."
     # Settings pasted from a web page bring its no-break spaces, which YAML takes for letters.
     text = read_text(path, "conda settings file", max_kb=256).replace("\xa0", " ")
     try:
-        data = yaml.safe_load(text)
+        settings = yaml.safe_load(text)
     except (yaml.YAMLError, ValueError, RecursionError) as error:
         mark = getattr(error, "problem_mark", None)  # The message itself could quote a token.
         where = f"{path}:{mark.line + 1}" if mark else path
         raise BadInput(f"The conda settings in {where} are not valid YAML.", fix) from None
-    if not isinstance(data, (dict, type(None))):
+    if settings is None:  # The file is empty, or holds only comments.
+        settings = {}
+    if not isinstance(settings, dict):
         raise BadInput(f"The conda settings in {path} are not `key: value` lines.", fix)
-    return data or {}, set(re.findall(r"(?m)^(\w+) *:.*#!final\s*$", text))
+    final = re.findall(r"(?m)^(\w+) *:.*#!final\s*$", text)
+    return _Source(settings, frozenset(final))

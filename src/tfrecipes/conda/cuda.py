@@ -18,23 +18,28 @@ _SOLVED_FOR = "windows-x86_64"
 
 def provide(prefix: Prefix, build: GpuBuild, ctx: WorkContext) -> None:
     """Add what NVIDIA's wheels lack, and connect TensorFlow to it all."""
-    own = prefix.site_packages / cuda.FOLDER / "lib"
-    is_whole = (prefix.site_packages / cuda.HOOK).exists() and all(
-        (own / name).exists() for name in build.libraries
-    )
-    if build.uses_conda and not is_whole:
-        cuda.link_toolkit(prefix, _toolkit(build, ctx))
+    if build.uses_conda and not _has_toolkit(prefix, build):
+        cuda.link_toolkit(prefix, _install_toolkit(build, ctx))
     cuda.connect(prefix, build)
 
 
-def _toolkit(build: GpuBuild, ctx: WorkContext) -> Path:
+def _has_toolkit(prefix: Prefix, build: GpuBuild) -> bool:
+    if not (prefix.site_packages / cuda.HOOK).exists():
+        return False
+    folder = prefix.site_packages / cuda.FOLDER / "lib"
+    return all((folder / name).exists() for name in build.libraries)
+
+
+def _install_toolkit(build: GpuBuild, ctx: WorkContext) -> Path:
     """Return a conda prefix in the cache that holds the release's libraries."""
     if build.conda:
-        row, packages = build.conda.row, read_lock(lock_path(build.conda)).packages
+        row = build.conda.row
+        packages = read_lock(lock_path(build.conda)).packages
     else:
         row = f"cuda{build.cuda}-{_SOLVED_FOR}"
         ctx.reporter.status(f"Looking for CUDA {build.cuda} on conda-forge")
         fix = "Check your conda mirror. Or use the CPU, with `tfrecipes setup --no-gpu`."
         packages = conda.solve(build.conda_specs, _SOLVED_FOR, {}, ctx=ctx, fix=fix)
-    conda.install(packages, cache("cuda") / row, ctx)
-    return cache("cuda") / row
+    toolkit = cache("cuda") / row
+    conda.install(packages, toolkit, ctx)
+    return toolkit

@@ -17,6 +17,7 @@ _LINE = re.compile(
     rf"({_WORD})\s+({_WORD})\s+({_WORD})\s+({_WORD})\s+(conda|tar\.bz2)\s+sha256:([0-9a-f]{{64}})",
     re.ASCII | re.IGNORECASE,
 )
+_HEADER = re.compile(r"^\s*#\s*(format|inputs|packages):\s*(\w{1,64})\s*$", re.MULTILINE)
 _REGENERATE = "Write it again with `tfrecipes lock`."
 
 
@@ -53,7 +54,8 @@ def find_lock(lock: CondaLock) -> Path | None:
 
 def lock_path(lock: CondaLock) -> Path:
     """Return the file of a lock that must exist."""
-    if (path := find_lock(lock)) is None:
+    path = find_lock(lock)
+    if path is None:
         raise BadInput(
             f"There is no lock constraints/{lock.recipe}/{lock.row}.conda.txt.",
             f"Write its .conda.in file and run `tfrecipes lock {lock.recipe}`.",
@@ -63,33 +65,45 @@ def lock_path(lock: CondaLock) -> Path:
 
 def read_lock(path: Path) -> Locked:
     text = read_text(path, "conda lock")
-    header = dict(re.findall(r"(?m)^\s*#\s*(format|inputs|packages):\s*(\w{1,64})\s*$", text))
-    if header.get("format", str(FORMAT)) != str(FORMAT):
+    header = dict(_HEADER.findall(text))
+    if "format" in header and header["format"] != str(FORMAT):
         raise BadInput(f"{path} was written by a newer tfrecipes.", "Upgrade tfrecipes.")
+
     packages: dict[str, CondaPackage] = {}
     for number, line in enumerate(text.split("\n"), 1):
-        if not (line := line.partition("#")[0].strip()):
+        line = line.partition("#")[0].strip()
+        if not line:
             continue
-        if not (match := _LINE.fullmatch(line)):
+        package = _parse_line(line)
+        if package is None:
             raise BadInput(
                 f"{path}:{number} is not `name version build subdir type sha256:HASH`.", _REGENERATE
             )
-        name, version, build, subdir, extension, sha256 = match.groups()
-        package = CondaPackage(
-            name.lower(), version, build, subdir.lower(), extension.lower(), sha256.lower()
-        )
-        if packages.setdefault(package.name, package) != package:
+        if package.name in packages and packages[package.name] != package:
             raise BadInput(f"{path}:{number} locks {package.name} a second time.", _REGENERATE)
-    if not packages or header.get("packages", str(len(packages))) != str(len(packages)):
+        packages[package.name] = package
+
+    is_miscounted = "packages" in header and header["packages"] != str(len(packages))
+    if is_miscounted or not packages:
         raise BadInput(f"{path} is cut short, or has lost or gained packages.", _REGENERATE)
     return Locked(tuple(packages.values()), header.get("inputs", ""))
 
 
+def _parse_line(line: str) -> CondaPackage | None:
+    match = _LINE.fullmatch(line)
+    if match is None:
+        return None
+    name, version, build, subdir, extension, sha256 = match.groups()
+    return CondaPackage(
+        name.lower(), version, build, subdir.lower(), extension.lower(), sha256.lower()
+    )
+
+
 def lock_text(packages: Iterable[CondaPackage], inputs: str) -> str:
-    lines = [
-        f"{p.name} {p.version} {p.build} {p.subdir} {p.extension} sha256:{p.sha256}"
-        for p in sorted(packages)
-    ]
+    lines = []
+    for package in sorted(packages):
+        fields = (package.name, package.version, package.build, package.subdir, package.extension)
+        lines.append(f"{' '.join(fields)} sha256:{package.sha256}")
     header = [
         "# conda-forge packages. `tfrecipes lock` writes this from the .in file beside it.",
         f"# format: {FORMAT}",

@@ -12,7 +12,11 @@ from pathlib import Path
 from tfrecipes.system.storage import write_atomically
 
 _SPECIAL = re.compile(rb"""['"\\$`]""")
+#: The start of a script that runs the Python in the prefix `%s`.
+_LAUNCHER = b"#!/bin/sh\n'''exec' \"%s/bin/"
+#: This line shows that a file has `_QUOTING` already.
 _QUOTED = "# Added by tfrecipes: build tools split these commands and flags as a shell would."
+#: Added to the end of the module in which Python records how it was built.
 _QUOTING = """
 {mark}
 for _name, _value in build_time_vars.items():
@@ -26,31 +30,42 @@ def gather_dlls(prefix: Path) -> None:
 
     Otherwise 3.7 finds them only through the PATH that conda's activation sets.
     """
-    if (prefix / "DLLs").is_dir():
-        for library in prefix.glob("Library/bin/*.dll"):
-            if not library.name.startswith("api-ms-"):
-                shutil.copyfile(library, prefix / "DLLs" / library.name)
-
-
-def fix_quotes(prefix: Path, pasted_into: Iterable[str]) -> None:
-    """Escape the path in Python's strings, and take it out of the scripts that start Python.
-
-    conda packages paste it in as it is.
-    """
-    raw = os.fsencode(prefix.as_posix())  # conda pastes it so on Windows too.
-    if not _SPECIAL.search(raw):
+    modules = prefix / "DLLs"
+    if not modules.is_dir():
         return
-    launcher = b"#!/bin/sh\n'''exec' \"%s/bin/"
+    for library in prefix.glob("Library/bin/*.dll"):
+        if not library.name.startswith("api-ms-"):  # Windows has these itself.
+            shutil.copyfile(library, modules / library.name)
+
+
+def fix_quotes(prefix: Path, holding_prefix: Iterable[str]) -> None:
+    """Mend the files that a quote, a backslash, `$` or a backtick in the prefix's path breaks.
+
+    conda pastes the path, as it is, into the files that `holding_prefix` names.
+    """
+    pasted = os.fsencode(prefix.as_posix())  # It has forward slashes on Windows too.
+    if not _SPECIAL.search(pasted):
+        return
+
+    # A script that starts Python can find it from its own place, and needs no path at all.
+    absolute = _LAUNCHER % pasted
+    relative = _LAUNCHER % b'$(dirname -- "$0")/..'
     for path in (prefix / "bin").glob("*"):
-        if path.is_file() and not path.is_symlink():
-            with path.open("rb") as stream:
-                starts_python = stream.read(len(launcher % raw)) == launcher % raw
-            if starts_python:
-                _replace(path, launcher % raw, launcher % b'$(dirname -- "$0")/..')
-    escaped = re.sub(rb"""['"\\]""", rb"\\\g<0>", raw)
-    for name in pasted_into:
+        if _starts_with(path, absolute):
+            _replace(path, absolute, relative)
+
+    # In a module, the path is inside a string.
+    escaped = re.sub(rb"""['"\\]""", rb"\\\g<0>", pasted)
+    for name in holding_prefix:
         if name.endswith(".py") and not name.startswith("bin/"):
-            _replace(prefix / name, raw, escaped)
+            _replace(prefix / name, pasted, escaped)
+
+
+def _starts_with(path: Path, start: bytes) -> bool:
+    if path.is_symlink() or not path.is_file():
+        return False
+    with path.open("rb") as stream:
+        return stream.read(len(start)) == start
 
 
 def quote_build_flags(prefix: Path) -> list[str]:
@@ -72,7 +87,8 @@ def quote_build_flags(prefix: Path) -> list[str]:
 
 
 def _replace(path: Path, old: bytes, new: bytes) -> None:
-    mode, content = path.stat().st_mode, path.read_bytes()
+    mode = path.stat().st_mode
+    content = path.read_bytes()
     path.unlink()  # It may be read-only, or share its content with another file.
     path.write_bytes(content.replace(old, new))
     path.chmod(mode)

@@ -17,15 +17,7 @@ import rattler
 
 async def solve(request: dict[str, Any]) -> list[list[str]]:
     """Return the packages that satisfy the specs, each as the fields of a line in a lock."""
-    build: Any = getattr(rattler, "BuildString", str)  # The py-rattler for 3.9 takes text.
-    virtual = [
-        rattler.GenericVirtualPackage(
-            rattler.PackageName(name),
-            rattler.Version("1" if name == "__archspec" else value),
-            build(value if name == "__archspec" else "0"),  # A CPU's name is its build.
-        )
-        for name, value in request["virtual"].items()
-    ]
+    virtual = [_virtual_package(name, value) for name, value in request["virtual"].items()]
     records = await rattler.solve(
         [os.environ[request["channel_variable"]]],
         request["specs"],
@@ -33,16 +25,31 @@ async def solve(request: dict[str, Any]) -> list[list[str]]:
         platforms=[request["subdir"], "noarch"],
         virtual_packages=virtual,
     )
+    return [_lock_fields(record) for record in records]
+
+
+def _virtual_package(name: str, value: str) -> rattler.GenericVirtualPackage:
+    version = value
+    build = "0"
+    if name == "__archspec":  # A CPU's name is its build.
+        version = "1"
+        build = value
+    build_type: Any = getattr(rattler, "BuildString", str)  # The py-rattler for 3.9 takes text.
+    return rattler.GenericVirtualPackage(
+        rattler.PackageName(name), rattler.Version(version), build_type(build)
+    )
+
+
+def _lock_fields(record: rattler.RepoDataRecord) -> list[str]:
+    extension = "conda" if record.file_name.endswith(".conda") else "tar.bz2"
+    sha256 = record.sha256 or b""
     return [
-        [
-            record.name.normalized,
-            str(record.version),
-            str(record.build),
-            record.subdir,
-            "conda" if record.file_name.endswith(".conda") else "tar.bz2",
-            (record.sha256 or b"").hex(),
-        ]
-        for record in records
+        record.name.normalized,
+        str(record.version),
+        str(record.build),
+        record.subdir,
+        extension,
+        sha256.hex(),
     ]
 
 
@@ -59,7 +66,7 @@ async def link(request: dict[str, Any]) -> None:
             index.build,
             index.build_number,
             index.subdir or "noarch",
-            noarch=_noarch(index),
+            noarch=_noarch_kind(index),
             depends=index.depends,
             constrains=index.constrains,
             sha256=bytes.fromhex(sha256),
@@ -77,17 +84,20 @@ async def link(request: dict[str, Any]) -> None:
     )
 
 
-def _noarch(index: rattler.IndexJson) -> Any:
+def _noarch_kind(index: rattler.IndexJson) -> Any:
+    """Tell a package for any Python, which goes into site-packages, from one of plain files."""
     if index.subdir != "noarch":
         return None
-    return "python" if any(spec.split()[0] == "python" for spec in index.depends) else "generic"
+    dependencies = [spec.split()[0] for spec in index.depends]
+    return "python" if "python" in dependencies else "generic"
 
 
 def main() -> None:
     request = json.loads(Path(sys.argv[1]).read_bytes())
     status = 0
     try:
-        answer = asyncio.run(solve(request) if request["do"] == "solve" else link(request))
+        work = solve if request["do"] == "solve" else link
+        answer: object = asyncio.run(work(request))
         print(json.dumps(answer), flush=True)
     except Exception as error:
         print(error, file=sys.stderr, flush=True)

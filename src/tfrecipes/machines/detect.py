@@ -20,14 +20,16 @@ from tfrecipes.system.home import home
 @cache
 def detect() -> Machine:
     """Quickly detect all that planning needs. `detect_tools` adds what only `doctor` shows."""
-    search = threading.Thread(target=find_pythons, daemon=True)  # The result is cached.
+    # The search for Pythons runs meanwhile, and keeps its result for the call below.
+    search = threading.Thread(target=find_pythons, daemon=True)
     search.start()
-    machine = _system()
+    machine = _describe_system()
     search.join()
     return replace(machine, pythons=find_pythons())
 
 
-def _system() -> Machine:
+def _describe_system() -> Machine:
+    """Start with what Python knows anywhere, and have this system's own module add the rest."""
     arch = native_arch()
     machine = Machine(
         os=platform.system().lower(),
@@ -57,7 +59,9 @@ def _system() -> Machine:
 
 def _usable_cores() -> int:
     affinity = getattr(os, "sched_getaffinity", None)
-    return len(affinity(0)) if affinity else os.cpu_count() or 1
+    if affinity:
+        return len(affinity(0))
+    return os.cpu_count() or 1
 
 
 def _free_gb(path: Path) -> float:
@@ -72,6 +76,7 @@ def _free_gb(path: Path) -> float:
 
 def _glibc() -> str:
     try:
-        return (os.confstr("CS_GNU_LIBC_VERSION") or "").removeprefix("glibc ")
+        stated = os.confstr("CS_GNU_LIBC_VERSION") or ""
     except (OSError, ValueError):  # musl has no such value.
         return ""
+    return stated.removeprefix("glibc ")

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
 
-from tfrecipes.machines.nvidia import Ask, served_gpus
+from tfrecipes.machines.nvidia import Ask, driver_gpus
 from tfrecipes.model import Gpu, Machine
 from tfrecipes.model.machine import ON_WSL
 from tfrecipes.tables.cpus import identify
@@ -29,22 +29,27 @@ _WSL_NVIDIA_SMI = "usr/lib/wsl/lib/nvidia-smi"
 def describe_linux(base: Machine, root: Path, ask: Ask) -> Machine:
     """Fill in `base` from the files under `root`, and from the commands that `ask` runs."""
     cpu = parse_cpuinfo(_read(root / "proc/cpuinfo"))
+    # x86 has `flags` and `vendor_id`, where ARM has `features` and `cpu implementer`.
     features = set(cpu.get("flags", cpu.get("features", "")).split())
     if "pni" in features:  # This is the kernel's name for SSE3.
         features.add("sse3")
     vendor = cpu.get("vendor_id") or _ARM_VENDORS.get(cpu.get("cpu implementer", ""), "")
-    total_kb = re.search(r"^MemTotal:\s*([0-9]{1,15})", _read(root / "proc/meminfo"), re.MULTILINE)
-    memory = min([int(total_kb[1]) * 1024 if total_kb else 0, *_memory_limits(root)])
-    system = parse_os_release(_read(root / "etc/os-release")) or base.os_version
-    is_wsl = "microsoft-standard" in _read(root / "proc/sys/kernel/osrelease")
+
+    os_version = parse_os_release(_read(root / "etc/os-release")) or base.os_version
+    if "microsoft-standard" in _read(root / "proc/sys/kernel/osrelease"):
+        os_version += ON_WSL
+
+    # A container may use less than the machine has.
+    cores = min([base.cores, *_cpu_limits(root)])
+    memory_bytes = min([_total_memory(root), *_memory_limits(root)])
     return replace(
         base,
-        os_version=system + ON_WSL if is_wsl else system,
+        os_version=os_version,
         cpu=identify(base.arch, vendor, features, cpu.get("cpu part", "")),
         cpu_brand=" ".join(cpu.get("model name", "").split()),
         cpu_features=frozenset(features),
-        cores=min([base.cores, *_cpu_limits(root)]),
-        memory_gb=round(memory / 2**30, 1),
+        cores=cores,
+        memory_gb=round(memory_bytes / 2**30, 1),
         gpus=_gpus(root, ask),
     )
 
@@ -59,52 +64,77 @@ def parse_cpuinfo(text: str) -> dict[str, str]:
 
 
 def parse_os_release(text: str) -> str:
-    pairs = (line.partition("=") for line in text.splitlines())
-    fields = {name.strip(): value.strip().strip("\"'") for name, _, value in pairs}
+    """Return the distribution's name and version, such as `Ubuntu 24.04`."""
+    fields = {}
+    for line in text.splitlines():
+        name, _, value = line.partition("=")
+        fields[name.strip()] = value.strip().strip("\"'")
     return f"{fields.get('NAME', '')} {fields.get('VERSION_ID', '')}".strip()
 
 
 def _gpus(root: Path, ask: Ask) -> tuple[Gpu, ...]:
     """Return the GPUs that NVIDIA's driver reports, then the other PCI GPUs, with no driver."""
+    nvidia_smi = "nvidia-smi"
+    if (root / _WSL_NVIDIA_SMI).exists():
+        nvidia_smi = str(root / _WSL_NVIDIA_SMI)
+    with_driver = driver_gpus(nvidia_smi, ask)
     on_bus = list(_pci_gpus(root))
-    program = str(root / _WSL_NVIDIA_SMI) if (root / _WSL_NVIDIA_SMI).exists() else "nvidia-smi"
-    if served := served_gpus(program, ask):
-        return (*served, *(gpu for gpu in on_bus if gpu.vendor != "nvidia"))
-    return tuple(on_bus)
+    if with_driver:  # The bus lists the same cards, and says less about them.
+        on_bus = [gpu for gpu in on_bus if gpu.vendor != "nvidia"]
+    return (*with_driver, *on_bus)
 
 
 def _pci_gpus(root: Path) -> Iterator[Gpu]:
     for device in sorted(root.glob("sys/bus/pci/devices/*")):
         if not _read(device / "class").startswith("0x03"):  # 0x03 is a display controller.
             continue
-        maker, model = (_read(device / name).strip() for name in ("vendor", "device"))
-        if maker in PCI_VENDORS:
-            vendor = PCI_VENDORS[maker]
-            yield Gpu(vendor, f"{vendor.upper()} PCI device {maker[2:]}:{model[2:]}")
+        vendor_id = _read(device / "vendor").strip()
+        device_id = _read(device / "device").strip()
+        if vendor_id in PCI_VENDORS:
+            vendor = PCI_VENDORS[vendor_id]
+            pci_id = f"{vendor_id.removeprefix('0x')}:{device_id.removeprefix('0x')}"
+            yield Gpu(vendor, f"{vendor.upper()} PCI device {pci_id}")
+
+
+def _total_memory(root: Path) -> int:
+    """Return the machine's memory in bytes, or 0 if it is unknown."""
+    total_kb = re.search(r"^MemTotal:\s*([0-9]{1,15})", _read(root / "proc/meminfo"), re.MULTILINE)
+    return int(total_kb[1]) * 1024 if total_kb else 0
 
 
 def _memory_limits(root: Path) -> Iterator[int]:
     for group in _cgroups(root, "memory"):
-        for name in ("memory.max", "memory.limit_in_bytes"):
+        for name in ("memory.max", "memory.limit_in_bytes"):  # cgroup v2, and v1.
             yield from _numbers(_read(group / name))
 
 
 def _cpu_limits(root: Path) -> Iterator[int]:
+    """Yield each limit on CPU time, as a number of cores."""
     for group in _cgroups(root, "cpu"):
-        old = f"{_read(group / 'cpu.cfs_quota_us')} {_read(group / 'cpu.cfs_period_us')}"
-        numbers = _numbers(_read(group / "cpu.max") or old)
+        limit = _read(group / "cpu.max")
+        if not limit:  # cgroup v1 has a file for each number.
+            limit = f"{_read(group / 'cpu.cfs_quota_us')} {_read(group / 'cpu.cfs_period_us')}"
+        numbers = _numbers(limit)
         if len(numbers) == 2:
-            yield math.ceil(numbers[0] / numbers[1])
+            quota, period = numbers
+            yield math.ceil(quota / period)
 
 
 def _cgroups(root: Path, controller: str) -> Iterator[Path]:
     """Yield this process's cgroup (v1 or v2) and its ancestors, as any may set the limit."""
     for line in _read(root / "proc/self/cgroup").splitlines():
-        controllers, _, path = line.partition(":")[2].partition(":")
-        if not controllers or controller in controllers.split(","):
-            group = PurePosixPath(path.lstrip("/"))
-            mount = root / "sys/fs/cgroup" / (controller if controllers else "")
-            yield from (mount / level for level in (group, *group.parents))
+        # A line is `number:controllers:path`.
+        _, _, rest = line.partition(":")
+        controllers, _, path = rest.partition(":")
+        if not controllers:  # v2 has one tree for all controllers.
+            mount = root / "sys/fs/cgroup"
+        elif controller in controllers.split(","):
+            mount = root / "sys/fs/cgroup" / controller
+        else:
+            continue
+        group = PurePosixPath(path.lstrip("/"))
+        for level in (group, *group.parents):
+            yield mount / level
 
 
 def _numbers(text: str) -> list[int]:

@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
-from typing import Optional
 
+from tfrecipes.machines.nvidia import Ask
 from tfrecipes.model import Gpu, Machine, version_tuple
 from tfrecipes.tables import cpus
 from tfrecipes.tables.gpus import compute_capability
-
-Ask = Callable[[Sequence[str]], Optional[str]]
 
 #: `-i` makes sysctl ignore the names that this kind of Mac lacks.
 SYSCTL = (
@@ -56,17 +54,19 @@ def describe_mac(base: Machine, ask: Ask) -> Machine:
     """Fill in `base` from the commands that `ask` runs."""
     sysctl = parse_fields(ask(SYSCTL) or "")
     brand = " ".join(sysctl.get("machdep.cpu.brand_string", "").split())
+    kernel = sysctl.get("kern.osrelease", base.os_version)
     memory = sysctl.get("hw.memsize", "")
     machine = replace(
         base,
         os="macos",
-        os_version=macos_version(ask(SW_VERS) or "", sysctl.get("kern.osrelease", base.os_version)),
+        os_version=macos_version(ask(SW_VERS) or "", kernel),
         cpu_brand=brand,
         memory_gb=round(int(memory) / 2**30, 1) if re.fullmatch("[0-9]{1,20}", memory) else 0,
     )
     # Under Rosetta, uname and every machdep.cpu feature describe an x86 CPU that is not there.
-    signs = (sysctl.get("hw.optional.arm64"), sysctl.get("sysctl.proc_translated"))
-    if base.arch == "arm64" or "1" in signs or "Apple" in brand:
+    has_arm64 = sysctl.get("hw.optional.arm64") == "1"
+    is_translated = sysctl.get("sysctl.proc_translated") == "1"
+    if base.arch == "arm64" or has_arm64 or is_translated or "Apple" in brand:
         return _apple_silicon(machine)
     features = _x86_features(sysctl)
     return replace(
@@ -79,8 +79,12 @@ def describe_mac(base: Machine, ask: Ask) -> Machine:
 
 def parse_fields(text: str) -> dict[str, str]:
     """Parse lines of `name: value`, as sysctl and sw_vers print them."""
-    pairs = (line.partition(":") for line in text.splitlines())
-    return {name.strip(): value.strip() for name, colon, value in pairs if colon}
+    fields = {}
+    for line in text.splitlines():
+        name, colon, value = line.partition(":")
+        if colon:
+            fields[name.strip()] = value.strip()
+    return fields
 
 
 def macos_version(sw_vers: str, kernel: str) -> str:
@@ -89,12 +93,17 @@ def macos_version(sw_vers: str, kernel: str) -> str:
     numbers = version_tuple(stated)
     if numbers and numbers[:2] != (10, 16) and numbers[0] != 16:
         return stated
-    darwin = (version_tuple(kernel) or (0,))[0]
+
+    # The kernel's version is never disguised. Darwin 19 is macOS 10.15, 20 is 11, and 25 is 26.
+    kernel_numbers = version_tuple(kernel)
+    darwin = kernel_numbers[0] if kernel_numbers else 0
     if darwin >= 25:
         return f"{darwin + 1}.0"
     if darwin >= 20:
         return f"{darwin - 9}.0"
-    return "11.0" if numbers else f"10.{max(darwin - 4, 0)}"
+    if numbers:  # Only macOS 11 and later give a false version.
+        return "11.0"
+    return f"10.{max(darwin - 4, 0)}"
 
 
 def parse_displays(text: str) -> tuple[Gpu, ...]:
@@ -102,26 +111,44 @@ def parse_displays(text: str) -> tuple[Gpu, ...]:
     gpus = []
     for card in text.split("Chipset Model:")[1:]:
         name = card.partition("\n")[0].strip()
-        about = f"{name} {parse_fields(card).get('Vendor', '')}".lower()
-        vendor = next(
-            (maker for maker, words in _GPU_MAKERS.items() if re.search(words, about)), ""
-        )
-        # Intel's "dynamic" memory is system RAM. macOS 10.13 uses that word for real VRAM too.
-        kinds = "Total" if vendor == "intel" else "Total|Dynamic, Max"
-        size = re.search(rf"VRAM \((?:{kinds})\): ([0-9]{{1,6}}) ([MG])B", card)
-        memory_mb = int(size[1]) * (1024 if size[2] == "G" else 1) if size else 0
-        if vendor and "paravirtual" not in about:  # A virtual Mac's GPU cannot train.
-            capability = compute_capability(name) if vendor == "nvidia" else ""
-            gpus.append(Gpu(vendor, name, memory_mb, compute_capability=capability))
+        description = f"{name} {parse_fields(card).get('Vendor', '')}".lower()
+        if "paravirtual" in description:  # A virtual Mac's GPU cannot train.
+            continue
+        vendor = _gpu_vendor(description)
+        if vendor is None:
+            continue
+        capability = compute_capability(name) if vendor == "nvidia" else ""
+        gpus.append(Gpu(vendor, name, _vram_mb(card, vendor), compute_capability=capability))
     return tuple(gpus)
+
+
+def _gpu_vendor(description: str) -> str | None:
+    for vendor, pattern in _GPU_MAKERS.items():
+        if re.search(pattern, description):
+            return vendor
+    return None
+
+
+def _vram_mb(card: str, vendor: str) -> int:
+    # Intel's "dynamic" memory is system RAM. macOS 10.13 uses that word for real VRAM too.
+    kinds = "Total" if vendor == "intel" else "Total|Dynamic, Max"
+    match = re.search(rf"VRAM \((?:{kinds})\): ([0-9]{{1,6}}) (MB|GB)", card)
+    if match is None:
+        return 0
+    size, unit = match.groups()
+    return int(size) * 1024 if unit == "GB" else int(size)
 
 
 def _apple_silicon(machine: Machine) -> Machine:
     """Describe Apple silicon. Its GPU is on the chip, so the slow system_profiler is not run."""
     generation = re.search(r"\bM([1-9][0-9]?)\b", machine.cpu_brand)
-    chips = (f"m{number}" for number in range(int(generation[1]) if generation else 1, 0, -1))
-    cpu = cpus.find_cpu(next(chip for chip in chips if chip in cpus.names()))
     name = machine.cpu_brand if generation else "Apple silicon"
+
+    # A chip that is too new for the table of CPUs counts as the newest one there.
+    number = int(generation[1]) if generation else 1
+    while number > 1 and f"m{number}" not in cpus.names():
+        number -= 1
+    cpu = cpus.find_cpu(f"m{number}")
     return replace(
         machine,
         arch="arm64",
@@ -134,9 +161,11 @@ def _apple_silicon(machine: Machine) -> Machine:
 
 
 def _x86_features(sysctl: Mapping[str, str]) -> frozenset[str]:
-    lists = (f"machdep.cpu.{name}" for name in ("features", "leaf7_features", "extfeatures"))
-    words = " ".join(sysctl.get(name, "") for name in lists).lower().split()
-    features = {_LINUX_NAMES.get(word, word) for word in words}
+    """Return the CPU's features, under the names that Linux gives them."""
+    features = set()
+    for key in ("features", "leaf7_features", "extfeatures"):
+        for word in sysctl.get(f"machdep.cpu.{key}", "").lower().split():
+            features.add(_LINUX_NAMES.get(word, word))
     if "clflushopt" in features:  # macOS omits these two, which every CPU with clflushopt has.
         features |= {"xsavec", "xsaveopt"}
     return frozenset(features)

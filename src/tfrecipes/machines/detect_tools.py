@@ -28,19 +28,31 @@ _PATIENCE_SECONDS = 1.0
 
 def detect_tools(system: str) -> dict[str, str]:
     """Return the version of each tool on the PATH, or `unknown` if it is slow to answer."""
-    paths = {name: shutil.which(name) for name in _LEAD_INS}
-    if system == "macos":
-        developer = (process.ask(["/usr/bin/xcode-select", "--print-path"]) or "").strip()
-        if not (developer and Path(developer).is_dir()):
-            paths = {name: path for name, path in paths.items() if path not in _APPLE_STUBS}
+    avoid_stubs = system == "macos" and not _has_developer_tools()
+    questions = []
     with ThreadPoolExecutor(len(_LEAD_INS)) as pool:
-        answers = [pool.submit(_version, name, path) for name, path in paths.items() if path]
-    tools = dict(filter(None, (answer.result() for answer in answers)))
+        for name in _LEAD_INS:
+            path = shutil.which(name)
+            if path is None or (avoid_stubs and path in _APPLE_STUBS):
+                continue
+            questions.append(pool.submit(_ask_version, name, path))
+
+    tools = {}
+    for question in questions:
+        if answer := question.result():
+            name, version = answer
+            tools[name] = version
     if sys.platform == "win32":
         from tfrecipes.machines.detect_windows import settings
 
         tools.update(settings())
     return tools
+
+
+def _has_developer_tools() -> bool:
+    output = process.ask(["/usr/bin/xcode-select", "--print-path"]) or ""
+    folder = output.strip()
+    return bool(folder) and Path(folder).is_dir()
 
 
 def parse_version(name: str, output: str) -> tuple[str, str] | None:
@@ -51,11 +63,13 @@ def parse_version(name: str, output: str) -> tuple[str, str] | None:
     return (name, match[1]) if match else None
 
 
-def _version(name: str, path: str) -> tuple[str, str] | None:
+def _ask_version(name: str, path: str) -> tuple[str, str] | None:
     try:
         done = process.run(
             [path, "--version"], env={"LANGUAGE": "C"}, timeout=_PATIENCE_SECONDS, check=False
         )
     except OSError:  # The program may be built for another CPU.
         return None
-    return (name, "unknown") if done.timed_out else parse_version(name, done.tail)
+    if done.timed_out:
+        return name, "unknown"
+    return parse_version(name, done.tail)

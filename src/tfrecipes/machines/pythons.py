@@ -31,8 +31,10 @@ if sys.platform == "win32":
         " '%d.%d.%d' % sys.version_info[:3], '32-bit' if sys.maxsize < 2**32"
         " else 'arm64' if 'ARM64' in sys.version else 'x86_64')"
     )
+#: What `-V` prints, or what `_IDENTIFY` prints in a final CPython that is not free-threaded.
+_ANSWER = re.compile(r"(?:Python|cpython final False) ([\d.]+)\+?(?: (\S+))?\n")
 #: This probe imports what pip and TensorFlow need, and a hand-built or split-up Python may lack.
-_WHOLE = (
+_IS_COMPLETE = (
     "import _ctypes, _ssl, zlib, sys; sys.version_info < (3, 12) and __import__('distutils.util')"
 )
 _CONDAS = ("miniconda*", "anaconda*", "miniforge*", "mambaforge", "micromamba", "conda", ".conda")
@@ -42,10 +44,13 @@ def _patterns() -> Iterator[str]:
     """Yield glob patterns for `bin` folders, starting with those least likely to be deleted."""
 
     def under(variable: str, default: str, tail: str) -> str:
-        return f"{glob.escape(os.environ.get(variable) or os.path.expanduser(default))}/{tail}"
+        root = os.environ.get(variable) or os.path.expanduser(default)
+        return f"{glob.escape(root)}/{tail}"
 
     yield under("PYENV_ROOT", "~/.pyenv", "versions/*/bin")
-    yield from (glob.escape(entry) for entry in os.get_exec_path() if os.path.isabs(entry))
+    for entry in os.get_exec_path():
+        if os.path.isabs(entry):
+            yield glob.escape(entry)
     yield f"{glob.escape(sys.base_prefix)}/bin"
     yield under("ASDF_DATA_DIR", "~/.asdf", "installs/python/*/bin")
     yield under("MISE_DATA_DIR", "~/.local/share/mise", "installs/python/*/bin")
@@ -61,63 +66,96 @@ def _patterns() -> Iterator[str]:
     for tail in ("bin", "envs/*/bin"):
         yield under("MAMBA_ROOT_PREFIX", "~/.local/share/mamba", tail)
         for parent in (user, f"{user}/opt", "/opt", "/opt/homebrew/Caskroom/*"):
-            yield from (f"{parent}/{name}/{tail}" for name in _CONDAS)
+            for name in _CONDAS:
+                yield f"{parent}/{name}/{tail}"
 
 
 def _candidates() -> list[str]:
+    """Return the path of each file that may be a Python, the most preferred first."""
     if sys.platform == "win32":
         from tfrecipes.machines.detect_windows import python_candidates
 
         return python_candidates(home() / "pythons")
-    found: dict[str, None] = {}
-    folders = (path for pattern in _patterns() for path in sorted(glob.glob(pattern), reverse=True))
-    for directory in dict.fromkeys(map(os.path.realpath, folders)):
+    found = []
+    for directory in _bin_folders():
         # A shim is slow and may only print an error; what it stands for is found directly.
+        if directory.endswith("/shims"):
+            continue
         # macOS's own python3 is a stub, which opens a dialog if the developer tools are missing.
-        if directory.endswith("/shims") or (sys.platform, directory) == ("darwin", "/usr/bin"):
+        if sys.platform == "darwin" and directory == "/usr/bin":
             continue
         for path in sorted(glob.glob(f"{glob.escape(directory)}/python3*")):
-            if _NAME.fullmatch(os.path.basename(path)):
-                found[os.path.realpath(path)] = None
-    return list(found)
+            if not _NAME.fullmatch(os.path.basename(path)):
+                continue
+            real_path = os.path.realpath(path)
+            if real_path not in found:
+                found.append(real_path)
+    return found
+
+
+def _bin_folders() -> list[str]:
+    """Return each folder that `_patterns` matches, once."""
+    folders = []
+    for pattern in _patterns():
+        for path in sorted(glob.glob(pattern), reverse=True):
+            real_path = os.path.realpath(path)
+            if real_path not in folders:
+                folders.append(real_path)
+    return folders
 
 
 @lru_cache(maxsize=1)
 def find_pythons() -> tuple[Python, ...]:
     """Return every CPython from 3.7 on that really runs. The candidates are probed in parallel."""
-    children = {}
+    probes = {}
     for path in _candidates():
         try:
-            children[path] = subprocess.Popen(
-                [path, "-V"] if _is_plain(path) else [path, "-I", "-S", "-c", _IDENTIFY],
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.DEVNULL,
-                close_fds=False,  # Python then spawns, which is quicker than a fork.
-            )
+            probes[path] = _start_probe(path)
         except OSError:
             continue
-    return tuple(filter(None, (_answer(path, child) for path, child in children.items())))
+
+    pythons = []
+    for path, probe in probes.items():
+        if python := _read_probe(path, probe):
+            pythons.append(python)
+    return tuple(pythons)
 
 
-def _is_plain(path: str) -> bool:
-    """Return whether `-V`, five times as quick, is enough. On a Mac the CPU must be probed too."""
-    folder, name = os.path.split(path)
-    has_library = _NAME.fullmatch(name) and os.path.isfile(f"{folder}/../lib/{name}/os.py")
-    return bool(has_library) and sys.platform == "linux"
+def _start_probe(path: str) -> subprocess.Popen[bytes]:
+    arguments = ["-V"] if _version_is_enough(path) else ["-I", "-S", "-c", _IDENTIFY]
+    return subprocess.Popen(
+        [path, *arguments],
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.DEVNULL,
+        close_fds=False,  # Python then spawns, which is quicker than a fork.
+    )
 
 
-def _answer(path: str, child: subprocess.Popen[bytes]) -> Python | None:
-    with child:
+def _version_is_enough(path: str) -> bool:
+    """Return whether `-V`, five times as quick, will do. On a Mac the CPU must be probed too."""
+    directory, name = os.path.split(path)
+    if sys.platform != "linux" or not _NAME.fullmatch(name):
+        return False
+    # `-V` answers even if the standard library is missing.
+    return os.path.isfile(f"{directory}/../lib/{name}/os.py")
+
+
+def _read_probe(path: str, probe: subprocess.Popen[bytes]) -> Python | None:
+    """Return the Python that answered, or None if it hangs or is of no use to us."""
+    with probe:
         try:
-            output = process.as_text(child.communicate(timeout=10)[0])
+            output, _ = probe.communicate(timeout=10)
         except subprocess.TimeoutExpired:
-            child.kill()
+            probe.kill()
             return None
-    match = re.fullmatch(r"(?:Python|cpython final False) ([\d.]+)\+?(?: (\S+))?\n", output)
-    if not match or version_tuple(match[1]) < _OLDEST:
+    match = _ANSWER.fullmatch(process.as_text(output))
+    if match is None:
         return None
-    return Python(match[1], path, arch_name(match[2] or platform.machine()))
+    version, arch = match.groups()
+    if version_tuple(version) < _OLDEST:
+        return None
+    return Python(version, path, arch_name(arch or platform.machine()))
 
 
 def native_arch() -> str:
@@ -130,10 +168,12 @@ def ensure_python(version: str, ctx: WorkContext) -> Path:
     arch = native_arch()
     prefix = home() / "pythons" / version
     for python in find_pythons():
-        # Our own Python may be half installed, so `install_python` checks it below.
-        if (python.minor, python.arch) != (version, arch) or prefix in Path(python.path).parents:
+        if python.minor != version or python.arch != arch:
             continue
-        if process.run([python.path, "-I", "-S", "-c", _WHOLE], log=ctx.log, check=False).ok:
+        # Our own Python may be half installed, so `install_python` checks it below.
+        if prefix in Path(python.path).parents:
+            continue
+        if process.run([python.path, "-I", "-S", "-c", _IS_COMPLETE], log=ctx.log, check=False).ok:
             return Path(python.path)
         ctx.reporter.note(f"Passing over {python.path}: it lacks ssl, ctypes, zlib or distutils.")
 
