@@ -93,11 +93,9 @@ class Stated:
 
 def read_wheel(files: Sequence[WheelFile]) -> tuple[list[Requirement], str]:
     """Return a version's requirements and the source of its import checks, as they are on Linux."""
-
-    def is_linux(file: WheelFile) -> bool:
-        return any(re.search("linux.*x86_64", tag.platform) for tag in file.tags)
-
-    with package_index.open_wheel(min(files, key=lambda f: (not is_linux(f), f.size))) as wheel:
+    for_linux = [file for file in files if file.is_for_linux_x86_64]
+    smallest = min(for_linux or files, key=lambda file: file.size)
+    with package_index.open_wheel(smallest) as wheel:
         names = wheel.namelist()
         metadata = next(name for name in names if re.fullmatch(r"[^/]+\.dist-info/METADATA", name))
         lines = message_from_bytes(wheel.read(metadata)).get_all("Requires-Dist", [])
@@ -121,7 +119,8 @@ def required(lines: Iterable[Requirement], names: Sequence[str], extra: str = ""
 def read_version(version: str, files: Sequence[WheelFile]) -> Stated:
     lines, source = read_wheel(files)
     limits = required(lines, releases.DISTRIBUTIONS)
-    limits += [sign + found for text, sign in _CHECKS for found in re.findall(text, source)]
+    for pattern, operator in _CHECKS:
+        limits += [operator + found for found in re.findall(pattern, source)]
     for extra in ("tensorflow", "tf"):  # An extra is only advice, so it counts last.
         limits = limits or required(lines, releases.DISTRIBUTIONS, extra)
     built_for = re.search(_BUILT_FOR, source)
@@ -154,11 +153,20 @@ def meets_neighbours(history: Sequence[Stated], place: int, release: str) -> boo
     if not is_open(history[place], "<"):
         return True
     minors = releases.minors()
-    before = [each for each in history[:place] if any(meets_limits(each, x) for x in minors)]
-    after = [each for each in history[place + 1 :] if not is_open(each, "<")][:1]
-    up_to, onwards = minors[: minors.index(release) + 1], minors[minors.index(release) :]
-    starts = all(any(meets_limits(each, name) for name in up_to) for each in before)
-    return starts and all(any(meets_limits(each, name) for name in onwards) for each in after)
+    position = minors.index(release)
+    # It starts no earlier than any older version that works with some release.
+    for older in history[:place]:
+        if takes_any(older, minors) and not takes_any(older, minors[: position + 1]):
+            return False
+    # It ends no later than the next version that states an upper limit.
+    for newer in history[place + 1 :]:
+        if not is_open(newer, "<"):
+            return takes_any(newer, minors[position:])
+    return True
+
+
+def takes_any(stated: Stated, minors: Sequence[str]) -> bool:
+    return any(meets_limits(stated, release) for release in minors)
 
 
 def meets_dates(name: str, stated: Stated, successor: date | None, release: str) -> bool:
@@ -170,12 +178,13 @@ def meets_dates(name: str, stated: Stated, successor: date | None, release: str)
         return False
     if successor is None or not is_open(stated, "<"):
         return True
-    broken = name not in INDEPENDENT and any(
-        number >= version_tuple(each) and successor < releases.released(each) + MONTH
-        for each in BREAKS
-        if stated.uploaded < releases.released(each)
-    )
-    return not broken and number <= current_on(successor + YEAR)
+    if name not in INDEPENDENT:
+        for breaking in BREAKS:
+            day = releases.released(breaking)
+            was_replaced = stated.uploaded < day and successor < day + MONTH
+            if was_replaced and number >= version_tuple(breaking):
+                return False
+    return number <= current_on(successor + YEAR)
 
 
 def is_made_for_later(name: str, stated: Stated, release: str) -> bool:
@@ -186,8 +195,9 @@ def is_made_for_later(name: str, stated: Stated, release: str) -> bool:
         return version_tuple(minor(stated.version)) > number
     later = [each for each in releases.minors() if version_tuple(each) > number]
     days = [day for day in map(releases.released, later) if day > releases.released(release)]
-    takes_later = any(meets_limits(stated, each) for each in later)
-    return takes_later and bool(days) and stated.uploaded >= min(days)
+    if not days:
+        return False
+    return takes_any(stated, later) and stated.uploaded >= min(days)
 
 
 def below_next(version: str, versions: Sequence[str]) -> str:
@@ -195,14 +205,20 @@ def below_next(version: str, versions: Sequence[str]) -> str:
     later = versions[versions.index(version) + 1 :]
     if not later:
         return ""
-    return f"<{later[0] if minor(later[0]) == minor(version) else minor(later[0])}"
+    following = later[0]
+    if minor(following) == minor(version):
+        return f"<{following}"
+    return f"<{minor(following)}"
 
 
 def specifier(chosen: Sequence[str], versions: Sequence[str]) -> str:
     """Return a specifier that takes exactly the chosen ones among all versions, oldest first."""
     between = versions[versions.index(chosen[0]) : versions.index(chosen[-1])]
-    holes = [f"!={version}" for version in between if version not in chosen]
-    return ",".join(filter(None, (f">={chosen[0]}", *holes, below_next(chosen[-1], versions))))
+    parts = [f">={chosen[0]}"]
+    parts += [f"!={version}" for version in between if version not in chosen]
+    if upper := below_next(chosen[-1], versions):
+        parts.append(upper)
+    return ",".join(parts)
 
 
 def advised(name: str, fitting: Sequence[Stated], release: str) -> str:

@@ -9,6 +9,7 @@ import zipfile
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import tomli
 
@@ -26,50 +27,72 @@ _SHARE = 0.05
 _END = "] # End of the generated rows."
 
 
-def fat_binaries(wheel: zipfile.ZipFile) -> Iterator[list[tuple[str, str]]]:
-    """Yield the kind and the compute capability of the entries of each fat binary."""
+class Target(NamedTuple):
+    """What one entry of a fat binary was compiled to: `ptx` or `kernels`, and for which card."""
+
+    kind: str
+    capability: str
+
+
+def fat_binaries(wheel: zipfile.ZipFile) -> Iterator[set[Target]]:
+    """Yield the targets of each fat binary in the wheel's largest file."""
     largest = max(wheel.infolist(), key=lambda info: info.file_size)
     with wheel.open(largest) as stream:
         while block := stream.read(1 << 26):
-            for found in re.finditer(re.escape(_FAT_BINARY) + b"(.{8})", block, re.DOTALL):
-                at, entries = found.end(), []
-                end = at + int.from_bytes(found[1], "little")
-                while at < end <= len(block):
-                    kind, header, size, card = struct.unpack_from("<H2xIQ12xI", block, at)
-                    if kind not in _KINDS:
-                        break
-                    entries.append((_KINDS[kind], f"{card // 10}.{card % 10}"))
-                    at += header + size
-                if entries:
-                    yield entries
+            for header in re.finditer(re.escape(_FAT_BINARY) + b"(.{8})", block, re.DOTALL):
+                size = int.from_bytes(header[1], "little")
+                if targets := _targets(block, header.end(), header.end() + size):
+                    yield targets
+
+
+def _targets(block: bytes, start: int, end: int) -> set[Target]:
+    """Read the entries of one fat binary. One that runs past the block is left out."""
+    targets = set()
+    position = start
+    while position < end <= len(block):
+        kind, header_size, size, card = struct.unpack_from("<H2xIQ12xI", block, position)
+        if kind not in _KINDS:
+            break
+        targets.add(Target(_KINDS[kind], f"{card // 10}.{card % 10}"))
+        position += header_size + size
+    return targets
 
 
 def versions(wheel: zipfile.ZipFile) -> dict[str, str]:
     """Return CUDA's and cuDNN's versions from the headers. Old wheels give only cuDNN's major."""
-    names = (
-        name for name in wheel.namelist() if re.search(r"/(cuda_config|cudnn_version)\.h$", name)
-    )
-    text = "".join(wheel.read(name).decode(errors="replace") for name in names)
+    text = ""
+    for name in wheel.namelist():
+        if name.endswith(("/cuda_config.h", "/cudnn_version.h")):
+            text += wheel.read(name).decode(errors="replace")
     defined = dict(re.findall(r'#define (\w+) "?([\d.]+)', text))
-    cudnn = filter(None, (defined["TF_CUDNN_VERSION"], defined.get("CUDNN_MINOR")))
-    return {"cuda": minor(defined["TF_CUDA_VERSION"]), "cudnn": ".".join(cudnn)}
+    cudnn = defined["TF_CUDNN_VERSION"]
+    if "CUDNN_MINOR" in defined:
+        cudnn += f".{defined['CUDNN_MINOR']}"
+    return {"cuda": minor(defined["TF_CUDA_VERSION"]), "cudnn": cudnn}
 
 
 def row(release: str, files: Sequence[WheelFile]) -> str:
-    linux = (
-        file for file in files for tag in file.tags if re.search("linux.*x86_64", tag.platform)
-    )
-    wheel = package_index.open_wheel([*linux][-1], part=4 << 20)
-    found = [set(entries) for entries in fat_binaries(wheel)]
-    counts = Counter(entry for entries in found for entry in entries)
-    common = [entry for entry, count in counts.items() if count >= _SHARE * len(found)]
-    cards = {
-        kind: sorted((card for its, card in common if its == kind), key=version_tuple)
-        for kind in _KINDS.values()
+    """Return a release's line of the table."""
+    for_linux = [file for file in files if file.is_for_linux_x86_64]
+    wheel = package_index.open_wheel(for_linux[-1], part=4 << 20)
+    binaries = list(fat_binaries(wheel))
+    counts: Counter[Target] = Counter()
+    for targets in binaries:
+        counts.update(targets)
+
+    cards: dict[str, list[str]] = {"ptx": [], "kernels": []}
+    for target, count in counts.items():
+        if count >= _SHARE * len(binaries):
+            cards[target.kind].append(target.capability)
+
+    fields = {
+        "release": release,
+        **versions(wheel),
+        "ptx": max(cards["ptx"], key=version_tuple),
+        "kernels": " ".join(sorted(cards["kernels"], key=version_tuple)),
     }
-    fields = {"release": release, **versions(wheel), "ptx": cards["ptx"][-1]}
-    fields["kernels"] = " ".join(cards["kernels"])
-    return f"    {{ {', '.join(f'{k} = {json.dumps(v)}' for k, v in fields.items())} }},\n"
+    pairs = [f"{key} = {json.dumps(value)}" for key, value in fields.items()]
+    return f"    {{ {', '.join(pairs)} }},\n"
 
 
 def update() -> None:

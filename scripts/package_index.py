@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import json
+import re
 import zipfile
 from dataclasses import dataclass
 from datetime import date
@@ -29,6 +30,10 @@ class WheelFile:
     size: int
     uploaded: date
     tags: frozenset[Tag]
+
+    @property
+    def is_for_linux_x86_64(self) -> bool:
+        return any(re.search("linux.*x86_64", tag.platform) for tag in self.tags)
 
 
 def wheels(project: str) -> dict[str, list[WheelFile]]:
@@ -80,7 +85,8 @@ class _Ranges(io.RawIOBase):
         return True
 
     def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        self.position = offset + (0, self.position, self.wheel.size)[whence]
+        origins = {io.SEEK_SET: 0, io.SEEK_CUR: self.position, io.SEEK_END: self.wheel.size}
+        self.position = origins[whence] + offset
         return self.position
 
     def readinto(self, buffer: Any) -> int:

@@ -32,20 +32,29 @@ SECTIONS = {
 }
 #: How long a new release's `tensorflow-cpu` is waited for, since its row is written only once.
 WAIT = timedelta(days=30)
-OLDEST_PYTHON, OLDEST_GLIBC = (3, 7), (2, 17)
+OLDEST_PYTHON = (3, 7)
+OLDEST_GLIBC = (2, 17)
 
 
 def offered(files: Sequence[WheelFile], platform: str) -> dict[str, str]:
     """Return the `system` and `pythons` of the wheels for a platform, if there are any."""
-    tags = [tag for file in files for tag in file.tags if re.fullmatch(platform, tag.platform)]
-    found = {(3, int(m[1])) for tag in tags if (m := re.fullmatch(r"cp3(\d+)", tag.interpreter))}
-    pythons = [f"3.{python[1]}" for python in sorted(found) if python >= OLDEST_PYTHON]
+    python_minors = set()
+    system = OLDEST_GLIBC  # Every version of macOS is higher.
+    for file in files:
+        for tag in file.tags:
+            if not re.fullmatch(platform, tag.platform):
+                continue
+            if match := re.fullmatch(r"cp3(\d+)", tag.interpreter):
+                python_minors.add(int(match[1]))
+            if match := re.search(r"_(\d+)_(\d+)_", tag.platform):
+                system = max(system, (int(match[1]), int(match[2])))
+
+    pythons = [f"3.{number}" for number in sorted(python_minors) if (3, number) >= OLDEST_PYTHON]
     if not pythons:
         return {}
     if platform == "win_amd64":  # Its tag names no version.
         return {"system": "10", "pythons": " ".join(pythons)}
-    numbered = (re.search(r"_(\d+)_(\d+)_", tag.platform) for tag in tags)
-    major, minor = max([OLDEST_GLIBC, *((int(m[1]), int(m[2])) for m in numbered if m)])
+    major, minor = system
     return {"system": f"{major}.{minor}".removesuffix(".0"), "pythons": " ".join(pythons)}
 
 
@@ -54,17 +63,31 @@ def with_wheels(text: str, version: str, pythons: str, index: Index) -> str:
     for section, rows in tomli.loads(text)["wheels"].items():
         if section not in SECTIONS:
             continue
-        platform, projects = SECTIONS[section]
-        choices = ((name, offered(index[name].get(version, ()), platform)) for name in projects)
-        real = next(({"package": name, **facts} for name, facts in choices if facts), {})
-        if real.get("pythons") == pythons:
+        real = _facts_on_index(section, version, index)
+        if real.get("pythons") == pythons:  # A row names its Pythons only if they differ.
             del real["pythons"]
-        row: dict[str, str] = next((x for x in rows if releases.covers(x["releases"], version)), {})
-        if real != {key: value for key, value in row.items() if key != "releases"}:
-            fields = (f"{k} = {json.dumps(v)}" for k, v in {"releases": version, **real}.items())
-            start = f"\n{section} = [\n"
-            text = text.replace(start, f"{start}    {{ {', '.join(fields)} }},\n")
+        if real == _facts_in_table(rows, version):
+            continue
+        row = {"releases": version, **real}
+        fields = ", ".join(f"{key} = {json.dumps(value)}" for key, value in row.items())
+        start = f"\n{section} = [\n"
+        text = text.replace(start, f"{start}    {{ {fields} }},\n")
     return text
+
+
+def _facts_on_index(section: str, version: str, index: Index) -> dict[str, str]:
+    platform, projects = SECTIONS[section]
+    for project in projects:
+        if facts := offered(index[project].get(version, ()), platform):
+            return {"package": project, **facts}
+    return {}
+
+
+def _facts_in_table(rows: Sequence[Mapping[str, str]], version: str) -> dict[str, str]:
+    for row in rows:
+        if releases.covers(row["releases"], version):
+            return {key: value for key, value in row.items() if key != "releases"}
+    return {}
 
 
 def with_releases(text: str, index: Index, today: date) -> str:

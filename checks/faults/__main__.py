@@ -59,12 +59,17 @@ def kills(command: str, lab: Lab, rng: random.Random) -> Iterator[Trial]:
         if number != signal.SIGKILL:
             lab.check_no_children()
         lab.recover(words)
-        return f"stopped in {(re.findall(r'==> ([^:]+):', output) or ['start-up'])[-1]}"
+        steps = re.findall(r"==> ([^:]+):", output)
+        last_step = steps[-1] if steps else "start-up"
+        return f"stopped in {last_step}"
 
     for _ in range(KILLS[command]):
-        number, share = rng.choice(SIGNALS), rng.random()
+        number = rng.choice(SIGNALS)
+        share = rng.random()
         cold = command == "setup" and rng.random() < 0.25
-        name = f"{number.name} at {share:.0%}{' with cold caches' * cold}"
+        name = f"{number.name} at {share:.0%}"
+        if cold:
+            name += " with cold caches"
         yield name, partial(kill, number, share, cold)
 
 
@@ -119,8 +124,10 @@ def _stored_files(home: Path) -> dict[str, list[Path]]:
 def corrupt(lab: Lab, rng: random.Random) -> Iterator[Trial]:
     def damage(kind: str) -> str:
         files = _stored_files(lab.home)[kind]
-        for path in rng.sample(files, min(len(files), 25)):
-            content, mode = path.read_bytes(), path.stat().st_mode
+        chosen = rng.sample(files, min(len(files), 25))
+        for path in chosen:
+            content = path.read_bytes()
+            mode = path.stat().st_mode
             path.parent.chmod(0o755)
             path.unlink()  # An edit in place would reach an environment through its hard links.
             path.write_bytes(rng.choice((content[: len(content) // 2], rng.randbytes(200), b"")))
@@ -135,7 +142,7 @@ def corrupt(lab: Lab, rng: random.Random) -> Iterator[Trial]:
         lab.recover(words)
         if damaged := damaged_packages(lab.environment):
             raise Violation(f"an environment was published with damaged files of {damaged}")
-        return f"{min(len(files), 25)} damaged"
+        return f"{len(chosen)} damaged"
 
     for command in ("setup", "build"):
         lab.succeed(lab.prepare(command))
@@ -154,7 +161,8 @@ def downloads(lab: Lab, rng: random.Random) -> Iterator[Trial]:
 
         def spoil(fault: str, number: int | None) -> str:
             lab.succeed(["clean"])
-            words, index.fault = lab.prepare("setup"), fault
+            words = lab.prepare("setup")
+            index.fault = fault
             index.struck.clear()
             try:
                 child = lab.start(words, {**env, "PIP_TIMEOUT": "600"} if number else env)
@@ -207,7 +215,8 @@ PARTS: dict[str, Callable[[Lab, random.Random], Iterator[Trial]]] = {
 
 
 def run_part(part: str, seed: int, folder: Path, tools: Path) -> bool:
-    held = total = 0
+    held = 0
+    total = 0
     for name, trial in PARTS[part](Lab(folder, tools), random.Random(f"{seed} {part}")):
         total += 1
         try:
@@ -243,13 +252,14 @@ def main() -> int:
         (scratch / "lab").mkdir()
         try:
             if part == "disk":  # In a mount namespace of its own, so that no real disk fills.
-                again = [sys.executable, "-m", __package__, f"--seed={args.seed}", "--small-disk"]
-                ok &= not subprocess.call(["unshare", "-rm", *again, scratch / "lab"])
+                again = [sys.executable, "-m", "checks.faults", f"--seed={args.seed}"]
+                again.append(f"--small-disk={scratch / 'lab'}")
+                ok &= subprocess.call(["unshare", "-rm", *again]) == 0
             else:
                 ok &= run_part(part, args.seed, scratch / "lab", scratch / "tools")
         finally:
             delete(scratch)
-    return not ok
+    return 0 if ok else 1
 
 
 if __name__ == "__main__":

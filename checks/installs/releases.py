@@ -47,17 +47,28 @@ PLATFORMS = (
 
 
 def every_request() -> list[str]:
-    """Each minor; and where one has several shipped Linux locks, each of those."""
-    locks = catalogue().recipes["install-cpu"].locks
-    rows = [f"{x.label[2:]}/{x.python}" for x in locks if x.platform == "linux-x86_64"]
-    groups = {name: [row for row in rows if minor(row) == name] for name in releases.minors()}
-    return [row for name, group in groups.items() for row in (group if group[1:] else [name])]
+    """Return each minor; and where one has several shipped Linux locks, each of those."""
+    locked = []
+    for lock in catalogue().recipes["install-cpu"].locks:
+        if lock.platform == "linux-x86_64":
+            locked.append(f"{lock.label.removeprefix('tf')}/{lock.python}")
+
+    requests = []
+    for name in releases.minors():
+        of_this_minor = [request for request in locked if minor(request) == name]
+        if len(of_this_minor) > 1:
+            requests += of_this_minor
+        else:
+            requests.append(name)
+    return requests
 
 
 def train(request: str, *, pip: bool) -> Row:
     """`request` is a release, perhaps with a Python: `2.4.4/3.8`."""
     tf, _, python = request.partition("/")
-    flags = ["--tf", tf, *(["--python", python] if python else [])]
+    flags = ["--tf", tf]
+    if python:
+        flags += ["--python", python]
     asked = f"`{' '.join(flags)}`"
     with tempfile.TemporaryDirectory(dir=cache("tmp")) as home:
         lock = Path(home, "exported.txt")
@@ -66,14 +77,20 @@ def train(request: str, *, pip: bool) -> Row:
                 _run(home, *PROGRAM, "setup", *flags, "--no-gpu", "--export", lock, "--json")
             )
             prefix = Prefix(Path(record["prefix"]))
-            packages, version = prefix.packages(), prefix.python_version
+            packages = prefix.packages()
+            python_version = prefix.python_version
             smoke = _with_plain_pip(home, lock, prefix) if pip else record["smoke"][0]
         except subprocess.CalledProcessError as error:
             print(error.stdout[-2000:], error.stderr, file=sys.stderr, flush=True)
             return (asked, "", "", "", "", "", FAILED)
-    right = f"{smoke['tensorflow']}.".startswith(f"{tf.split('.post')[0]}.")
-    found = (smoke["tensorflow"], version, packages["numpy"], packages["protobuf"])
-    return (asked, *found, f"{smoke['models'][0]['accuracy']:.1%}", "trained" if right else FAILED)
+
+    trained = smoke["tensorflow"]
+    wanted = tf.partition(".post")[0]
+    is_right = trained == wanted or trained.startswith(f"{wanted}.")
+    accuracy = f"{smoke['models'][0]['accuracy']:.1%}"
+    result = "trained" if is_right else FAILED
+    versions = (trained, python_version, packages["numpy"], packages["protobuf"])
+    return (asked, *versions, accuracy, result)
 
 
 def _with_plain_pip(home: str, lock: Path, ours: Prefix) -> Any:
@@ -92,21 +109,21 @@ def _run(home: str, *argv: str | Path) -> str:
 
 def resolve_all(requests: Sequence[str]) -> Iterator[Row]:
     """Make the on-demand lock of every release on every platform, for one of its Pythons."""
-    log, here = new_log("releases"), find_pythons()
+    log = new_log("releases")
     for profile, recipe, wheels in PLATFORMS:
         machine = PROFILES[profile]
-        machine = replace(machine, pythons=tuple(replace(x, arch=machine.arch) for x in here))
+        pythons = tuple(replace(python, arch=machine.arch) for python in find_pythons())
+        machine = replace(machine, pythons=pythons)
         run = Execution(machine, WorkContext(log=log))
-        versions = [
-            wheel.version
-            for wheel in wheels
-            if not requests or {wheel.version, minor(wheel.version)} & {*requests}
-        ]
+        versions = [wheel.version for wheel in wheels]
+        if requests:
+            versions = [each for each in versions if each in requests or minor(each) in requests]
+        if not versions:
+            continue
         failed = [version for version in versions if not _resolves(recipe, version, run)]
         result = f"{FAILED}: {', '.join(failed)}" if failed else "resolved"
-        if versions:
-            span = f"{versions[0]} to {versions[-1]}"
-            yield (f"`{profile}`", f"`{recipe}`", span, str(len(versions)), result)
+        span = f"{versions[0]} to {versions[-1]}"
+        yield (f"`{profile}`", f"`{recipe}`", span, str(len(versions)), result)
 
 
 def _resolves(recipe: str, version: str, run: Execution) -> bool:

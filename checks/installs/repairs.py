@@ -27,12 +27,13 @@ BROKEN = ("1.15", "2.0", "2.1", "2.2", "2.3", "2.6", "2.7", "2.8", "2.9", "2.10"
 
 
 def plain_install(release: str, path: Path, log: Path) -> str:
-    """Returns what was installed, in words."""
+    """Install a release as plain pip would. Return the table's cells for it and its Python."""
     wheel = next(w for w in releases.cpu_wheels("linux", "x86_64") if minor(w.version) == release)
     version = max(set(wheel.pythons) & {"3.7", "3.8", "3.9"})
     interpreter = ensure_python(version, WorkContext(log=log))
     process.run([sys.executable, "-m", "virtualenv", "--python", interpreter, path], log=log)
-    python, wanted = Prefix(path).python, f"{wheel.package}=={wheel.version}"
+    python = Prefix(path).python
+    wanted = f"{wheel.package}=={wheel.version}"
     install: list[str | Path] = ["pip", "install", "--python", python, "--no-deps"]
     installer.uv([*install, wanted], ctx=WorkContext(log=log))  # So that pip need not download it.
     report = path / "pip-report.json"
@@ -52,7 +53,9 @@ def imports(prefix: Prefix, log: Path) -> bool:
 
 
 def check(release: str, folder: Path) -> tuple[bool, str]:
-    prefix, log = Prefix(folder.resolve() / "env"), folder / "log"
+    """Return whether the release was broken and then repaired, and its row of the table."""
+    prefix = Prefix(folder.resolve() / "env")
+    log = folder / "log"
     what = plain_install(release, prefix.path, log)
     if imports(prefix, log):
         return False, f"{what} | NOT BROKEN | |"
