@@ -39,7 +39,7 @@ def test_builds(): pass
 
 def run_pytest(cli, folder, flags):
     program = (sys.executable, "-m", "pytest", "-p", "xdist.plugin", "-p", "support.needs")
-    env = {"PYTHONPATH": ROOT / "tests", "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
+    env = {"PYTHONPATH": ROOT, "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
     return cli(*flags.split(), program=program, cwd=folder, env=env)
 
 

@@ -3,7 +3,6 @@
 import gzip
 import importlib
 import zipfile
-from pathlib import Path
 
 import pytest
 
@@ -49,9 +48,8 @@ except ImportError:
 
 
 @pytest.fixture
-def check(monkeypatch):
-    monkeypatch.syspath_prepend(Path(__file__).parents[2] / "checks")
-    return importlib.import_module
+def check():
+    return lambda name: importlib.import_module(f"scripts.{name}")
 
 
 @pytest.fixture

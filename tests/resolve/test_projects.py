@@ -1,6 +1,6 @@
 """--requirements, --export and --lock, with the real uv and pip on an index of tiny wheels.
 
-They stop at `install-cpu.install`. Training from such a lock is in checks/releases.py.
+They stop at `install-cpu.install`. Training from such a lock is in checks/installs/releases.py.
 """
 
 import subprocess

@@ -1,7 +1,7 @@
 """What TensorFlow 2.4 to 2.6 need from Apple's compiler, from Xcode 12 to the current one.
 
 No flag depends on macOS's version: every clang accepts it, or the real compiler is asked.
-`checks/verify_toolchain.py` shows which old code needs each compiler flag.
+`checks/macs/toolchain` shows which old code needs each compiler flag.
 """
 
 from __future__ import annotations
@@ -13,7 +13,7 @@ from tfrecipes.model import WORK, Notice, Ref, Text, join
 from tfrecipes.model.bazel import ChooseFlag, JudgeClang, UseOldCxx
 
 CLANG = "/usr/bin/clang"
-#: The clang, in the locked ziglang, with which `checks/verify_toolchain.py` compiles.
+#: The clang, in the locked ziglang, with which `checks/macs/toolchain` compiles.
 CHECKED_CLANG = "22"
 #: Apple's clang 12 came with Xcode 12, which was current when these releases were made.
 _ERA_CLANG = 12
