@@ -9,7 +9,17 @@ import re
 import sys
 import typing
 from collections.abc import Callable, Iterator
+from collections import defaultdict
+from functools import cache
+from itertools import product
 from pathlib import Path
+
+from packaging.markers import Marker
+
+from tfrecipes.envs.records import read_entries
+from tfrecipes.model import Install, Lock, Machine
+from tfrecipes.model.targets import Target
+from tfrecipes.system.home import constraint_file
 
 from tfrecipes.engine.jobs import JOBS
 from tfrecipes.model import (
@@ -87,6 +97,41 @@ def _used_too_early(plan: Plan, makes_environment: bool) -> Iterator[Ref]:
         yield from (refs_in(action) | ({PYTHON} if isinstance(action, Smoke) else set())) - given
         if saved := getattr(action, "saves", None):
             given.add(saved)
+
+
+def contradictions(plan: Plan, machine: Machine) -> list[str]:
+    """The packages that one install puts in an environment, and a later one replaces or breaks."""
+    faults = []
+    pythons = {}
+    asked = defaultdict(list)
+    for action in plan.actions():
+        if isinstance(action, Environment):
+            pythons[action.at] = action.python
+        elif isinstance(action, Install) and action.into in pythons:
+            target = Target(pythons[action.into], machine.os, machine.arch, machine.wheel_system)
+            lines = [line for line in _asked_for(action) if _applies(line, target)]
+            for earlier, later in product(asked[action.into], lines):
+                if earlier.clashes_with(later):
+                    faults.append(f"it installs {later.text} over {earlier.text}")
+            asked[action.into] += lines
+    return faults
+
+
+def _asked_for(install: Install) -> list[Requirement]:
+    """The pins of its shipped lock, or else what the lock will be resolved from."""
+    if not isinstance(install.lock, Lock):
+        return []
+    file = constraint_file(install.lock.recipe, f"{install.lock.row}.txt")
+    if file and not install.extra:
+        return [entry for entry in _entries(file) if entry.name not in install.without]
+    return [*install.lock.bounds, *(install.extra.items if install.extra else ())]
+
+
+_entries = cache(read_entries)
+
+
+def _applies(line: Requirement, target: Target) -> bool:
+    return not line.marker or Marker(line.marker).evaluate(target.markers)
 
 
 def outside_calls(work: Callable[[], object]) -> list[str]:

@@ -1,11 +1,13 @@
 """One contract for every recipe that the loader finds, those in TFRECIPES_PATH too."""
 
 import dataclasses
+import os
 from contextlib import suppress
 
 import pytest
 
 from support.contract import (
+    contradictions,
     forbidden_imports,
     free_variations,
     outside_calls,
@@ -21,6 +23,13 @@ from tfrecipes.tables.profiles import PROFILES
 CATALOGUE = catalogue()
 every_recipe = pytest.mark.parametrize("name", CATALOGUE.recipes)
 every_profile = pytest.mark.parametrize("profile", PROFILES)
+
+
+@pytest.fixture(autouse=True)
+def _with_the_users_recipes(monkeypatch):
+    """Other tests forget TFRECIPES_PATH, under which these recipes' locks may lie."""
+    roots = {str(folder.parent.parent) for folder in CATALOGUE.folders.values()}
+    monkeypatch.setenv("TFRECIPES_PATH", os.pathsep.join(roots))
 
 
 def is_shipped(recipe, file):
@@ -40,6 +49,7 @@ def check(name, machine, options):
     else:
         refusals = plan.refusals()
         assert plan_faults(plan) == [], options
+        assert contradictions(plan, machine) == [], options
         assert plan == CATALOGUE.plan(name, machine, options)
         for action in () if refusals else plan.actions():
             if isinstance(action, CondaEnvironment):

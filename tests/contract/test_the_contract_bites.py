@@ -9,12 +9,16 @@ from pathlib import Path
 import pytest
 
 from support.contract import (
+    contradictions,
     forbidden_imports,
     free_variations,
     outside_calls,
     plan_faults,
     stated_evidence,
 )
+from tfrecipes.engine.catalogue import Catalogue
+from tfrecipes.system.home import content_roots
+from tfrecipes.tables.profiles import PROFILES
 from tfrecipes.model import PYTHON, Environment, Job, Plan, Ref, Require, Run, Smoke, Step, option
 
 FILE = Ref("file")
@@ -40,6 +44,21 @@ SMOKE = Step("smoke", "Prove it", (Smoke(),))
 )
 def test_a_faulty_plan(steps, fault):
     assert fault in "\n".join(plan_faults(Plan(steps)))
+
+
+@pytest.mark.parametrize(
+    ("pin", "faults"),
+    [
+        ("protobuf==3.1.0", ["it installs protobuf==3.1.0 over protobuf==3.20.3"]),
+        ("protobuf==3.20.3", []),
+        ("protobuf==3.1.0 ; python_version >= '3.8'", []),
+    ],
+)
+def test_an_install_that_replaces_a_package_of_tensorflows(recipe, pin, faults):
+    base = "Use('install-cpu', options={'tf': '2.4.1', 'python': '3.7'})"
+    recipe("over", f"{base}, Step('more', 'x', (Install(LOCK),))", lock=f"{pin}\n")
+    machine = PROFILES["linux-cpu"]
+    assert contradictions(Catalogue(content_roots()).plan("over", machine), machine) == faults
 
 
 def test_a_sound_plan():

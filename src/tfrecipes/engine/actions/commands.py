@@ -12,10 +12,16 @@ from tfrecipes.engine.jobs import JOBS
 from tfrecipes.model import PYTHON, Download, Job, Run, Smoke, StepFailed, Unpack
 from tfrecipes.smoke import proof
 from tfrecipes.smoke.emulation import NoEmulator
+from tfrecipes.model import Notice
 from tfrecipes.system import process
 from tfrecipes.system.home import cache
 from tfrecipes.system.stamps import Stamp
 from tfrecipes.system.storage import exclusive, file_sha256, key_of
+
+
+@perform.register
+def _notice(action: Notice, run: Execution) -> None:
+    run.ctx.reporter.note(run.text(action.text))
 
 
 @perform.register

@@ -68,11 +68,6 @@ _COMPILE_FIX = (
 )
 
 
-@perform.register
-def _notice(action: Notice, run: Execution) -> None:
-    run.ctx.reporter.note(run.text(action.text))
-
-
 # Configuring
 
 
