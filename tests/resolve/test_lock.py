@@ -2,9 +2,11 @@
 
 import re
 import shutil
+from dataclasses import replace
 
 import pytest
 
+from support import fetch
 from support.engine import make_wheel, serving
 from support.releases import pins, platform_wheel
 from tfrecipes.engine.catalogue import catalogue
@@ -102,6 +104,12 @@ def test_the_oldest_pip_tools_compiles_too(oldest_pip_tools, source):
     assert pins(linux.lock) == {"top": "1.0", "linuxonly": "1.0", "native": "3.0"}
 
 
+def test_pip_tools_gets_only_the_index(source, monkeypatch):
+    monkeypatch.setenv("PIP_CONSTRAINT", "gone.txt")
+    linux = compile_now(source.path.parent, "3.9", "linux-x86_64", upgrade=True)
+    assert pins(linux.lock) == {"top": "1.0", "linuxonly": "1.0", "native": "3.0"}
+
+
 def test_versions_stay_until_an_upgrade(source):
     folder, free = source.path.parent, "top  # Mended.\n"
     assert pins(compile_now(folder, "3.9", source.platform, free).lock)["top"] == "1.0"
@@ -113,6 +121,41 @@ def test_a_platform_with_no_wheel_fails_and_keeps_the_lock(source):
     with pytest.raises(StepFailed, match="native"):
         compile_now(source.path.parent, "3.9", "linux-arm64")
     assert source.lock.read_bytes() == before
+
+
+def test_a_package_from_source_has_the_hash_of_its_archive(index, source):
+    platform_wheel(index.folder, "archived", "1.0", "win_amd64")
+    metadata = b"Metadata-Version: 2.2\nName: archived\nVersion: 1.0\n"
+    archive = index.folder / "archived-1.0.tar.gz"
+    archive.write_bytes(fetch.tar_bytes({"archived-1.0/PKG-INFO": metadata}))
+    source = replace(source, from_source=("archived",))
+    source.path.write_text("archived  # Why.\n")
+    compiler.compile_lock(source, upgrade=True, ctx=QUIET)
+    [entry] = read_entries(source.lock)
+    assert entry.hashes == (file_sha256(archive),)
+
+
+@pytest.mark.parametrize("has_an_old_version", [True, False])
+def test_a_pin_with_no_wheel_for_the_oldest_python_fails_with_a_fix_that_works(
+    index, source, has_an_old_version
+):
+    name = "runtime" if has_an_old_version else "newcomer"
+    wheels = {"2.0": ["cp39-cp39", "cp310-cp310"]}
+    if has_an_old_version:
+        wheels["1.0"] = ["cp37-cp37m", "cp39-cp39"]
+    for version, tags in wheels.items():
+        for tag in tags:
+            wheel = platform_wheel(index.folder, name, version, "manylinux2014_x86_64")
+            wheel.rename(wheel.with_name(wheel.name.replace("py3-none", tag)))
+    before = source.lock.read_bytes()
+    with pytest.raises(StepFailed, match=f"{name} 2.0 has no wheel for Python 3.7") as error:
+        compile_now(source.path.parent, "3.7", "any", f"{name}  # Why.\n")
+    assert source.lock.read_bytes() == before
+
+    advice = error.value.problems[0].fix.split("`")[1]
+    lines = [name, advice] if has_an_old_version else [name + advice]
+    bounds = "".join(f"{line}  # Why.\n" for line in lines)
+    assert check.prove(compile_now(source.path.parent, "3.7", "any", bounds))
 
 
 def entry(name):

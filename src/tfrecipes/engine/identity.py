@@ -52,7 +52,10 @@ class Identity:
 
     @property
     def key(self) -> str:
-        pins = [[(e.name, e.version, sorted(e.hashes)) for e in lock] for lock in self.locks]
+        """A digest that records store, so its form must not change."""
+        pins = []
+        for lock in self.locks:
+            pins.append([(entry.name, entry.version, sorted(entry.hashes)) for entry in lock])
         files = sorted(package.sha256 for package in self.conda)
         return key_of(self.python, pins, files, [line.text for line in self.on_top])
 
@@ -64,41 +67,57 @@ class Identity:
             return False
         record = Record.read(prefix.path)
         installed = record.installed(prefix.path)
-        if self.conda and not (conda.holds(prefix.path, self.conda) and self._is_on_top(installed)):
-            return False
-        wanted = {  # A later lock's pins replace an earlier one's.
-            entry.name: [each for each in lock if each.name == entry.name]
-            for lock in self.locks
-            for entry in lock
-        }
-        local = {name for name, each in prefix.distributions().items() if each.is_local}
-        if not self.conda and installed.keys() - wanted.keys() - local:
-            return False
+        wanted = self._entries_by_name()
+        if self.conda:
+            if not conda.holds(prefix.path, self.conda) or not self._is_on_top(installed):
+                return False
+        else:
+            # No lock lists a package that was installed from a folder or a wheel file.
+            local = {name for name, each in prefix.distributions().items() if each.is_local}
+            if installed.keys() - wanted.keys() - local:
+                return False
         kept = {(entry.name, entry.version): entry for entry in kept_lock(prefix.path)}
-        return all(
-            name in record.wheels or _is_installed(entries, installed.get(name), kept)
-            for name, entries in wanted.items()
-        )
+        for name, entries in wanted.items():
+            if name in record.wheels:  # A wheel that the plan builds takes the pin's place.
+                continue
+            if not _is_installed(entries, installed.get(name), kept):
+                return False
+        return True
+
+    def _entries_by_name(self) -> dict[str, list[Requirement]]:
+        """Return each project's entries. A later lock's replace an earlier one's."""
+        wanted = {}
+        for lock in self.locks:
+            in_this_lock: dict[str, list[Requirement]] = {}
+            for entry in lock:
+                in_this_lock.setdefault(entry.name, []).append(entry)
+            wanted.update(in_this_lock)
+        return wanted
 
     def _is_on_top(self, installed: dict[str, str]) -> bool:
-        lines = (x for x in self.on_top if x.name and x.name not in releases.DISTRIBUTIONS)
-        return all(
-            SpecifierSet(line.specifier).contains(installed[line.name], prereleases=True)
-            if line.name in installed
-            else ";" in line.text
-            for line in lines
-        )
+        """Return whether the user's packages are installed, in versions that their lines allow."""
+        for line in self.on_top:
+            if not line.name or line.name in releases.DISTRIBUTIONS:
+                continue
+            if line.name in installed:
+                allowed = SpecifierSet(line.specifier)
+                if not allowed.contains(installed[line.name], prereleases=True):
+                    return False
+            elif ";" not in line.text:  # A marker may have left it out.
+                return False
+        return True
 
 
 def _is_installed(
     entries: list[Requirement], version: str | None, kept: dict[tuple[str, str], Requirement]
 ) -> bool:
     """Return whether a project's pin is satisfied. With markers, a project can have several."""
-    if version is None:
+    if version is None:  # A marker may have left it out, and a bare URL has no name to look for.
         return all(";" in entry.line or not entry.name for entry in entries)
     for entry in entries:
         if entry.version and canonicalize_version(entry.version) != canonicalize_version(version):
             continue
+        # The lock that the environment keeps tells whether it came from the same files.
         before = kept.get((entry.name, entry.version))
         if before is None:
             return bool(entry.version)

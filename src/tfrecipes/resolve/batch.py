@@ -20,25 +20,35 @@ Row = Union[Source, CondaLock, Path]
 
 @dataclass(frozen=True)
 class Outcome:
+    """How compiling or checking one row ended."""
+
     name: str
     result: str
     problems: tuple[Problem, ...] = ()
 
 
 def _name(row: Row) -> str:
+    """Return `FOLDER/ROW`."""
     if isinstance(row, CondaLock):
         return f"{row.recipe}/{row.row}.conda"
-    return row.name if isinstance(row, Source) else f"{row.parent.name}/{row.name}"
+    if isinstance(row, Source):
+        return row.name
+    return f"{row.parent.name}/{row.name}"
+
+
+def _folder(row: Row) -> str:
+    return _name(row).partition("/")[0]
 
 
 def select(locks: Sequence[Lock], folder: str, part: str) -> list[Row]:
     """Return the rows in `folder`, or in all, that match `part`. `tf2.1` excludes `tf2.10`."""
     sources = find_sources(locks)
     rows: list[Row] = [*sources, *conda.find(), *strays(sources)]
-    folders = sorted({_name(row).partition("/")[0] for row in rows})
+    folders = sorted({_folder(row) for row in rows})
     if folder and folder not in folders:
         raise BadInput(f"{folder!r} has no locks.", f"Choose from: {', '.join(folders)}.")
-    rows = [row for row in rows if folder in ("", _name(row).partition("/")[0])]
+    if folder:
+        rows = [row for row in rows if _folder(row) == folder]
     pattern = re.escape(part)
     if part[-1:].isdigit():  # tf2.1 must not match tf2.10.
         pattern += r"(?!\d)"

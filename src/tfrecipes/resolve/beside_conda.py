@@ -8,6 +8,9 @@ import zipfile
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
+from packaging.requirements import InvalidRequirement
+from packaging.requirements import Requirement as Parsed
+
 from tfrecipes.envs import installer
 from tfrecipes.envs.constraints import PINS, protect_pins
 from tfrecipes.envs.prefixes import Prefix
@@ -38,26 +41,32 @@ def resolve(
     """Resolve the user's packages on top of the `locked` conda ones, keeping `fixed` pinned."""
     _refuse_tied([line.name for line in extra.items if not line.is_direct], extra, fixed)
     held = {name: locked[name] for name in fixed}
-    others = releases.DISTRIBUTIONS if "tensorflow" in held else ()
+    tensorflow_names = releases.DISTRIBUTIONS if "tensorflow" in held else ()
     # The resolver sees conda's builds as wheels with no dependencies, in versions no index has.
-    ours = {name: f"{held.get(name) or held['tensorflow']}+conda" for name in (*held, *others)}
+    stand_ins = {name: f"{version}+conda" for name, version in held.items()}
+    for name in tensorflow_names:
+        stand_ins.setdefault(name, stand_ins["tensorflow"])
     files = {
-        "wanted.in": [line.text for line in extra.items if line.name not in others],
-        "fixed.in": [*_pins(ours), *(line.text for line in extra.constraints)],
+        "wanted.in": [line.text for line in extra.items if line.name not in tensorflow_names],
+        "fixed.in": [*_pins(stand_ins), *(line.text for line in extra.constraints)],
         "lock.txt": _pins(locked),  # uv keeps the versions in its output file where it can.
     }
     arguments = ["pip", "compile", "wanted.in", "-c", "fixed.in", "-o", "lock.txt", "--quiet"]
     arguments += ["--python", sys.executable, "--python-version", locked["python"]]
     arguments += ["--generate-hashes", *extra.options, *index_flags]
     # uv would take a higher namesake from the index, where a folder has the package.
-    ties = settled(extra, ours, ctx, target).ties if "--find-links" in extra.options else ()
-    if tied := {tie.name: tie for tie in ties if tie not in extra.ties and is_folder(tie.index)}:
+    tied = {}
+    if "--find-links" in extra.options:
+        for tie in settled(extra, stand_ins, ctx, target).ties:
+            if tie not in extra.ties and is_folder(tie.index):
+                tied[tie.name] = tie
+    if tied:
         files["pyproject.toml"], _ = as_project(tied)
         arguments.append("pyproject.toml")
     with tempfile.TemporaryDirectory(dir=cache("tmp")) as scratch:
         for name, lines in files.items():
             Path(scratch, name).write_text("".join(f"{line}\n" for line in lines), "utf-8")
-        for name, version in ours.items():
+        for name, version in stand_ins.items():
             _write_stand_in(Path(scratch), name, version)
         arguments += ["--directory", scratch, "--find-links", Path(scratch).as_uri()]
         done = installer.uv(arguments, ctx=ctx, check=False)
@@ -68,7 +77,8 @@ def resolve(
             )
         if not done.ok:
             raise StepFailed(f"Could not resolve {extra.path}:\n{done.last_lines()}", log=ctx.log)
-        entries = [x for x in read_entries(Path(scratch, "lock.txt")) if x.name not in ours]
+        resolved = read_entries(Path(scratch, "lock.txt"))
+    entries = [entry for entry in resolved if entry.name not in stand_ins]
     _refuse_tied([entry.name for entry in entries if entry.version], extra, fixed)
     return entries
 
@@ -76,9 +86,10 @@ def resolve(
 def _refuse_tied(names: Sequence[str], extra: Requirements, fixed: Collection[str]) -> None:
     """All indexes serve all names here, so a tied one could come from the wrong index."""
     for name in names:
-        is_condas = name in fixed or name in releases.DISTRIBUTIONS
+        if name in fixed or name in releases.DISTRIBUTIONS:  # No index gives these: conda does.
+            continue
         for tie in extra.ties:
-            if covers(tie, name) and not is_condas:
+            if covers(tie, name):
                 raise BadInput(
                     f"{tie.origin} gives {name} a source of its own, which a conda environment"
                     " cannot keep to.",
@@ -89,6 +100,7 @@ def _refuse_tied(names: Sequence[str], extra: Requirements, fixed: Collection[st
 def install(
     entries: Sequence[Requirement], options: Sequence[str], prefix: Prefix, ctx: WorkContext
 ) -> None:
+    """Install the entries whose version the prefix does not have yet."""
     have = prefix.packages()
     lines = [entry.line for entry in entries if have.get(entry.name) != entry.version]
     if not lines:
@@ -105,15 +117,14 @@ def protect(prefix: Prefix, fixed: Collection[str]) -> None:
     """Stop pip from changing the `fixed` packages or overwriting conda's TensorFlow."""
     write_atomically(prefix.site_packages / "tfrecipes-no-user-site.pth", _NO_USER_SITE)
     protect_pins(prefix)
-    pins, have = prefix.path / PINS, prefix.packages()
+    pins = prefix.path / PINS
     if not pins.exists():  # There is no TensorFlow here.
         return
+    have = prefix.packages()
     lines = [f"{name}=={have[name]}  # Goes with conda's build." for name in fixed if name in have]
-    lines += [
-        f"{name}<0  # It would overwrite conda's build."
-        for name in releases.DISTRIBUTIONS
-        if name not in have
-    ]
+    for name in releases.DISTRIBUTIONS:
+        if name not in have:
+            lines.append(f"{name}<0  # It would overwrite conda's build.")
     write_atomically(pins, pins.read_text("ascii") + "".join(f"{line}\n" for line in lines))
 
 
@@ -128,9 +139,6 @@ def _write_stand_in(folder: Path, name: str, version: str) -> None:
 
 def _pins(versions: Mapping[str, str]) -> list[str]:
     """Return the pins that pip can parse, which leaves out conda names like `_openmp_mutex`."""
-    from packaging.requirements import InvalidRequirement
-    from packaging.requirements import Requirement as Parsed
-
     pins = []
     for name, version in versions.items():
         try:

@@ -36,31 +36,38 @@ class LockedFile:
 
 def check_offline(source: Source) -> list[Problem]:
     """Return the problems that can be found from the `.in` file and the lock alone."""
-    fix = f"Run `tfrecipes lock {source.path.parent.name} --row {source.path.stem}`."
+    fix = _compile_again(source)
     missing = [path for path in (source.path, source.lock) if not path.is_file()]
     if missing:
         return [Problem(f"{source.name}: {path.name} is missing.", fix) for path in missing]
-    unexplained = [
-        Problem(f"{source.name}: {line} has no reason.", "Put a comment on its line, or above it.")
-        for line in _unexplained(source.text())
-    ]
-    return [*unexplained, *(Problem(f"{source.name}: {x}.", fix) for x in _faults(source))]
+    problems = []
+    for line in _unexplained(source.text()):
+        cause = f"{source.name}: {line} has no reason."
+        problems.append(Problem(cause, "Put a comment on its line, or above it."))
+    for fault in _faults(source):
+        problems.append(Problem(f"{source.name}: {fault}.", fix))
+    return problems
+
+
+def _compile_again(source: Source) -> str:
+    return f"Run `tfrecipes lock {source.path.parent.name} --row {source.path.stem}`."
 
 
 def _unexplained(text: str) -> Iterator[str]:
     """Yield the bounds that have no comment on their line or at the head of their paragraph."""
-    explained = False
+    paragraph_has_reason = False
     for line in map(str.strip, text.split("\n")):
-        if not line or line.startswith("#"):
-            explained = bool(line) and not re.match(
-                r"# (Generated|(python|platform|format):)", line
-            )
-        elif not explained and not re.search(r"\s#\s*\S", line):
+        if not line or re.match(r"# (Generated|(python|platform|format):)", line):
+            paragraph_has_reason = False
+        elif line.startswith("#"):
+            paragraph_has_reason = True
+        elif not paragraph_has_reason and not re.search(r"\s#\s*\S", line):
             yield line
 
 
 def _faults(source: Source) -> Iterator[str]:
-    text, entries = read_text(source.lock, "lock"), read_entries(source.lock)
+    text = read_text(source.lock, "lock")
+    entries = read_entries(source.lock)
     if source.generated and read_text(source.path, "list of bounds") != source.generated:
         yield "the .in file is not what the recipe's bounds give"
     if read_header(text, str(source.lock)) != source.header():
@@ -77,9 +84,10 @@ def _faults(source: Source) -> Iterator[str]:
         except InvalidRequirement:
             yield f"{line!r} is not a requirement"
             continue
+        if bound.marker and markers and not bound.marker.evaluate(markers):
+            continue
         pins = [entry.version for entry in entries if entry.name == canonicalize_name(bound.name)]
-        applies = not bound.marker or not markers or bound.marker.evaluate(markers)
-        if applies and not any(pin and bound.specifier.contains(pin, True) for pin in pins):
+        if not any(pin and bound.specifier.contains(pin, prereleases=True) for pin in pins):
             yield f"{line} is wanted, and the lock has {' and '.join(pins) or 'no such pin'}"
 
 
@@ -93,41 +101,55 @@ def prove(lock: Lock | Source, *, ctx: WorkContext = QUIET) -> list[LockedFile]:
     problems = check_offline(source)
     if problems:
         raise StepFailed.of(problems)
-    entries = read_entries(source.lock)
-    fix = f"Run `tfrecipes lock {source.path.parent.name} --row {source.path.stem}`."
+    return prove_pins(source, read_entries(source.lock), _compile_again(source), ctx)
+
+
+def prove_pins(
+    source: Source, entries: list[Requirement], fix: str, ctx: WorkContext
+) -> list[LockedFile]:
+    """Prove pins that need not be in the lock yet. `fix` is the advice for any fault."""
     try:
-        packages = _resolve_within(source, entries, ctx)
+        pylock = resolver_for(source, ctx).resolve(
+            source.requirements(), constraints=[entry.text for entry in entries], pylock=True
+        )
     except NoSolution as error:
         raise StepFailed(f"{source.name}: its pins do not resolve: {error}", fix) from error
-    pins = {(entry.name, Version(entry.version)): entry for entry in entries}
-    files, faults = [], []
-    for package in packages:
-        name, version = package["name"], package.get("version", "0")
-        entry = pins.pop((name, Version(version)), None)
-        offered = [*package.get("wheels", ())]
-        if "sdist" in package and (name in source.from_source or source.platform == ANY):
-            offered.append(package["sdist"])
-        digests = {file.get("hashes", {}).get("sha256"): file for file in offered}
-        digest = next((x for x in digests if entry and x in entry.hashes), None)
+
+    unused = {(entry.name, Version(entry.version)): entry for entry in entries}
+    files = []
+    faults = []
+    for package in tomli.loads(pylock).get("packages", ()):
+        name = package["name"]
+        version = package.get("version", "0")
+        entry = unused.pop((name, Version(version)), None)
         if entry is None:
             faults.append(f"{name} is needed, and the lock lacks it")
-        elif digest is None:
-            faults.append(f"no hash of {name}=={version} is that of a file for {source.platform}")
+        elif file := _locked_file(package, entry, source):
+            files.append(file)
         else:
-            place = digests[digest].get("url") or digests[digest]["path"]
-            files.append(LockedFile(name, version, place, digest))
-    faults += [f"nothing needs {name}=={version}" for name, version in pins]
+            faults.append(f"no hash of {name}=={version} is that of a file for {source.platform}")
+    faults += [f"nothing needs {name}=={version}" for name, version in unused]
     if faults:
         raise StepFailed.of([Problem(f"{source.name}: {fault}.", fix) for fault in faults])
     return files
 
 
-def _resolve_within(
-    source: Source, entries: list[Requirement], ctx: WorkContext
-) -> list[dict[str, Any]]:
+def _locked_file(package: dict[str, Any], entry: Requirement, source: Source) -> LockedFile | None:
+    """Return the first file of a `pylock.toml` package that has one of the entry's hashes."""
+    offered = list(package.get("wheels", ()))
+    if "sdist" in package and (entry.name in source.from_source or source.platform == ANY):
+        offered.append(package["sdist"])
+    for file in offered:
+        digest = file.get("hashes", {}).get("sha256")
+        if digest in entry.hashes:
+            place = file.get("url") or file["path"]
+            return LockedFile(entry.name, package.get("version", "0"), place, digest)
+    return None
+
+
+def resolver_for(source: Source, ctx: WorkContext) -> Resolver:
+    """Return uv as a resolver for the source's Python and platform."""
     target = None if source.platform == ANY else source.target()
+    # Only a source archive needs the real Python, to build its metadata.
     interpreter = ensure_python(source.python, ctx) if source.from_source else None
-    resolver = Resolver(source.python, target, interpreter, public=True, ctx=ctx)
-    pins = [entry.text for entry in entries]
-    text = resolver.resolve(source.requirements(), constraints=pins, pylock=True)
-    return list(tomli.loads(text).get("packages", ()))
+    return Resolver(source.python, target, interpreter, public=True, ctx=ctx)

@@ -8,7 +8,6 @@ from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
-from packaging.markers import Marker
 from packaging.utils import parse_wheel_filename
 from packaging.version import Version
 
@@ -17,7 +16,8 @@ from tfrecipes.envs.payload import scratch_folder
 from tfrecipes.machines.pythons import ensure_python
 from tfrecipes.model import Requirement
 from tfrecipes.model.targets import Target
-from tfrecipes.resolve.index_access import local_path
+from tfrecipes.resolve.index import local_path
+from tfrecipes.resolve.resolver import applies
 from tfrecipes.resolve.tied_indexes import is_folder
 from tfrecipes.system import native, process
 from tfrecipes.system.credentials import expand
@@ -47,17 +47,18 @@ def collect(
     """
     groups: dict[str, list[Requirement]] = {}
     for entry in entries:
-        if _applies(entry, target):
+        # pip would evaluate the marker for this machine.
+        if applies(entry, target):
             groups.setdefault(indexes.get(entry.name, ""), []).append(entry)
     with _pip_of(ensure_python(target.python, ctx), ctx) as python:
-        pip = _download(python, target, folder)
+        pip = _download_command(python, target, folder)
         env = _with_places(pipconfig.pip_variables("download"), options)
         run = partial(process.run, log=ctx.log, on_line=ctx.reporter.status)
         for index, group in groups.items():
-            command = [*pip, *_hashed(group, python)]
+            command = [*pip, *_hashed_requirements(group, python)]
             if not index:
                 run(command, env=env)
-            elif not run(command, env={**env, **_only(index)}, check=False).ok:
+            elif not run(command, env={**env, **_only_from(index)}, check=False).ok:
                 # A source archive needs build tools from elsewhere. Its hash keeps namesakes out.
                 flag = "--find-links" if is_folder(index) else "--extra-index-url"
                 run(command, env=_with_places(env, (flag, index)))
@@ -78,12 +79,16 @@ def _with_places(env: Mapping[str, str | None], options: Sequence[str]) -> dict[
     return env
 
 
-def _only(index: str) -> dict[str, str | None]:
+def _only_from(index: str) -> dict[str, str | None]:
     """Return the variables with which pip looks in this place alone."""
     if is_folder(index):
         return {"PIP_NO_INDEX": "1", "PIP_FIND_LINKS": index}
-    others = dict.fromkeys(("PIP_NO_INDEX", "PIP_EXTRA_INDEX_URL", "PIP_FIND_LINKS"))
-    return {**others, "PIP_INDEX_URL": expand(index)}
+    return {
+        "PIP_INDEX_URL": expand(index),
+        "PIP_NO_INDEX": None,
+        "PIP_EXTRA_INDEX_URL": None,
+        "PIP_FIND_LINKS": None,
+    }
 
 
 def collect_wheels(
@@ -93,19 +98,20 @@ def collect_wheels(
     ctx: WorkContext,
 ) -> list[str]:
     """Download wheels for several Pythons, oldest first. Return the Pythons that lack none."""
-    served, env = [], pipconfig.pip_variables("download")
+    served = []
+    env = pipconfig.pip_variables("download")
     with _pip_of(Path(sys.executable), ctx) as python:
         for target in targets:
-            lasting = (*folder.glob("*-none-*.whl"), *folder.glob("*-abi3-*.whl"))
-            have = {parse_wheel_filename(path.name)[:2] for path in lasting}
-            wanted = (
-                entry
-                for entry in entries
-                if _applies(entry, target) and (entry.name, Version(entry.version)) not in have
-            )
-            pip = _download(python, target, folder)
+            # A pure or abi3 wheel for an earlier Python serves this one too.
+            reusable = (*folder.glob("*-none-*.whl"), *folder.glob("*-abi3-*.whl"))
+            have = {parse_wheel_filename(path.name)[:2] for path in reusable}
+            wanted = []
+            for entry in entries:
+                if applies(entry, target) and (entry.name, Version(entry.version)) not in have:
+                    wanted.append(entry)
+            pip = _download_command(python, target, folder)
             pip += ["--only-binary=:all:", f"--python-version={target.python}"]
-            pip += _hashed(wanted, python)
+            pip += _hashed_requirements(wanted, python)
             if process.run(pip, env=env, log=ctx.log, on_line=ctx.reporter.status, check=False).ok:
                 served.append(target.python)
     return served
@@ -119,23 +125,17 @@ def _pip_of(python: Path, ctx: WorkContext) -> Iterator[Path]:
         yield native.python_in(scratch / "env")
 
 
-def _download(python: Path, target: Target, folder: Path) -> list[str]:
+def _download_command(python: Path, target: Target, folder: Path) -> list[str]:
     platforms = (f"--platform={tag}" for tag in target.pip_platforms)
     pip = [str(python), "-m", "pip", "download", "--progress-bar=off"]
     return [*pip, "--dest", str(folder), *platforms]
 
 
-def _hashed(entries: Iterable[Requirement], python: Path) -> list[str]:
+def _hashed_requirements(entries: Iterable[Requirement], python: Path) -> list[str]:
     """Write the entries to a file beside `python`, and return pip's flags for exactly those."""
     file = python.with_name("lock.txt")
     file.write_text("".join(map(_line, entries)), encoding="utf-8")
     return ["--no-deps", "--require-hashes", "-r", str(file)]
-
-
-def _applies(entry: Requirement, target: Target) -> bool:
-    """Evaluate the entry's marker for the target. pip would evaluate it for this machine."""
-    facts = {**target.markers, "python_full_version": f"{target.python}.99"}
-    return not entry.marker or Marker(entry.marker).evaluate(facts)
 
 
 def _line(entry: Requirement) -> str:

@@ -23,12 +23,13 @@ _SUFFIX = ".conda.in"
 
 
 @dataclass(frozen=True)
-class _Wanted:
+class _Specs:
     """An `.in` file."""
 
     path: Path
     platform: str
     specs: tuple[str, ...]
+    #: The versions of virtual packages, such as `__glibc`.
     system: dict[str, str]
 
     @property
@@ -41,22 +42,25 @@ class _Wanted:
 
     def solve(self, pinned: Iterable[CondaPackage] = ()) -> tuple[CondaPackage, ...]:
         exact = [f"{package.name} =={package.version} {package.build}" for package in pinned]
-        specs, fix = [*self.specs, *exact], f"Change the specs in {self.path}."
-        return conda.solve(specs, self.platform, self.system, fix=fix)
+        fix = f"Change the specs in {self.path}."
+        return conda.solve([*self.specs, *exact], self.platform, self.system, fix=fix)
 
 
 def find(recipe: str = "") -> list[CondaLock]:
     """Return the conda locks in one folder of `constraints`, or in all."""
-    paths = (path for root in content_roots() for path in root.glob(f"constraints/*/*{_SUFFIX}"))
-    rows = {(path.parent.name, path.name.removesuffix(_SUFFIX)) for path in paths}
-    return [CondaLock(*row) for row in sorted(rows) if recipe in ("", row[0])]
+    rows = set()
+    for root in content_roots():
+        for path in root.glob(f"constraints/*/*{_SUFFIX}"):
+            if not recipe or path.parent.name == recipe:
+                rows.add((path.parent.name, path.name.removesuffix(_SUFFIX)))
+    return [CondaLock(folder, row) for folder, row in sorted(rows)]
 
 
 def compile_lock(lock: CondaLock, *, upgrade: bool = False, ctx: WorkContext = QUIET) -> Path:
     """Write the lock, unless it already matches its specs and no upgrade is requested."""
+    wanted = _read_specs(lock)
     if not upgrade and not check(lock, offline=True):
-        return _wanted(lock).output
-    wanted = _wanted(lock)
+        return wanted.output
     ctx.reporter.status(f"Solving {wanted.path.name}")
     packages = wanted.solve()
     if unhashed := [package.file_name for package in packages if not package.sha256]:
@@ -76,7 +80,7 @@ def check(lock: CondaLock, *, offline: bool = False, ctx: WorkContext = QUIET) -
     """
     fix = f"Run `tfrecipes lock {lock.recipe} --upgrade`."
     try:
-        wanted = _wanted(lock)
+        wanted = _read_specs(lock)
         locked = read_lock(wanted.output)
         if locked.inputs != wanted.inputs:
             return [Problem(f"{wanted.output} was solved from other specs than its .in's.", fix)]
@@ -87,19 +91,17 @@ def check(lock: CondaLock, *, offline: bool = False, ctx: WorkContext = QUIET) -
     except RecipesError as error:
         return [Problem(problem.cause, problem.fix or fix) for problem in error.problems]
     have = {package.name: package for package in locked.packages}
-    return [
-        Problem(
-            f"{wanted.output} differs from the channel in {package.file_name}."
-            if name in have
-            else f"{wanted.output} lacks {name}.",
-            fix,
-        )
-        for name, package in solved.items()
-        if have.get(name) != package
-    ]
+    problems = []
+    for name, package in solved.items():
+        if name not in have:
+            problems.append(Problem(f"{wanted.output} lacks {name}.", fix))
+        elif have[name] != package:
+            cause = f"{wanted.output} differs from the channel in {package.file_name}."
+            problems.append(Problem(cause, fix))
+    return problems
 
 
-def _wanted(lock: CondaLock) -> _Wanted:
+def _read_specs(lock: CondaLock) -> _Specs:
     path = constraint_file(lock.recipe, lock.row + _SUFFIX)
     platform = next((name for name in conda.SUBDIRS if lock.row.endswith(name)), None)
     if path is None or platform is None:
@@ -107,10 +109,12 @@ def _wanted(lock: CondaLock) -> _Wanted:
             f"constraints/{lock.recipe}/{lock.row}{_SUFFIX} is missing or names no platform.",
             f"Its name must end in one of {', '.join(conda.SUBDIRS)}, and then {_SUFFIX}.",
         )
-    specs, system = [], {}
+    specs = []
+    system = {}
     for number, line in enumerate(read_text(path, "list of conda specs").split("\n"), 1):
-        spec, _, reason = (" ".join(part.split()) for part in line.partition("#"))
-        if spec and not reason:
+        spec, _, reason = line.partition("#")
+        spec = " ".join(spec.split())
+        if spec and not reason.strip():
             raise BadInput(f"{path}:{number} gives no reason for {spec}.", "Add one after a `#`.")
         if match := re.fullmatch(r"(__\w+)[ =]+([\w.]+)", spec.lower()):
             system[match[1]] = match[2]
@@ -118,4 +122,4 @@ def _wanted(lock: CondaLock) -> _Wanted:
             specs.append(spec)
     if not specs:
         raise BadInput(f"{path} names no packages.", "Add a line such as `python 3.9.*  # Why`.")
-    return _Wanted(path, platform, tuple(specs), system)
+    return _Specs(path, platform, tuple(specs), system)

@@ -7,6 +7,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 from tfrecipes.envs import pipconfig
 from tfrecipes.envs.records import read_entries
@@ -35,47 +36,66 @@ def resolve(install: Install, machine: Machine, ctx: WorkContext) -> tuple[Path,
     """
     if not isinstance(install.lock, Lock):
         return _users_lock(Path(str(install.lock))), []
-    lock, extra = install.lock, install.extra or Requirements("", ())
-    wanted = tuple(source_of(lock).requirements())
+    lock = install.lock
+    extra = install.extra or Requirements("", ())
+    bounds = tuple(source_of(lock).requirements())
     target = _target(lock, machine)
     shipped = shipped_pins(lock)
-    request = LockRequest(lock, wanted, extra, tuple(f"{x.name}=={x.version}" for x in shipped))
-    index = [pipconfig.pip_settings().get("index-url"), os.environ.get("UV_INDEX_URL")]
-    lines = [[line.text for line in part] for part in (extra.items, extra.constraints)]
-    places = (extra.options, extra.ties, index)
-    key = key_of(wanted, lock.from_source, target, lines, places, request.prefer)
-    path = cache("locks", key) / f"{lock.row}.txt"
+    prefer = tuple(f"{pin.name}=={pin.version}" for pin in shipped)
+    request = LockRequest(lock, bounds, extra, prefer)
+    path = cache("locks", _cache_key(request, target)) / f"{lock.row}.txt"
     if _is_whole(path) and not request.may_change:
         return path, []
     ctx.reporter.status(f"Resolving {lock.label} for Python {lock.python}")
     python = ensure_python(lock.python, ctx)
     resolver = Resolver(lock.python, target, python, ctx=ctx)
-    request = replace(request, user=settled(extra, {x.name for x in shipped}, ctx, target))
-    apart = [line for line in extra.items if is_unhashable(line)]
-    pins = _without(apart, with_stand_ins(request.resolve(resolver)))
+    shipped_names = {pin.name for pin in shipped}
+    request = replace(request, user=settled(extra, shipped_names, ctx, target))
+    unhashable = [line for line in extra.items if is_unhashable(line)]
+    pins = _without(unhashable, with_stand_ins(request.resolve(resolver)))
     write_atomically(path, Header(lock.python, target.platform, key_of(pins)).text() + pins)
+    return path, _notes(pins, unhashable)
+
+
+def _cache_key(request: LockRequest, target: Target) -> str:
+    """Return the key of a cached lock. Any change to its form rebuilds users' environments."""
+    user = request.user
+    lines = [[line.text for line in user.items], [line.text for line in user.constraints]]
+    default_index = [pipconfig.pip_settings().get("index-url"), os.environ.get("UV_INDEX_URL")]
+    places = (user.options, user.ties, default_index)
+    return key_of(request.wanted, request.lock.from_source, target, lines, places, request.prefer)
+
+
+def _notes(pins: str, unhashable: Sequence[Requirement]) -> list[str]:
+    """Say what a new lock leaves out."""
+    variables = []
+    for name in re.findall(r"\$\{(TFRECIPES_\w+)\}", pins):
+        if name not in variables:
+            variables.append(name)
     notes = []
-    if hidden := dict.fromkeys(re.findall(r"\$\{(TFRECIPES_\w+)\}", pins)):
+    if variables:
         notes.append(
-            f"The lock holds no password. To install it elsewhere, set {', '.join(hidden)}."
+            f"The lock holds no password. To install it elsewhere, set {', '.join(variables)}."
         )
-    if apart:
+    if unhashable:
         notes.append(
             f"A folder or a repository has no hash, so the lock holds only the dependencies of"
-            f" {', '.join(line.origin for line in apart)}."
+            f" {', '.join(line.origin for line in unhashable)}."
         )
-    return path, notes
+    return notes
 
 
 def _without(lines: Sequence[Requirement], pins: str) -> str:
     """Return a resolver's output without the entries of these lines."""
     names = {line.name for line in lines}
     places = {re.split(r"[\[ ]", line.text.removeprefix("-e "))[0] for line in lines}
-    return "".join(
-        block
-        for block in blocks(pins)
-        if names.isdisjoint(block.split()[:1]) and places.isdisjoint(block.split()[:3])
-    )
+    kept = []
+    for block in blocks(pins):
+        words = block.split()
+        # Such an entry starts `NAME @ PLACE`, `-e PLACE` or `PLACE`.
+        if names.isdisjoint(words[:1]) and places.isdisjoint(words[:3]):
+            kept.append(block)
+    return "".join(kept)
 
 
 def _target(lock: Lock, machine: Machine) -> Target:
@@ -94,38 +114,54 @@ def _is_whole(path: Path) -> bool:
     return key == key_of(pins)
 
 
+class _Likeness(NamedTuple):
+    """What a shipped lock shares with the wanted one. An earlier field outweighs a later one."""
+
+    release: bool
+    python: bool
+    platform: bool
+    recipe: bool
+
+
 def shipped_pins(lock: Lock) -> list[Requirement]:
     """Return the pins of the nearest shipped lock: this one, or one of the same minor release."""
-    series = ".".join(lock.label.split("-")[0].split(".")[:2])
-    paths = (path for root in content_roots() for path in root.glob("constraints/*/*-py*.txt"))
-    near = [
-        path
-        for path in sorted(paths)
-        if path.name.startswith((f"{series}.", f"{series}-")) and ".conda." not in path.name
-    ]
+    release = lock.label.split("-")[0]
+    series = ".".join(release.split(".")[:2])
+    near = []
+    for root in content_roots():
+        for path in root.glob("constraints/*/*-py*.txt"):
+            if path.name.startswith((f"{series}.", f"{series}-")) and ".conda." not in path.name:
+                near.append(path)
+    if not near:
+        return []
 
-    def likeness(path: Path) -> tuple[bool, ...]:
-        parts = (f"{lock.label}-", f"-py{lock.python}-", lock.platform)
-        return (*(part in path.name for part in parts), path.parent.name == lock.recipe)
+    def likeness(path: Path) -> _Likeness:
+        return _Likeness(
+            release=f"{lock.label}-" in path.name,
+            python=f"-py{lock.python}-" in path.name,
+            platform=lock.platform in path.name,
+            recipe=path.parent.name == lock.recipe,
+        )
 
-    entries = read_entries(max(near, key=likeness)) if near else []
+    entries = read_entries(max(sorted(near), key=likeness))
     return [entry for entry in entries if entry.name not in releases.DISTRIBUTIONS]
 
 
 def _users_lock(path: Path) -> Path:
     """Check the user's lock, and return a UTF-8 copy that cannot change during the install."""
     text = with_stand_ins(read_text(path, "lock", max_kb=MAX_KB))
-    loose = [
-        entry.line.split()[0]
-        for entry in read_entries(path)
-        if "://" not in entry.line and not (entry.version and entry.hashes)
-    ]
+    entries = read_entries(path)
+    loose = []
+    for entry in entries:
+        is_pinned = entry.version and entry.hashes
+        if not is_pinned and "://" not in entry.line:
+            loose.append(entry.line.split()[0])
     if loose:
         raise BadInput(
             f"{path} is not a lock: {', '.join(loose[:5])} has no exact version with a hash.",
             "Pass it as --requirements, and add --export FILE to get a lock.",
         )
-    places = [*(entry.line for entry in read_entries(path)), *indexes_in(text).values()]
+    places = [*(entry.line for entry in entries), *indexes_in(text).values()]
     if unset := unset_variables(" ".join(places)):
         raise BadInput(
             f"{path} needs the variable {unset[0]}, which is not set.",

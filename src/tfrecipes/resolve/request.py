@@ -10,8 +10,9 @@ from functools import partial
 from packaging.specifiers import SpecifierSet
 
 from tfrecipes.model import BadInput, Lock, Problem, Requirement, Requirements
+from tfrecipes.model.problems import BUILD_FAILED
 from tfrecipes.model.requirements import entries, project_name
-from tfrecipes.resolve.resolver import BUILD_FAILED, NoSolution, Resolver
+from tfrecipes.resolve.resolver import NoSolution, Resolver, wheels_only
 from tfrecipes.resolve.ties import tie_of
 from tfrecipes.system.text import redact
 from tfrecipes.tables import releases
@@ -53,7 +54,9 @@ class LockRequest:
     @property
     def may_change(self) -> bool:
         """Return whether the result can change over time, as with folders, files and URLs."""
-        return "--find-links" in self.user.options or any("://" in x.text for x in self.user.items)
+        if "--find-links" in self.user.options:
+            return True
+        return any("://" in line.text for line in self.user.items)
 
     def resolve(self, resolver: Resolver) -> str:
         """Return the hashed pins, or raise `BadInput` for the user's lines that cannot work."""
@@ -61,7 +64,7 @@ class LockRequest:
         try:
             pins = self._attempt(resolver)
         except NoSolution as error:
-            problems = self._blame(resolver, str(error))
+            problems = self._blame(resolver, error)
             if self.user.items:
                 repair = "`tfrecipes setup --project DIR` moves such pins for you, and says which."
                 problems[-1] = Problem(problems[-1].cause, f"{problems[-1].fix} {repair}")
@@ -80,96 +83,122 @@ class LockRequest:
 
     def _prepared(self, resolver: Resolver) -> Resolver:
         # A line's own path or URL outweighs whatever else was said about its name.
-        placed = {x.name for x in (*self.user.items, *self.user.constraints) if x.is_direct}
-        ties = tuple(tie for tie in self.user.ties if tie.name not in placed)
+        direct = {line.name for line in self._all_lines if line.is_direct}
+        ties = tuple(tie for tie in self.user.ties if tie.name not in direct)
         return replace(resolver, flags=self._flags(), ties=ties)
 
     def _flags(self) -> tuple[str, ...]:
         if not self.user.items:
-            built = (f"--no-binary={name}" for name in self.lock.from_source)
-            return ("--only-binary=:all:", *built, *self.user.options)
+            return (*wheels_only(self.lock.from_source), *self.user.options)
+        # The user's own `--no-binary numpy` is obeyed.
         allowed = {*self.lock.from_source, *re.split("[ ,]", " ".join(self.user.options))}
         wheels = (f"--only-binary={name}" for name in COMPILED if name not in allowed)
         return (*wheels, *self.user.options)
 
     @property
-    def _tensorflow(self) -> tuple[str, str]:
-        """Return the package and the version that the bounds pin, if they pin one."""
-        pins = _versions("\n".join(self.wanted)).items()
-        return next((pin for pin in pins if pin[0] in releases.DISTRIBUTIONS), ("", ""))
+    def _all_lines(self) -> tuple[Requirement, ...]:
+        return (*self.user.items, *self.user.constraints)
 
-    def _theirs(self, lines: Iterable[Requirement]) -> list[Requirement]:
+    @property
+    def _tensorflow(self) -> Requirement | None:
+        """The bound that pins the TensorFlow release, if there is one."""
+        for bound in entries("\n".join(self.wanted)):
+            if bound.name in releases.DISTRIBUTIONS and bound.version:
+                return bound
+        return None
+
+    def _without_tensorflow(self, lines: Iterable[Requirement]) -> list[Requirement]:
         """Return the user's lines, except those that chose the TensorFlow release."""
-        chosen = releases.DISTRIBUTIONS if self._tensorflow[0] else ()
-        return [line for line in lines if line.name not in chosen]
+        if self._tensorflow is None:
+            return list(lines)
+        return [line for line in lines if line.name not in releases.DISTRIBUTIONS]
 
     def _attempt(
         self,
         resolver: Resolver,
-        freed: Collection[Requirement] = (),
+        relaxed: Collection[Requirement] = (),
         dropped: Collection[Requirement] = (),
         *,
         hashes: bool = True,
     ) -> str:
-        """Resolve with the `freed` lines as preferences only, and without the `dropped` lines."""
-        package, version = self._tensorflow
-        items = self._theirs(self.user.items)
-        items = [x for x in items if x not in dropped]
-        theirs = [x.name if x in freed and not x.is_direct else x.text for x in items]
-        limits = [x.text for x in self._theirs(self.user.constraints) if x not in freed]
-        limits += [f"{name}=={version}" for name in releases.DISTRIBUTIONS if version]
-        exact = {x.name: x.name + x.specifier for x in freed if x.version}
-        prefer = [*exact.values(), *(x for x in self.prefer if project_name(x) not in exact)]
-        resolve = partial(resolver.resolve, constraints=limits, prefer=prefer, hashes=hashes)
-        pins = resolve([*self.wanted, *theirs])
+        """Resolve with the `relaxed` lines as preferences only, and without the `dropped` lines."""
+        user_lines = []
+        for line in self._without_tensorflow(self.user.items):
+            if line in dropped:
+                continue
+            if line in relaxed and not line.is_direct:
+                user_lines.append(line.name)
+            else:
+                user_lines.append(line.text)
+
+        user_constraints = self._without_tensorflow(self.user.constraints)
+        constraints = [line.text for line in user_constraints if line not in relaxed]
+        tensorflow = self._tensorflow
+        if tensorflow:
+            constraints += [f"{name}=={tensorflow.version}" for name in releases.DISTRIBUTIONS]
+
+        former_pins = {line.name: line.name + line.specifier for line in relaxed if line.version}
+        prefer = list(former_pins.values())
+        prefer += [pin for pin in self.prefer if project_name(pin) not in former_pins]
+
+        resolve = partial(resolver.resolve, constraints=constraints, prefer=prefer, hashes=hashes)
+        pins = resolve([*self.wanted, *user_lines])
         # A package such as tf-keras asks for `tensorflow` by name, which has the same files.
-        other = [name for name in _versions(pins) if name in releases.DISTRIBUTIONS]
-        if package and other != [package]:
-            ours = [line for line in self.wanted if project_name(line) != package]
-            pins = resolve([*ours, *theirs])
+        distributions = [name for name in _versions(pins) if name in releases.DISTRIBUTIONS]
+        if tensorflow and distributions != [tensorflow.name]:
+            bounds = [line for line in self.wanted if project_name(line) != tensorflow.name]
+            pins = resolve([*bounds, *user_lines])
         return pins
 
-    def _blame(self, resolver: Resolver, explanation: str) -> list[Problem]:
+    def _blame(self, resolver: Resolver, failure: NoSolution) -> list[Problem]:
         """Find the lines at fault, by relaxing or dropping those uv names until all resolves."""
-        lines = self._theirs((*self.user.items, *self.user.constraints))
-        why: dict[Requirement, str] = {}
+        lines = self._without_tensorflow(self._all_lines)
+        # Each line that is relaxed or dropped, with the failure that named it.
+        suspects: dict[Requirement, NoSolution] = {}
         dropped: list[Requirement] = []
         for _ in range(_ROUNDS):
-            named = [x for x in lines if x not in dropped and mentions(explanation, x.name)]
-            fresh = [x for x in named if x not in why and x.specifier]
+            explanation = str(failure)
+            remaining = [line for line in lines if line not in dropped]
+            named = [line for line in remaining if mentions(explanation, line.name)]
             if not named:
                 break
-            # An explanation starts from the package that is at fault.
-            hopeless = [] if fresh else [min(named, key=lambda x: explanation.index(x.name))]
-            why.update(dict.fromkeys((*fresh, *hopeless), explanation))
-            dropped += hopeless
+            can_relax = [line for line in named if line.specifier and line not in suspects]
+            for line in can_relax:
+                suspects[line] = failure
+            if not can_relax:
+                # An explanation starts from the package that is at fault.
+                first = min(named, key=lambda line: explanation.index(line.name))
+                suspects[first] = failure
+                dropped.append(first)
             try:
-                versions = _versions(self._attempt(resolver, why, dropped))
+                versions = _versions(self._attempt(resolver, suspects, dropped))
             except NoSolution as error:
-                explanation = str(error)
+                failure = error
                 continue
-            broken = [x for x in lines if x in dropped or (x in why and not _is_met(x, versions))]
-            return [self._problem(line, why[line], versions) for line in broken or why]
+            # A relaxed line that the solution meets after all was not at fault.
+            at_fault = []
+            for line in lines:
+                if line in dropped or (line in suspects and not _is_met(line, versions)):
+                    at_fault.append(line)
+            return [self._problem(line, suspects[line], versions) for line in at_fault or suspects]
+
         cause = f"{self._subject} cannot be installed on {self.lock.platform}"
         if self.user.items:
             cause += f" with {self.user.path}"
         fix = "Change what this names, or try another --tf or --python."
-        return [
-            *(self._problem(x, why[x], {}) for x in dropped),
-            Problem(f"{cause}: {explanation}", fix),
-        ]
+        problems = [self._problem(line, suspects[line], {}) for line in dropped]
+        return [*problems, Problem(f"{cause}: {failure}", fix)]
 
     @property
     def _subject(self) -> str:
-        version = self._tensorflow[1]
-        name = f"TensorFlow {version}" if version else self.lock.label
+        name = f"TensorFlow {self._tensorflow.version}" if self._tensorflow else self.lock.label
         return f"{name} on Python {self.lock.python}"
 
-    def _problem(self, line: Requirement, explanation: str, versions: dict[str, str]) -> Problem:
-        broken = (bound for bound in self.lock.bounds if line.clashes_with(bound))
+    def _problem(self, line: Requirement, failure: NoSolution, versions: dict[str, str]) -> Problem:
+        broken = [bound for bound in self.lock.bounds if line.clashes_with(bound)]
         reasons = [f"{bound.reason} It needs {bound.text}." for bound in broken]
         cause = f"{redact(line.text)} ({line.origin}) cannot work with {self._subject}."
-        if BUILD_FAILED in explanation:
+        if failure.has(BUILD_FAILED):
             fix = "Pin a version that has a wheel, install what the build needs, or drop the line"
             if line.name in versions and line.specifier:
                 fix = f"Change it to {line.name}=={versions[line.name]}, or repair the build"
@@ -182,7 +211,7 @@ class LockRequest:
         else:
             fix = "Check its spelling, or drop the line"
         return Problem(
-            f"{cause} {' '.join(reasons) or explanation}",
+            f"{cause} {' '.join(reasons) or failure}",
             f"{fix}; or try another --tf or --python.",
         )
 

@@ -13,8 +13,7 @@ from packaging.utils import canonicalize_name
 
 from tfrecipes.model import Problem, Requirement, Requirements, Tie
 from tfrecipes.model.targets import Target
-from tfrecipes.resolve.index import Index, IndexUnreachable, Published
-from tfrecipes.resolve.index_access import local_path
+from tfrecipes.resolve.index import Index, IndexUnreachable, Published, local_path
 from tfrecipes.resolve.ties import INDEX_COMMENT, address, covers, private_extras, tie_of
 from tfrecipes.system.credentials import expand, with_stand_ins
 from tfrecipes.system.work_context import QUIET, WorkContext
@@ -32,7 +31,9 @@ class TiedIndex(Index):
     ) -> None:
         super().__init__(options, ctx)
         self._ties = ties
-        self._private = {x.index: _OneIndex(x.index, x.origin, ctx) for x in ties if x.index}
+        self._private = {
+            tie.index: _OneIndex(tie.index, tie.origin, ctx) for tie in ties if tie.index
+        }
 
     def versions(self, name: str) -> tuple[Published, ...]:
         name = canonicalize_name(name)
@@ -41,6 +42,7 @@ class TiedIndex(Index):
         usual = super().versions(name)
         if usual:
             return usual
+        # What the usual indexes lack may be on one that a tie names `if_listed`.
         for tie in self._ties:
             if covers(tie, name) and (listed := self._private[tie.index].versions(name)):
                 return listed
@@ -86,7 +88,9 @@ class _OneIndex:
             raise
         found = []
         for published in every:
-            files = tuple(x for x in published.files if address(x.origin[0]) == self._address)
+            files = tuple(
+                file for file in published.files if address(file.origin.place) == self._address
+            )
             if files:
                 found.append(replace(published, files=files))
         return tuple(found)
@@ -102,12 +106,14 @@ def is_folder(place: str) -> bool:
 
 def _folders(options: Sequence[str], ctx: WorkContext) -> list[str]:
     """Return the URL of each folder of packages that these options name."""
-    links = [place for flag, place in zip(options, options[1:]) if flag == "--find-links"]
-    paths = [local_path(place) for place in links if is_folder(place)]
+    folders = []
+    for flag, place in zip(options, options[1:]):
+        if flag == "--find-links" and is_folder(place) and (path := local_path(place)):
+            folders.append(path.absolute().as_uri())
     # With no index there is no namesake, and uv would ignore a tie's folder too.
-    if paths and not Index(options, ctx).access.indexes:
+    if folders and not Index(options, ctx).access.indexes:
         return []
-    return [path.absolute().as_uri() for path in paths if path]
+    return folders
 
 
 def settled(
@@ -147,10 +153,15 @@ def _lists(
     for constraint in requirements.constraints:
         if constraint.name == line.name:
             allowed &= SpecifierSet(constraint.specifier)
-    versions = list(index.versions(line.name))
-    if target and index.is_folder:  # Such a folder is often filled for one platform alone.
-        versions = [x for x in versions if x.has_wheel(target) or x.has_source(target.python)]
-    return any(allowed.contains(x.version, prereleases=True) for x in versions)
+    for release in index.versions(line.name):
+        if not allowed.contains(release.version, prereleases=True):
+            continue
+        if target is None or not index.is_folder:
+            return True
+        # A folder is often filled for one platform alone.
+        if release.has_wheel(target) or release.has_source(target.python):
+            return True
+    return False
 
 
 def as_project(tied: Mapping[str, Tie]) -> tuple[list[str], dict[str, str]]:
@@ -158,10 +169,18 @@ def as_project(tied: Mapping[str, Tie]) -> tuple[list[str], dict[str, str]]:
 
     That file is the only way to tell uv that one name comes from one index.
     """
-    urls = list(dict.fromkeys(tie.index for tie in tied.values()))
-    lines = ["[project]", f'name = "{_HOLDER}"', 'version = "0"']
-    lines += [f"dependencies = {json.dumps(list(tied))}", "[tool.uv.workspace]"]
-    lines.append("[tool.uv.sources]")
+    urls = []
+    for tie in tied.values():
+        if tie.index not in urls:
+            urls.append(tie.index)
+    lines = [
+        "[project]",
+        f'name = "{_HOLDER}"',
+        'version = "0"',
+        f"dependencies = {json.dumps(list(tied))}",
+        "[tool.uv.workspace]",
+        "[tool.uv.sources]",
+    ]
     for name, tie in tied.items():
         lines.append(f'{name} = {{ index = "tied{urls.index(tie.index)}" }}')
     variables = {}

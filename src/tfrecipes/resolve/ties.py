@@ -47,14 +47,17 @@ def address(index: str) -> str:
 
 
 def covers(tie: Tie, name: str) -> bool:
+    """Return whether a tie is about this name."""
     # The tool chooses among TensorFlow's names, so a tie on one of them holds for all.
     if name in releases.DISTRIBUTIONS and tie.name in releases.DISTRIBUTIONS:
         return True
-    return name == tie.name or ("*" in tie.name and bool(name) and fnmatchcase(name, tie.name))
+    if name and "*" in tie.name:  # A path or a URL may have no name, which no pattern covers.
+        return fnmatchcase(name, tie.name)
+    return name == tie.name
 
 
 def tie_of(name: str, ties: Iterable[Tie]) -> Tie | None:
-    """Return the weightiest tie that binds this name, or None if any index may give it."""
+    """Return the first tie that binds this name, or None if any index may give it."""
     for tie in ties:
         if not tie.if_listed and covers(tie, name):
             return tie

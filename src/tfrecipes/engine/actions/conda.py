@@ -12,7 +12,7 @@ from tfrecipes.envs.records import Record
 from tfrecipes.knowledge.user_requirements import reading_notes
 from tfrecipes.model import ENV, CondaEnvironment, ConnectCuda
 from tfrecipes.model.targets import OLDEST_GLIBC, Target
-from tfrecipes.resolve import beside_conda as conda_extras
+from tfrecipes.resolve import beside_conda
 from tfrecipes.system.storage import file_sha256
 from tfrecipes.tables.gpus import build_of
 
@@ -27,29 +27,27 @@ def _target(versions: dict[str, str], run: Execution) -> Target:
 def _environment(action: CondaEnvironment, run: Execution) -> None:
     lock = lock_path(action.lock)
     run.record_hash(lock, file_sha256(lock))
-    prefix, packages = Prefix(run.path(action.at)), read_lock(lock).packages
+    prefix = Prefix(run.path(action.at))
+    packages = read_lock(lock).packages
     record = Record.read(prefix.path)
     if run.proves_again and action.at == ENV:
         return
     versions = {package.name: package.version for package in packages}
+    extras = []
     if action.extra:
         run.receipt.notes += reading_notes(action.extra.items)
-    extras = action.extra and conda_extras.resolve(
-        action.extra, versions, action.fixed, run.index_flags, run.ctx, _target(versions, run)
-    )
+        target = _target(versions, run)
+        extras = beside_conda.resolve(
+            action.extra, versions, action.fixed, run.index_flags, run.ctx, target
+        )
     # What a killed pip install left cannot be told from a whole package, so start again.
-    conda.install(
-        packages,
-        prefix.path,
-        run.ctx,
-        again=record.installing,
-    )
+    conda.install(packages, prefix.path, run.ctx, again=record.installing)
     if action.extra and extras:
         record.installing = True
         record.write(prefix.path)
-        conda_extras.install(extras, (*action.extra.options, *run.index_flags), prefix, run.ctx)
+        beside_conda.install(extras, (*action.extra.options, *run.index_flags), prefix, run.ctx)
     if action.at == ENV and prefix.exists:
-        conda_extras.protect(prefix, action.fixed)
+        beside_conda.protect(prefix, action.fixed)
         record.packages = prefix.packages()
     if action.at == ENV or record.installing:
         record.installing = False
@@ -59,5 +57,6 @@ def _environment(action: CondaEnvironment, run: Execution) -> None:
 @perform.register
 def _connect_cuda(action: ConnectCuda, run: Execution) -> None:
     if action.lock:
-        run.record_hash(lock := lock_path(action.lock), file_sha256(lock))
+        lock = lock_path(action.lock)
+        run.record_hash(lock, file_sha256(lock))
     cuda.provide(Prefix(run.path(ENV)), build_of(action.release, run.machine.os), run.ctx)

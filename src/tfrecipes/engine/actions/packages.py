@@ -62,9 +62,14 @@ def _environment(action: Environment, run: Execution) -> None:
         return
     path = run.path(action.at)
     with exclusive(path, run.ctx.reporter.note):
-        record, prefix = Record.read(path), Prefix(path)
-        whole = record.created or (action.at == ENV and not record.link)  # Or someone else made it.
-        if whole and prefix.exists and prefix.python_version == action.python:
+        record = Record.read(path)
+        prefix = Prefix(path)
+        made_by_user = action.at == ENV and not record.link
+        if (
+            (record.created or made_by_user)
+            and prefix.exists
+            and prefix.python_version == action.python
+        ):
             return
         python = ensure_python(action.python, run.ctx)
         record = Record(record.recipe, record.link, record.identity)
@@ -82,26 +87,34 @@ def _environment(action: Environment, run: Execution) -> None:
 @perform.register
 def _install(action: Install, run: Execution) -> None:
     prefix = Prefix(run.path(action.into))
-    files = [newest_match(run.path(wheel)) for wheel in action.wheels]
-    wheels: dict[str, Path] = {canonicalize_name(f.name.partition("-")[0]): f for f in files}
+    wheels: dict[str, Path] = {}
+    for pattern in action.wheels:
+        wheel = newest_match(run.path(pattern))
+        wheels[canonicalize_name(wheel.name.partition("-")[0])] = wheel
     lock = None if action.lock is None else lock_file(action, run)
     if run.proves_again and action.into == ENV:
         _install_only_folders(action, lock, wheels, run)
         return
-    entries = [entry for entry in read_entries(lock) if entry.name not in wheels] if lock else []
+    entries = []
+    if lock:
+        entries = [entry for entry in read_entries(lock) if entry.name not in wheels]
     with exclusive(prefix.path, run.ctx.reporter.note):
         record = Record.read(prefix.path)
-        interrupted, theirs = record.installing, prefix.packages().keys() - record.packages.keys()
-        ours = {*(entry.name for entry in entries), *wheels}
-        record.packages = {**dict.fromkeys(ours, ""), **record.packages}
+        interrupted = record.installing
+        added_by_user = prefix.packages().keys() - record.packages.keys()
+        ours = {entry.name for entry in entries} | wheels.keys()
+        # They are recorded first, or what a killed install left would pass for the user's.
+        for name in ours:
+            record.packages.setdefault(name, "")
         record.installing = True
         record.write(prefix.path)
         if interrupted:
             _drop_half_installed(prefix)
         if lock:
             run.record_hash(lock, file_sha256(lock))
-            for flags, group in _by_index(entries, lock, run):
-                _install_entries(group, flags, prefix, run, again=interrupted)
+            for index, group in _by_index(entries, lock, run).items():
+                flags = with_index(run.index_flags, index) if index else run.index_flags
+                _install_entries(group, flags, prefix, run, reinstall=interrupted)
         if action.extra:
             _install_folders(unlocked(action.extra), prefix, run)
         for name, wheel in wheels.items():
@@ -114,8 +127,10 @@ def _install(action: Install, run: Execution) -> None:
             protect_pins(prefix)
             if lock:
                 write_atomically(prefix.path / KEPT_LOCK, lock.read_bytes())
-        not_ours = (theirs | SEED_PACKAGES) - ours
-        record.packages = {n: v for n, v in prefix.packages().items() if n not in not_ours}
+        not_ours = (added_by_user | SEED_PACKAGES) - ours
+        record.packages = {
+            name: version for name, version in prefix.packages().items() if name not in not_ours
+        }
         record.own_pins = _own_pins(prefix)
         record.installing = False
         record.write(prefix.path)
@@ -135,15 +150,18 @@ def _install_only_folders(
     digests = {name: file_sha256(wheel) for name, wheel in wheels.items()}
     if not digests.items() <= record.wheels.items():
         raise StepFailed("The environment has other wheels than the plan.", kind=OTHER_WHEELS)
-    for file in filter(None, (lock, *wheels.values())):
-        run.record_hash(file, file_sha256(file))
+    if lock:
+        run.record_hash(lock, file_sha256(lock))
+    for name, wheel in wheels.items():
+        run.record_hash(wheel, digests[name])
     if action.extra and (folders := unlocked(action.extra)):
         before = prefix.packages().items()
         _install_folders(folders, prefix, run)
         record.packages.update(prefix.packages().items() - before)
         record.write(prefix.path)
-    if record.own_pins != _own_pins(prefix):
-        record.own_pins = _own_pins(prefix)
+    own_pins = _own_pins(prefix)
+    if record.own_pins != own_pins:
+        record.own_pins = own_pins
         record.write(prefix.path)
     protect_pins(prefix, keep=True)
 
@@ -169,17 +187,14 @@ def _install_folders(folders: Sequence[str], prefix: Prefix, run: Execution) -> 
 
 def _by_index(
     entries: Sequence[Requirement], lock: Path, run: Execution
-) -> list[tuple[list[str], list[Requirement]]]:
-    """Group a lock's entries by the index that it names for them, each with uv's flags for it."""
+) -> dict[str, list[Requirement]]:
+    """Group a lock's entries by the index that it names for them, which is empty for most."""
     # A bundle holds every file itself.
     indexes = {} if run.settings.bundle_lock else indexes_in(lock.read_text("utf-8", "replace"))
     groups: dict[str, list[Requirement]] = {}
     for entry in entries:
         groups.setdefault(indexes.get(entry.name, ""), []).append(entry)
-    return [
-        (with_index(run.index_flags, index) if index else run.index_flags, group)
-        for index, group in groups.items()
-    ]
+    return groups
 
 
 def _install_entries(
@@ -188,36 +203,44 @@ def _install_entries(
     prefix: Prefix,
     run: Execution,
     *,
-    again: bool,
+    reinstall: bool,
 ) -> None:
+    """Install entries of a lock, each checked by its hash."""
     sources = _old_sources(index_flags, prefix, run)
-    built = [x for x in entries if _install_built(x, sources.cached(x.hashes), prefix, run, again)]
-    entries = [entry for entry in entries if entry not in built]
-    if not entries:
+    remaining = []
+    for entry in entries:
+        built = sources.cached(entry.hashes)
+        if not _install_built(entry, built, prefix, run, reinstall):
+            remaining.append(entry)
+    if not remaining:
         return
+
     flags = ["--require-hashes", *index_flags]
-    if again:
+    if reinstall:
         flags.append("--reinstall")
-    folder, python = cache("installed"), prefix.python_version
-    seen = [folder / key_of(entry.line, python) for entry in entries]
+    # An entry's stamp says that it was installed before, so uv's cache probably has its file.
+    folder = cache("installed")
+    python = prefix.python_version
+    stamps = [folder / key_of(entry.line, python) for entry in remaining]
     with tempfile.TemporaryDirectory(dir=cache("tmp")) as scratch:
         file = Path(scratch, "lock.txt")
-        _write_entries(file, entries)
+        _write_entries(file, remaining)
         # The hashes say all that the index could, so a lock that is cached needs no network.
-        if all(map(Path.exists, seen)) and not again:
+        if not reinstall and all(stamp.exists() for stamp in stamps):
             command = _install_command([*flags, "--offline", "-r", file], prefix)
             if installer.uv(command, ctx=run.ctx, check=False).ok:
                 return
             _drop_half_installed(prefix)
-        rest = list(entries)
-        while rest:
-            done = _try_install([*flags, "-r", file], [entry.name for entry in rest], prefix, run)
+        while remaining:
+            names = [entry.name for entry in remaining]
+            done = _try_install([*flags, "-r", file], names, prefix, run)
             if done.ok:
                 break
-            rest.remove(_install_old_source(done, rest, sources, prefix, run, again))
-            _write_entries(file, rest)
-    for mark in seen:
-        mark.touch()
+            rebuilt = _install_old_source(done, remaining, sources, prefix, run, reinstall)
+            remaining.remove(rebuilt)
+            _write_entries(file, remaining)
+    for stamp in stamps:
+        stamp.touch()
 
 
 def _write_entries(file: Path, entries: Sequence[Requirement]) -> None:
@@ -237,28 +260,33 @@ def _install_old_source(
     sources: OldSources,
     prefix: Prefix,
     run: Execution,
-    again: bool,
+    reinstall: bool,
 ) -> Requirement:
     """Install the entry whose build failed with older build tools, or raise the failure."""
-    name, version = failed_build(failed.tail) or ("", "")
+    package = failed_build(failed.tail)
+    if package is None:
+        raise _failure(failed, run)
+    name, version = package
     # A lock for several Pythons may pin a project twice, each time with a marker.
-    pinned = (x for x in entries if x.name == name and x.version)
-    if entry := next((x for x in pinned if Version(x.version) == Version(version)), None):
-        built = sources.build(name, version, failed.tail, hashes=entry.hashes)
-        if _install_built(entry, built, prefix, run, again):
-            return entry
+    for entry in entries:
+        if entry.name == name and entry.version and Version(entry.version) == Version(version):
+            built = sources.build(name, version, failed.tail, hashes=entry.hashes)
+            if _install_built(entry, built, prefix, run, reinstall):
+                return entry
+            break
     raise _failure(failed, run)
 
 
 def _install_built(
-    entry: Requirement, built: Built | None, prefix: Prefix, run: Execution, again: bool
+    entry: Requirement, built: Built | None, prefix: Prefix, run: Execution, reinstall: bool
 ) -> bool:
     """Install the wheel built from an entry's source archive. Return whether that worked."""
     if built is None or not entry.version:
         return False
     # Given by name, it is not recorded as a local file, and the entry's marker still applies.
-    command: list[str | Path] = ["pip", "install", "--python", prefix.python, entry.text]
-    command += ["--no-deps", "--no-index", "--no-cache", *(["--reinstall"] if again else [])]
+    command = _install_command([entry.text, "--no-index", "--no-cache"], prefix)
+    if reinstall:
+        command.append("--reinstall")
     links = {
         "UV_FIND_LINKS": built.wheel.parent.as_uri(),
         "UV_CONFIG_FILE": None,
@@ -302,8 +330,9 @@ def _try_install(
     run.ctx.reporter.note("The cached wheels are damaged: fetching them again.")
     forget_cached(names, run)
     _drop_half_installed(prefix)
-    again = [] if "--reinstall" in command else ["--reinstall"]
-    return installer.uv([*command, *again], ctx=run.ctx, check=False, env=env)
+    if "--reinstall" not in command:
+        command.append("--reinstall")
+    return installer.uv(command, ctx=run.ctx, check=False, env=env)
 
 
 def _failure(done: Completed, run: Execution) -> StepFailed:
@@ -314,8 +343,9 @@ def _failure(done: Completed, run: Execution) -> StepFailed:
 
 def forget_cached(names: Collection[str], run: Execution) -> None:
     """Drop these projects' files from uv's cache."""
-    if any(names):
-        installer.uv(["cache", "clean", *filter(None, names)], ctx=run.ctx)
+    projects = [name for name in names if name]
+    if projects:  # Given no name, uv would empty its whole cache.
+        installer.uv(["cache", "clean", *projects], ctx=run.ctx)
 
 
 def uninstall_ours(prefix: Prefix, run: Execution) -> None:
