@@ -31,6 +31,8 @@ from tfrecipes.system.home import cache, shipped_content
 from tfrecipes.system.storage import exclusive, file_sha256, write_atomically
 from tfrecipes.system.work_context import WorkContext
 
+#: `python -m piptools` would import pip-sync too, which fails with the pip of Python 3.7.
+_PIP_COMPILE = "from piptools.scripts.compile import cli; cli()"
 _PIP_TOOLS_FLAGS = (
     "--resolver=backtracking",
     "--allow-unsafe",
@@ -136,7 +138,7 @@ def _pip_resolves_for(target: Target) -> bool:
 
 def _compile_with_pip_tools(source: Source, prefer: list[str], ctx: WorkContext) -> str:
     target = source.target()
-    command: list[str | Path] = [pip_tools(source.python, ctx), "-m", "piptools", "compile"]
+    command: list[str | Path] = [pip_tools(source.python, ctx), "-c", _PIP_COMPILE]
     command += [*_PIP_TOOLS_FLAGS, f"--pip-args={' '.join(wheels_only(source.from_source))}"]
     command += ["--cache-dir=cache", "-o", "lock.txt", "wanted.in"]
     usual = pipconfig.pip_variables()
@@ -146,7 +148,7 @@ def _compile_with_pip_tools(source: Source, prefer: list[str], ctx: WorkContext)
         (scratch / "wanted.in").write_text("\n".join(source.requirements()), encoding="utf-8")
         # pip-tools keeps the versions in its output file where it can.
         (scratch / "lock.txt").write_text("\n".join(prefer), encoding="utf-8")
-        if target.os == "linux":  # `python -m` finds the module in the working folder.
+        if target.os == "linux":  # `python -c` finds the module in the working folder.
             glibc = version_tuple(target.system)[:2]
             (scratch / "_manylinux.py").write_text(_MANYLINUX.format(glibc), encoding="utf-8")
 
