@@ -20,10 +20,9 @@ from tfrecipes.system.work_context import QUIET, WorkContext
 from tfrecipes.tools.bench import compare
 from tfrecipes.tools.bench.results import Row, figure
 from tfrecipes.tools.bench.runner import Runner
-from tfrecipes.tools.bench.settings import DEFAULTS, Settings
+from tfrecipes.tools.bench.settings import DEFAULTS, Settings, Workload
 from tfrecipes.tools.bench.tune import task
-from tfrecipes.tools.bench.tune.knobs import has_bfloat16
-from tfrecipes.tools.bench.workloads import Workload
+from tfrecipes.tools.bench.tune.search import has_bfloat16
 
 #: 2.13 gains more from bfloat16 than 2.20 does.
 PYTHONS = {"2.4.1": "3.7", "2.13.1": "3.8", "2.20.0": "3.9"}

@@ -8,20 +8,16 @@ import gc
 import re
 import sys
 import typing
-from collections.abc import Callable, Iterator
 from collections import defaultdict
+from collections.abc import Callable, Iterator
 from functools import cache
 from itertools import product
 from pathlib import Path
 
 from packaging.markers import Marker
 
-from tfrecipes.envs.records import read_entries
-from tfrecipes.model import Install, Lock, Machine
-from tfrecipes.model.targets import Target
-from tfrecipes.system.home import constraint_file
-
 from tfrecipes.engine.jobs import JOBS
+from tfrecipes.envs.records import read_entries
 from tfrecipes.model import (
     CACHE,
     ENV,
@@ -30,7 +26,10 @@ from tfrecipes.model import (
     WORK,
     CondaEnvironment,
     Environment,
+    Install,
     Job,
+    Lock,
+    Machine,
     Plan,
     Probe,
     Ref,
@@ -41,6 +40,8 @@ from tfrecipes.model import (
     Values,
 )
 from tfrecipes.model.refs import refs_in
+from tfrecipes.model.targets import Target
+from tfrecipes.system.home import constraint_file
 
 #: Built-in modules through which Python reaches anything outside the process.
 _OUTSIDE = {"posix", "io", "_io", "_socket", "_posixsubprocess", "pwd", "time"}

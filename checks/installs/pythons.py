@@ -17,10 +17,10 @@ from pathlib import Path
 from checks.windows.wine import PYTHON, wine_in
 from tfrecipes.conda import install as conda
 from tfrecipes.model import version_tuple
-from tfrecipes.resolve.conda import find
+from tfrecipes.resolve.conda_locks import find
 from tfrecipes.system.home import cache, shipped_content
 from tfrecipes.tools.audit import macho
-from tfrecipes.tools.audit.binaries import Plain
+from tfrecipes.tools.audit.binaries import Uncompressed
 
 IMPORTS = ("-I", "-c", "import bz2, ctypes, lzma, sqlite3, ssl, zlib")
 
@@ -35,7 +35,7 @@ def mac_faults(python: Path, arch: str, oldest: str) -> Iterator[str]:
     prefix = python.parent.parent
     files = (*prefix.glob("lib/*.dylib"), *prefix.glob("lib/python3.*/lib-dynload/*.so"))
     for path in sorted({path.resolve() for path in (python, *files)}):
-        binary = Plain(path.name, path.stat().st_size, prefix, path)
+        binary = Uncompressed(path.name, path.stat().st_size, prefix, path)
         start = macho.slices(binary).get(arch)
         if start is None:
             yield f"{path.name} has no code for {arch}"

@@ -42,8 +42,7 @@ from tfrecipes.model import (
     StepFailed,
 )
 from tfrecipes.model.targets import Target
-from tfrecipes.resolve.check import prove
-from tfrecipes.resolve.sources import source_of
+from tfrecipes.resolve.locks import prove, source_of
 from tfrecipes.smoke.proof import smoke
 from tfrecipes.system import process
 from tfrecipes.system.home import new_log
@@ -51,7 +50,7 @@ from tfrecipes.system.work_context import WorkContext
 from tfrecipes.tables import releases
 from tfrecipes.tables.profiles import PROFILES
 from tfrecipes.tools.audit import metal
-from tfrecipes.tools.audit.trees import InstalledTree
+from tfrecipes.tools.audit.binaries import InstalledTree
 
 RECIPES = ("install-metal", "install-cpu")
 

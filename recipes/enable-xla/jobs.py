@@ -12,12 +12,12 @@ from tfrecipes.envs.payload import Reply, run_payload
 from tfrecipes.envs.prefixes import Prefix
 from tfrecipes.envs.variables import IGNORE, XLA_FLAGS, flag_name, merge_flags
 from tfrecipes.knowledge.cuda import main_card
+from tfrecipes.knowledge.releases import DISTRIBUTIONS
 from tfrecipes.model import BadInput, StepFailed, Unsupported, version_tuple
-from tfrecipes.tables.releases import DISTRIBUTIONS
-from tfrecipes.tools.bench import compare, stats, workloads
+from tfrecipes.tools.bench import compare, stats
 from tfrecipes.tools.bench.results import Row, SpeedReport, figure
 from tfrecipes.tools.bench.runner import Runner
-from tfrecipes.tools.bench.settings import AUTO_JIT, Settings
+from tfrecipes.tools.bench.settings import AUTO_JIT, Settings, choose_workload
 
 OWNER = "enable-xla"
 DEVICES_FLAG = "--tf_xla_enable_xla_devices"
@@ -29,7 +29,7 @@ _PROBE_SECONDS = 600
 def xla_detect(run: Execution, env: str, model: str) -> dict[str, Any]:
     """See what TensorFlow does with no flags, and refuse an environment that has no XLA."""
     prefix = _prefix(run, env)
-    workloads.choose(model)
+    choose_workload(model)
     fork = prefix.site_packages / "tensorflow/python/compiler/mlcompute"
     if "tensorflow-metal" in prefix.packages() or fork.is_dir():
         accelerator = "ML Compute" if fork.is_dir() else "Metal plugin"
@@ -122,7 +122,7 @@ def xla_verify(run: Execution, env: str) -> dict[str, Any]:
 def xla_bench(run: Execution, env: str, flags: str, model: str, repeats: str) -> dict[str, Any]:
     """Time each device with the flags and without. Other variables are the same in both."""
     prefix = _prefix(run, env)
-    runner = Runner(prefix, workloads.choose(model), run.ctx)
+    runner = Runner(prefix, choose_workload(model), run.ctx)
     kept = variables.combine(*variables.persisted(prefix).values())
     base = {name: os.environ.get(name) or value for name, value in kept.items()}
 

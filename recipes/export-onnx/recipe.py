@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Optional
 
-from tfrecipes.knowledge.on_setup import SetupOptions, use_setup
+from tfrecipes.knowledge.installs import SetupOptions, use_setup
 from tfrecipes.knowledge.pins import load_pins
 from tfrecipes.model import (
     FOLDER,

@@ -23,7 +23,7 @@ from tfrecipes.engine.execution import Execution
 from tfrecipes.envs import installer
 from tfrecipes.envs.records import Record
 from tfrecipes.model import ENV, BadInput, CondaEnvironment, CondaLock, StepFailed, Unsupported
-from tfrecipes.resolve import conda as locking
+from tfrecipes.resolve import conda_locks as locking
 from tfrecipes.system.work_context import QUIET, WorkContext
 from tfrecipes.tables.profiles import PROFILES
 

@@ -17,9 +17,9 @@ from support.contract import (
     stated_evidence,
 )
 from tfrecipes.engine.catalogue import Catalogue
+from tfrecipes.model import PYTHON, Environment, Job, Plan, Ref, Require, Run, Smoke, Step, option
 from tfrecipes.system.home import content_roots
 from tfrecipes.tables.profiles import PROFILES
-from tfrecipes.model import PYTHON, Environment, Job, Plan, Ref, Require, Run, Smoke, Step, option
 
 FILE = Ref("file")
 MAKE = Step("make", "Make it", (Run(("make",), saves=FILE),))

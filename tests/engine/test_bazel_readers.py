@@ -14,7 +14,7 @@ from tfrecipes.engine.bazel.output import errors, process_counts, progress, read
 from tfrecipes.engine.bazel.preflight import bazel_range, required_packages
 from tfrecipes.engine.catalogue import catalogue
 from tfrecipes.model import BadInput
-from tfrecipes.system.text import redact
+from tfrecipes.system.credentials import redact
 from tfrecipes.system.work_folders import work_root
 
 QUICK = settings(max_examples=100, derandomize=True, deadline=None, database=None)

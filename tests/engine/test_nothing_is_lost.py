@@ -28,6 +28,7 @@ class Imports(Smoke):
 @perform.register(Imports)
 def prove(action, run):
     check = "import alpha, os; assert alpha.VERSION != '0.1' and 'POISON' not in os.environ"
+    check += "; assert 'unknown' not in os.environ.get('TF_XLA_FLAGS', '')"
     run.run([run.path(PYTHON), "-c", check])
     run.receipt.tensorflow = "9.9"
 
@@ -139,6 +140,21 @@ def test_what_cannot_be_carried_over_is_named(tool, env, tmp_path):
     done = tool(pins=OTHER_LOCK)
     assert done["notes"][0] == "Carried over: beta==2.0, mine==3.0."
     assert done["notes"][1].startswith("Not carried over: needy==1.0, POISON=1")
+
+
+def test_an_xla_flag_that_the_new_release_lacks_costs_no_other_setting(tool, env):
+    variables.persist(env, "enable-xla", {"TF_XLA_FLAGS": "--unknown"})
+    done = tool(pins=OTHER_LOCK)
+    assert state(done["prefix"]) == THEIRS
+    assert done["notes"][1].startswith("Not carried over: TF_XLA_FLAGS=--unknown")
+
+
+def test_a_carried_package_records_each_of_its_files_once(tool, env):
+    """A second record of the installer's own file would make the package look damaged."""
+    new = Prefix(Path(tool(pins=OTHER_LOCK)["prefix"]))
+    record = (new.site_packages / "mine-3.0.dist-info" / "RECORD").read_text()
+    paths = [line.partition(",")[0] for line in record.splitlines()]
+    assert len(paths) == len(set(paths))
 
 
 def test_no_index_stands_in_for_a_local_package(tool, env, index, tmp_path, shared_python):

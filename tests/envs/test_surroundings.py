@@ -10,7 +10,6 @@ import pytest
 from support.engine import make_wheel, pin, serving
 from tfrecipes.envs import installer
 from tfrecipes.envs.constraints import protect_pins
-from tfrecipes.envs.payload import run_payload
 from tfrecipes.envs.prefixes import Prefix
 from tfrecipes.envs.records import read_entries
 from tfrecipes.model import BadInput
@@ -110,17 +109,6 @@ def test_a_bundles_pip_takes_only_the_index_from_its_settings(lock, tmp_path, mo
         targets = [Target("3.9", "linux", "x86_64", "2.28")]
         served = collect_wheels(read_entries(lock), targets, tmp_path / "out", QUIET)
     assert (served, os.listdir(tmp_path / "out")) == (["3.9"], os.listdir(tmp_path / "wheels"))
-
-
-def test_pip_tools_gets_only_the_index(lock, monkeypatch):
-    monkeypatch.setenv("PIP_CONSTRAINT", "gone.txt")
-    monkeypatch.setenv("PIP_NO_INDEX", "1")
-    monkeypatch.setenv("PYTHONSAFEPATH", "1")
-    show = ("sh", "-c", "env | grep -E '^(PIP_|PYTHON)'")
-    said = run_payload(Path(sys.executable), "pip_compile", {}, launcher=show).done.tail
-    assert "PIP_NO_INDEX=1" in said
-    assert "PIP_CONSTRAINT" not in said
-    assert "PYTHONSAFEPATH" not in said
 
 
 @pytest.fixture

@@ -9,7 +9,7 @@ import tomli
 from support import offline
 from support.engine import make_wheel, pin, serving
 from tfrecipes.knowledge.installs import lock_for
-from tfrecipes.knowledge.user_requirements import beside
+from tfrecipes.knowledge.user_requirements import install_with_requirements
 from tfrecipes.model import BadInput
 from tfrecipes.projects import checking, choice, needs
 from tfrecipes.projects.needs import why_refused
@@ -21,7 +21,7 @@ from tfrecipes.projects.verdict import Verdict
 from tfrecipes.resolve.index import IndexUnreachable
 from tfrecipes.resolve.request import LockRequest
 from tfrecipes.resolve.resolver import Resolver
-from tfrecipes.resolve.tied_indexes import TiedIndex, settled
+from tfrecipes.resolve.tied_indexes import TiedIndex, with_firm_ties
 from tfrecipes.system.work_context import QUIET
 from tfrecipes.tables import releases
 from tfrecipes.tables.profiles import PROFILES
@@ -81,9 +81,9 @@ def repaired(folder):
 
 
 def locked(requirements):
-    install, _ = beside(lock_for("", WHEEL, "3.9"), WHEEL, requirements)
+    install, _ = install_with_requirements(lock_for("", WHEEL, "3.9"), WHEEL, requirements)
     request = LockRequest(
-        install.lock, ("tensorflow-cpu==2.20.0",), settled(install.extra, (), QUIET)
+        install.lock, ("tensorflow-cpu==2.20.0",), with_firm_ties(install.extra, (), QUIET)
     )
     return request.resolve(Resolver("3.9", TARGET))
 
@@ -149,7 +149,7 @@ def test_an_editable_folder_stays_one(write, case):
     of_folder = needs.needs_of(read_project(folder), TARGET).requirements
     of_file = read_requirements_file(folder / next(iter(EDITABLE[case])))
     for requirements in (of_folder, of_file):
-        install, _ = beside(lock_for("", WHEEL, "3.9"), WHEEL, requirements)
+        install, _ = install_with_requirements(lock_for("", WHEEL, "3.9"), WHEEL, requirements)
         lines = [x.text.partition(" ;")[0] for x in install.extra.items if x.name == "openai"]
         assert lines == [f"-e {(folder / 'libs/ai').as_uri()}"]
 

@@ -108,4 +108,4 @@ def test_doctor_names_a_companion_that_has_no_wheel(system, tf, count, tmp_path)
     versions = {"tensorflow": tf, "tensorflow-text": "2.10.0"}
     packages = {k: InstalledPackage(k, v, tmp_path, (), "index") for k, v in versions.items()}
     found = list(companions(Inventory(Prefix(tmp_path), {"sys_platform": system}, packages)))
-    assert [each.finding.kind for each in found] == ["companion-no-wheel"] * count
+    assert [each.problem.kind for each in found] == ["companion-no-wheel"] * count

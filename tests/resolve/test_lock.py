@@ -12,8 +12,8 @@ from support.releases import pins, platform_wheel
 from tfrecipes.engine.catalogue import catalogue
 from tfrecipes.envs.records import read_entries
 from tfrecipes.model import BadInput, StepFailed
-from tfrecipes.resolve import batch, check, compiler
-from tfrecipes.resolve.sources import Source
+from tfrecipes.resolve import batch, locks
+from tfrecipes.resolve.locks import Source
 from tfrecipes.system.storage import file_sha256
 from tfrecipes.system.work_context import QUIET
 
@@ -36,7 +36,7 @@ def index(tmp_path_factory, shared_python):
         platform_wheel(server.folder, "native", "3.0", "manylinux2014_x86_64")
         patch.setenv("TFRECIPES_HOME", str(root / "home"))
         shared_python("3.9")
-        compiler.pip_tools("3.9", QUIET)
+        locks.pip_tools("3.9", QUIET)
         server.home = root / "home"
         yield server
 
@@ -49,7 +49,7 @@ def use(index, patch):
 def compile_now(folder, python, platform, bounds=BOUNDS, upgrade=False):
     source = Source(folder / "row.in", python, platform)
     source.path.write_text(bounds)
-    compiler.compile_lock(source, upgrade=upgrade, ctx=QUIET)
+    locks.compile_lock(source, upgrade=upgrade, ctx=QUIET)
     return source
 
 
@@ -70,7 +70,7 @@ def source(index, compiled, tmp_path, monkeypatch):
 
 def test_a_lock_follows_the_targets_markers_and_wheel_tags(source):
     assert pins(source.lock) == {"top": "1.0", "maconly": "1.0", "native": "1.0"}
-    assert {file.name: file.version for file in check.prove(source)} == pins(source.lock)
+    assert {file.name: file.version for file in locks.prove(source)} == pins(source.lock)
 
 
 @pytest.mark.parametrize(
@@ -95,7 +95,7 @@ def test_the_wheels_for_later_systems_are_hashed_too(
 def oldest_pip_tools(index, shared_python, monkeypatch):
     shared_python("3.7")
     monkeypatch.setenv("TFRECIPES_HOME", str(index.home))
-    compiler.pip_tools("3.7", QUIET)
+    locks.pip_tools("3.7", QUIET)
 
 
 @pytest.mark.needs("x86_64")  # Apple silicon has no Python 3.7.
@@ -130,7 +130,7 @@ def test_a_package_from_source_has_the_hash_of_its_archive(index, source):
     archive.write_bytes(fetch.tar_bytes({"archived-1.0/PKG-INFO": metadata}))
     source = replace(source, from_source=("archived",))
     source.path.write_text("archived  # Why.\n")
-    compiler.compile_lock(source, upgrade=True, ctx=QUIET)
+    locks.compile_lock(source, upgrade=True, ctx=QUIET)
     [entry] = read_entries(source.lock)
     assert entry.hashes == (file_sha256(archive),)
 
@@ -155,7 +155,7 @@ def test_a_pin_with_no_wheel_for_the_oldest_python_fails_with_a_fix_that_works(
     advice = error.value.problems[0].fix.split("`")[1]
     lines = [name, advice] if has_an_old_version else [name + advice]
     bounds = "".join(f"{line}  # Why.\n" for line in lines)
-    assert check.prove(compile_now(source.path.parent, "3.7", "any", bounds))
+    assert locks.prove(compile_now(source.path.parent, "3.7", "any", bounds))
 
 
 def entry(name):
@@ -173,10 +173,10 @@ def entry(name):
     ],
 )
 def test_faults_that_show_offline(source, suffix, old, new, fault):
-    assert not check.check_offline(source)
+    assert not locks.check_offline(source)
     path = source.path.with_suffix(suffix)
     path.write_text(re.sub(old, new, path.read_text()))
-    assert fault in " ".join(problem.cause for problem in check.check_offline(source))
+    assert fault in " ".join(problem.cause for problem in locks.check_offline(source))
 
 
 @pytest.mark.parametrize(
@@ -190,9 +190,9 @@ def test_faults_that_show_offline(source, suffix, old, new, fault):
 )
 def test_faults_that_only_the_proof_finds(source, old, new, fault):
     source.lock.write_text(re.sub(old, new, source.lock.read_text()))
-    assert not check.check_offline(source)
+    assert not locks.check_offline(source)
     with pytest.raises(StepFailed, match=fault):
-        check.prove(source)
+        locks.prove(source)
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
@@ -213,8 +213,8 @@ def test_the_command_checks_a_folder_of_ones_own_however_it_was_saved(cli, sourc
 
 
 def shipped(folder="", part=""):
-    locks = [lock for recipe in catalogue().recipes.values() for lock in recipe.locks]
-    return batch.select(locks, folder, part)
+    shipped = [lock for recipe in catalogue().recipes.values() for lock in recipe.locks]
+    return batch.select(shipped, folder, part)
 
 
 def test_every_shipped_lock_is_in_step_with_its_bounds():

@@ -18,10 +18,10 @@ from tfrecipes.cli.failures import explain
 from tfrecipes.cli.terminal import Terminal, printable, say
 from tfrecipes.model import RecipesError, StepFailed, option
 from tfrecipes.system import native
+from tfrecipes.system.credentials import redact
 from tfrecipes.system.process import unwinding_on_signals
 from tfrecipes.system.schemas import plain
 from tfrecipes.system.storage import FORMAT
-from tfrecipes.system.text import redact
 from tfrecipes.system.work_context import Reporter
 
 

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 from tfrecipes.cli.advice import as_typed
 from tfrecipes.cli.command import Verbatim
-from tfrecipes.system.text import redact
+from tfrecipes.system.credentials import redact
 from tfrecipes.system.work_context import Reporter
 
 if TYPE_CHECKING:

@@ -14,6 +14,7 @@ from tfrecipes.envs import environments, in_use, project_link, staging
 from tfrecipes.envs.prefixes import Prefix, damaged_packages
 from tfrecipes.envs.records import KEPT_LOCK, Record, kept_lock, read_entries
 from tfrecipes.envs.user_changes import UserChanges, user_changes
+from tfrecipes.envs.variables import XLA_FLAGS
 from tfrecipes.model import ENV, BadInput, Environment, Install, Plan, Problem, Step, StepFailed
 from tfrecipes.model.problems import DAMAGED_FILES, OTHER_WHEELS, SMOKE_FAILED
 from tfrecipes.resolve.requirements import unlocked
@@ -190,15 +191,20 @@ class EnvironmentBuild:
         if self.place.in_place or self.run.settings.fresh:
             return []
         theirs = tuple(carrying.their_packages(self.old, self.changes))
-        has_settings = bool(self.changes.settings)
-        everything = CarryOver(self.old, theirs, has_settings, self.same_lock)
-        if theirs and has_settings:
-            only_packages = replace(everything, settings=False)
-            only_settings = replace(everything, packages=())
-            return [everything, only_packages, only_settings]
-        if theirs or has_settings:
-            return [everything]
-        return []
+        settings = self.changes.settings
+        # XLA's flags differ between releases, and one that it does not know ends the program.
+        without_xla = {task: values for task, values in settings.items() if XLA_FLAGS not in values}
+        everything = CarryOver(self.old, theirs, settings, self.same_lock)
+        ways: list[CarryOver] = []
+        for way in (
+            everything,
+            replace(everything, settings=without_xla),
+            replace(everything, settings={}),
+            replace(everything, packages=()),
+        ):
+            if way not in ways and (way.packages or way.settings):
+                ways.append(way)
+        return ways
 
     def _empty_in_place(self) -> None:
         """Take the tool's earlier packages out of a virtualenv that is filled in place."""

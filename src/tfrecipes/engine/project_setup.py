@@ -51,7 +51,7 @@ def set_up_project(
             reservation = environments.reserved(project.folder, flags.env, request.reporter.note)
             env = held.enter_context(reservation)
         if not flags.fresh:
-            environments.refuse_if_anothers(project.folder, env)
+            environments.refuse_other_projects(project.folder, env)
         request = replace(request, flags=replace(flags, env=env))
         chooser = ProjectChooser(project, request, command, force)
         outcome = pipeline.plan_or_run(chooser, request.flags, request.reporter)

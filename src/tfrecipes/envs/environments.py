@@ -257,7 +257,7 @@ def _lock(name: str, waiting: Callable[[str], None]) -> AbstractContextManager[N
     return exclusive(f"the name {name.casefold()}", waiting)
 
 
-def refuse_if_anothers(project: Path, env: str) -> None:
+def refuse_other_projects(project: Path, env: str) -> None:
     """Refuse an environment of another project, unless that one's folder is gone."""
     link = location(env)
     path = stored_at(link) or link

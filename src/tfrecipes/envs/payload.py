@@ -11,7 +11,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from tfrecipes.envs import pipconfig
 from tfrecipes.model import BadInput, StepFailed
 from tfrecipes.system import process, surroundings
 from tfrecipes.system.credentials import redact
@@ -23,8 +22,6 @@ from tfrecipes.system.work_context import QUIET, WorkContext
 _COPY = "tfrecipes_payloads"
 #: A line of a payload's output that starts with this is shown as the status.
 _STATUS = "[tfrecipes] "
-#: The payloads that start pip, and so need the user's index settings.
-_RUN_PIP = ("pip_compile",)
 
 
 @dataclass(frozen=True)
@@ -102,7 +99,7 @@ def run_payload(
         variables = {
             # PYTHONDONTWRITEBYTECODE is removed too: importing TensorFlow takes twice as long until
             # its bytecode is written, and uv writes none.
-            **(pipconfig.pip_variables() if name in _RUN_PIP else surroundings.for_python()),
+            **surroundings.for_python(),
             "PYTHONUNBUFFERED": "1",
             "PYTHONIOENCODING": "utf-8:backslashreplace",
             "KERAS_BACKEND": "tensorflow",

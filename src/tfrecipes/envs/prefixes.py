@@ -21,7 +21,7 @@ from tfrecipes.system.storage import file_sha256
 #: The packages that a new virtualenv starts with.
 SEED_PACKAGES = frozenset({"pip", "setuptools", "wheel", "pkg-resources"})
 #: Installers write these anew.
-_NOT_PACKED = ("RECORD", "INSTALLER", "REQUESTED")
+_NOT_PACKED = ("RECORD", "INSTALLER", "REQUESTED", "uv_cache.json", "uv_build.json")
 #: pip puts a `~` at the start of a folder's name while it removes the package.
 _INFO_NAME = re.compile(r"(?P<name>[^~].*?)-(?P<version>\d[^-]*)(-.*)?\.(dist|egg)-info")
 

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields, replace
 from typing import Optional
 
 from tfrecipes.knowledge import cuda, requested
 from tfrecipes.knowledge.choice import Candidate, best
-from tfrecipes.knowledge.user_requirements import beside
+from tfrecipes.knowledge.user_requirements import install_with_requirements
 from tfrecipes.model import (
+    SETUP,
     Action,
     BadInput,
     Environment,
@@ -23,6 +24,7 @@ from tfrecipes.model import (
     Smoke,
     Step,
     Unsupported,
+    Use,
     minor,
     option,
     version_tuple,
@@ -258,7 +260,7 @@ def _choice_of(
     if not options.requirements:
         return Choice(wheel, python, Install(lock), requires, request.notes)
 
-    install, changes = beside(lock, wheel, options.requirements)
+    install, changes = install_with_requirements(lock, wheel, options.requirements)
     notes = [*request.notes, *changes]
     if _lists_tensorflow(options.requirements) and not request.source:
         notes.append(
@@ -348,3 +350,31 @@ def _check_lock_suits(recipe: str, lock: Requirements, wheel: Wheel) -> None:
             f"{lock.path} holds none of the GPU packages that {recipe} needs.",
             "Give it to install-cpu, or pass it as --requirements to add them.",
         )
+
+
+@dataclass(frozen=True)
+class SetupOptions(InstallOptions):
+    """The flags of a recipe that builds on `setup`. Subclass it to add more."""
+
+    gpu: bool = option(True, "Use the GPU if the machine has one that TensorFlow can drive.")
+
+
+def use_setup(options: SetupOptions, packages: Mapping[str, str]) -> Use:
+    """Return the steps of the recipe that `setup` would run, with more packages in its lock.
+
+    `packages` maps each requirement to the reason for it. They are resolved together with
+    TensorFlow's bounds, so none of them can replace a package that TensorFlow needs.
+    """
+    # A recipe that lacks one of the options is still a candidate, unless the user set that one.
+    given = {}
+    for flag in fields(SetupOptions):
+        value = getattr(options, flag.name)
+        if value != flag.default:
+            given[flag.name] = value
+    if options.lock:  # An exported lock has the packages already.
+        return Use(SETUP, options=given)
+
+    ours = [Requirement.of(text, origin="pins.toml", reason=why) for text, why in packages.items()]
+    theirs = options.requirements or Requirements("the recipe's packages", ())
+    given["requirements"] = replace(theirs, items=(*theirs.items, *ours))
+    return Use(SETUP, options=given)

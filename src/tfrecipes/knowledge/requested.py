@@ -6,7 +6,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from tfrecipes.knowledge.user_requirements import port
+from tfrecipes.knowledge.user_requirements import for_target
 from tfrecipes.model import BadInput, Machine, Requirement, Requirements, minor, version_tuple
 from tfrecipes.model.targets import Target
 from tfrecipes.tables import releases
@@ -77,7 +77,7 @@ def by_python(
     for python in pythons:
         applicable = Requirements("", ())
         if requirements:
-            applicable, _ = port(requirements, Target(python, machine.os, machine.arch, ""))
+            applicable, _ = for_target(requirements, Target(python, machine.os, machine.arch, ""))
         try:
             request = requested_releases(tf, applicable)
         except BadInput as error:

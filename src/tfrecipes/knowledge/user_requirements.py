@@ -28,7 +28,7 @@ _RENAMED = {"tensorflow-gpu-estimator": "tensorflow-estimator"}
 _ALIASES = {"sklearn": "scikit-learn"}
 
 
-def foreign(name: str, target: Target) -> str:
+def why_foreign(name: str, target: Target) -> str:
     """Return why a project does not apply on the target, or an empty string if it does."""
     if target.os != "windows" and re.fullmatch(_WINDOWS, name):
         return "only for Windows"
@@ -67,7 +67,7 @@ def reading_notes(lines: tuple[Requirement, ...]) -> list[str]:
     return [f"{note}: {', '.join(texts)}." for note, texts in by_note.items()]
 
 
-def port(requirements: Requirements, target: Target) -> tuple[Requirements, tuple[str, ...]]:
+def for_target(requirements: Requirements, target: Target) -> tuple[Requirements, tuple[str, ...]]:
     """Return the lines that apply on the target, and notes on those left out or changed."""
     left_out: dict[str, list[str]] = {}
     for reason, text in requirements.left_out:
@@ -79,13 +79,13 @@ def port(requirements: Requirements, target: Target) -> tuple[Requirements, tupl
         for line in lines:
             if not _applies(line, target):
                 continue
-            why_foreign = foreign(line.name, target)
-            is_foreign_wheel = bool(why_foreign) and ".whl" in line.text
+            reason = why_foreign(line.name, target)
+            is_foreign_wheel = bool(reason) and ".whl" in line.text
             name = _RENAMED.get(line.name, line.name)
             if line.is_direct and not is_foreign_wheel:
                 kept.append(line)  # This is the user's own project, whatever its name.
-            elif why_foreign:
-                left_out.setdefault(why_foreign, []).append(line.name)
+            elif reason:
+                left_out.setdefault(reason, []).append(line.name)
             elif name in _ALIASES:
                 real_name = _ALIASES[name]
                 kept.append(replace(line, name=real_name, text=real_name))
@@ -102,9 +102,11 @@ def port(requirements: Requirements, target: Target) -> tuple[Requirements, tupl
     return replace(requirements, items=items, constraints=constraints), tuple(notes)
 
 
-def beside(lock: Lock, wheel: Wheel, asked: Requirements) -> tuple[Install, tuple[str, ...]]:
+def install_with_requirements(
+    lock: Lock, wheel: Wheel, asked: Requirements
+) -> tuple[Install, tuple[str, ...]]:
     """Return the install of the lock plus the user's requirements, and notes on altered lines."""
-    ported, porting_notes = port(asked, Target.of(lock.python, wheel.platform))
+    ported, porting_notes = for_target(asked, Target.of(lock.python, wheel.platform))
     notes = []
     for line in ported.items:
         if line.name in releases.DISTRIBUTIONS and line.name not in ("tensorflow", wheel.package):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from tfrecipes.model import Requirement
-from tfrecipes.system.text import redact
+from tfrecipes.system.credentials import redact
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
-from tfrecipes.knowledge.user_requirements import foreign, port
+from tfrecipes.knowledge.user_requirements import for_target, why_foreign
 from tfrecipes.model import Requirement, Requirements, Tie
 from tfrecipes.model.requirements import project_name
 from tfrecipes.model.targets import Target
@@ -51,7 +51,7 @@ def needs_of(project: Project, target: Target) -> Needs:
 
     def ported(lines: Iterable[Requirement]) -> tuple[Requirement, ...]:
         lines = (_released(line) for line in lines)
-        return port(Requirements("", tuple(lines)), target)[0].items
+        return for_target(Requirements("", tuple(lines)), target)[0].items
 
     declared = [line for each in firm for line in each.items]
     changes += _porting_changes(declared, ported(declared), target)
@@ -157,7 +157,7 @@ def _porting_changes(
     changes = []
     for line in declared:
         now = names_at.get(line.origin, [])
-        if line.name not in now and (why := foreign(line.name, target)):
+        if line.name not in now and (why := why_foreign(line.name, target)):
             changes.append(Change.left_out(line, f"{why}."))
         elif len(now) == 1 and now != [line.name] and ";" not in line.text:
             changes.append(Change("moved", line.name, f"Read {shown(line)} as {now[0]}."))

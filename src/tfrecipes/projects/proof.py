@@ -10,7 +10,7 @@ from pathlib import Path
 from tfrecipes.envs.payload import run_payload, scratch_folder
 from tfrecipes.model import StepFailed
 from tfrecipes.projects.facts import Use
-from tfrecipes.system.text import redact
+from tfrecipes.system.credentials import redact
 from tfrecipes.system.work_context import WorkContext
 
 #: With these, plotting and game libraries load on a machine that has no display.

@@ -16,7 +16,7 @@ from packaging.requirements import Requirement as Parsed
 from packaging.specifiers import SpecifierSet
 
 from tfrecipes.knowledge.installs import lock_for
-from tfrecipes.knowledge.user_requirements import beside
+from tfrecipes.knowledge.user_requirements import install_with_requirements
 from tfrecipes.model import Lock, Requirement, Requirements, Tie
 from tfrecipes.model.requirements import project_name
 from tfrecipes.projects.availability import allows
@@ -30,7 +30,7 @@ from tfrecipes.resolve.on_demand import shipped_pins
 from tfrecipes.resolve.request import LockRequest, mentions
 from tfrecipes.resolve.requirements import guessed_name
 from tfrecipes.resolve.resolver import NoSolution, Resolver
-from tfrecipes.resolve.tied_indexes import PrivateFirst, settled
+from tfrecipes.resolve.tied_indexes import PrivateFirst, with_firm_ties
 from tfrecipes.resolve.ties import private_extras, refusal_of, tie_of
 from tfrecipes.system.credentials import redact
 from tfrecipes.tables import import_names, releases
@@ -89,7 +89,9 @@ class Repair:
         self.lock = lock_for("", wheel, candidate.python)
         self.shipped = _shipped(self.lock)
         # This adds a tie for each name that a folder or an extra index lists.
-        asked = settled(candidate.needs.requirements, self.shipped, resolver.ctx, resolver.target)
+        asked = with_firm_ties(
+            candidate.needs.requirements, self.shipped, resolver.ctx, resolver.target
+        )
         self.ties = asked.ties
         preferred = index
         if asked.ties or private_extras(asked.options):
@@ -158,7 +160,7 @@ class Repair:
         return self._resolve(self.loose)
 
     def _resolve(self, loose: Collection[Requirement]) -> dict[str, str]:
-        install, _ = beside(self.lock, self.wheel, self._requirements(loose))
+        install, _ = install_with_requirements(self.lock, self.wheel, self._requirements(loose))
         assert isinstance(install.lock, Lock) and install.extra is not None
         wanted = tuple(bound.text for bound in install.lock.bounds)
         request = LockRequest(install.lock, wanted, install.extra, self.preferences.pins)

@@ -9,9 +9,8 @@ from pathlib import Path
 from typing import Union
 
 from tfrecipes.model import BadInput, CondaLock, Lock, Problem, RecipesError, StepFailed
-from tfrecipes.resolve import check, conda
-from tfrecipes.resolve.compiler import compile_lock
-from tfrecipes.resolve.sources import Source, find_sources, strays
+from tfrecipes.resolve import conda_locks
+from tfrecipes.resolve.locks import Source, check_offline, compile_lock, find_sources, prove, strays
 from tfrecipes.system.work_context import WorkContext
 
 #: A row that is a `Path` is a file in `constraints` that no recipe uses.
@@ -43,7 +42,7 @@ def _folder(row: Row) -> str:
 def select(locks: Sequence[Lock], folder: str, part: str) -> list[Row]:
     """Return the rows in `folder`, or in all, that match `part`. `tf2.1` excludes `tf2.10`."""
     sources = find_sources(locks)
-    rows: list[Row] = [*sources, *conda.find(), *strays(sources)]
+    rows: list[Row] = [*sources, *conda_locks.find(), *strays(sources)]
     folders = sorted({_folder(row) for row in rows})
     if folder and folder not in folders:
         raise BadInput(f"{folder!r} has no locks.", f"Choose from: {', '.join(folders)}.")
@@ -61,7 +60,7 @@ def select(locks: Sequence[Lock], folder: str, part: str) -> list[Row]:
 def compile_all(rows: Sequence[Row], *, upgrade: bool, ctx: WorkContext) -> list[Outcome]:
     def compile_one(row: Source | CondaLock) -> str:
         if isinstance(row, CondaLock):
-            conda.compile_lock(row, upgrade=upgrade, ctx=ctx)
+            conda_locks.compile_lock(row, upgrade=upgrade, ctx=ctx)
             return "in step"
         changed = compile_lock(row, upgrade=upgrade, ctx=ctx)
         return "written" if changed else "unchanged"
@@ -72,13 +71,13 @@ def compile_all(rows: Sequence[Row], *, upgrade: bool, ctx: WorkContext) -> list
 def check_all(rows: Sequence[Row], *, offline: bool, ctx: WorkContext) -> list[Outcome]:
     def check_one(row: Source | CondaLock) -> str:
         if isinstance(row, CondaLock):
-            problems = conda.check(row, offline=offline, ctx=ctx)
+            problems = conda_locks.check(row, offline=offline, ctx=ctx)
         else:
-            problems = check.check_offline(row)
+            problems = check_offline(row)
         if problems:
             raise StepFailed.of(problems)
         if isinstance(row, Source) and not offline:
-            check.prove(row, ctx=ctx)
+            prove(row, ctx=ctx)
         return "in step" if offline else "complete"
 
     return [_attempt(row, check_one, ctx) for row in rows]

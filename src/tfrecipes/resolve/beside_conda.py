@@ -17,7 +17,7 @@ from tfrecipes.envs.prefixes import Prefix
 from tfrecipes.envs.records import read_entries
 from tfrecipes.model import BadInput, Requirement, Requirements, StepFailed
 from tfrecipes.model.targets import Target
-from tfrecipes.resolve.tied_indexes import as_project, is_folder, settled
+from tfrecipes.resolve.tied_indexes import as_project, is_folder, with_firm_ties
 from tfrecipes.resolve.ties import covers
 from tfrecipes.system.home import cache
 from tfrecipes.system.storage import write_atomically
@@ -57,7 +57,7 @@ def resolve(
     # uv would take a higher namesake from the index, where a folder has the package.
     tied = {}
     if "--find-links" in extra.options:
-        for tie in settled(extra, stand_ins, ctx, target).ties:
+        for tie in with_firm_ties(extra, stand_ins, ctx, target).ties:
             if tie not in extra.ties and is_folder(tie.index):
                 tied[tie.name] = tie
     if tied:

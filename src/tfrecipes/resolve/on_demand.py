@@ -15,11 +15,11 @@ from tfrecipes.machines.pythons import ensure_python
 from tfrecipes.model import BadInput, Install, Lock, Machine, Requirement, Requirements
 from tfrecipes.model.requirements import Header, blocks
 from tfrecipes.model.targets import Target
+from tfrecipes.resolve.locks import source_of
 from tfrecipes.resolve.request import LockRequest
 from tfrecipes.resolve.requirements import MAX_KB, is_unhashable
 from tfrecipes.resolve.resolver import Resolver
-from tfrecipes.resolve.sources import source_of
-from tfrecipes.resolve.tied_indexes import settled
+from tfrecipes.resolve.tied_indexes import with_firm_ties
 from tfrecipes.resolve.ties import indexes_in
 from tfrecipes.system.credentials import unset_variables, with_stand_ins
 from tfrecipes.system.home import cache, content_roots
@@ -50,7 +50,7 @@ def resolve(install: Install, machine: Machine, ctx: WorkContext) -> tuple[Path,
     python = ensure_python(lock.python, ctx)
     resolver = Resolver(lock.python, target, python, ctx=ctx)
     shipped_names = {pin.name for pin in shipped}
-    request = replace(request, user=settled(extra, shipped_names, ctx, target))
+    request = replace(request, user=with_firm_ties(extra, shipped_names, ctx, target))
     unhashable = [line for line in extra.items if is_unhashable(line)]
     pins = _without(unhashable, with_stand_ins(request.resolve(resolver)))
     write_atomically(path, Header(lock.python, target.platform, key_of(pins)).text() + pins)

@@ -14,7 +14,7 @@ from tfrecipes.model.problems import BUILD_FAILED
 from tfrecipes.model.requirements import entries, project_name
 from tfrecipes.resolve.resolver import NoSolution, Resolver, wheels_only
 from tfrecipes.resolve.ties import tie_of
-from tfrecipes.system.text import redact
+from tfrecipes.system.credentials import redact
 from tfrecipes.tables import releases
 
 #: Building one of these takes a compiler and many minutes, so only their wheels count.

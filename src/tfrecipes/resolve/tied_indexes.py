@@ -116,7 +116,7 @@ def _folders(options: Sequence[str], ctx: WorkContext) -> list[str]:
     return folders
 
 
-def settled(
+def with_firm_ties(
     requirements: Requirements,
     shipped: Collection[str],
     ctx: WorkContext,

@@ -8,7 +8,6 @@ from pathlib import Path
 from charset_normalizer import from_bytes
 
 from tfrecipes.model import BadInput
-from tfrecipes.system.credentials import redact as redact
 
 #: With more candidates, a file of a few lines is misread. Latin-1 takes any bytes.
 _ENCODINGS = ["utf_8", "utf_16", "utf_32", "gbk", "cp1252", "latin_1"]

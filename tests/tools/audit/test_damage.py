@@ -12,9 +12,8 @@ from hypothesis import strategies as st
 from support.audit import MODULE, MODULE_ID, PLUGIN, dylib, elf, wheel
 from tfrecipes.model import BadInput
 from tfrecipes.tools.audit import binaries, cpu, metal
-from tfrecipes.tools.audit.binaries import Binary, Malformed
+from tfrecipes.tools.audit.binaries import Binary, Malformed, Tree, WheelTree
 from tfrecipes.tools.audit.macho import FLAT, Image, Import, find_export
-from tfrecipes.tools.audit.trees import Tree, WheelTree
 
 seeded = settings(derandomize=True, deadline=None, database=None, max_examples=150)
 symbols = st.text("_abTF", min_size=1, max_size=6)

@@ -14,9 +14,8 @@ from tfrecipes.envs.prefixes import Prefix
 from tfrecipes.model import BadInput
 from tfrecipes.system.work_context import WorkContext
 from tfrecipes.tools.bench.runner import Runner
-from tfrecipes.tools.bench.settings import DEFAULTS, Settings
+from tfrecipes.tools.bench.settings import DEFAULTS, Settings, choose
 from tfrecipes.tools.bench.tune.search import loss_mismatch
-from tfrecipes.tools.bench.workloads import choose
 
 MODEL = """
 import numpy as np

@@ -10,7 +10,7 @@ from support.speed import survey
 from tfrecipes.machines.lookup import machine_for
 from tfrecipes.tools.bench import reports
 from tfrecipes.tools.bench.results import Row, SpeedReport, Table, fastest
-from tfrecipes.tools.bench.workloads import Workload
+from tfrecipes.tools.bench.settings import Workload
 
 MACHINE = machine_for("linux-cpu")
 

@@ -10,10 +10,8 @@ import pytest
 from support.speed import survey
 from tfrecipes.machines.lookup import machine_for
 from tfrecipes.tools.bench.runner import RunFailed, Sample
-from tfrecipes.tools.bench.settings import DEFAULTS, INTRA_OP, ONEDNN, POOL, Settings
-from tfrecipes.tools.bench.tune.knobs import search_space
-from tfrecipes.tools.bench.tune.search import OutOfTime, Search, loss_mismatch
-from tfrecipes.tools.bench.workloads import Workload
+from tfrecipes.tools.bench.settings import DEFAULTS, INTRA_OP, ONEDNN, POOL, Settings, Workload
+from tfrecipes.tools.bench.tune.search import OutOfTime, Search, loss_mismatch, search_space
 
 MACHINE = replace(machine_for("linux-cpu"), cores=2, cpu_features=frozenset({"avx2"}))
 LOSSES = (0.5, 0.1)

@@ -15,9 +15,8 @@ from tfrecipes.envs.prefixes import Prefix
 from tfrecipes.system.work_context import WorkContext
 from tfrecipes.tables.profiles import PROFILES
 from tfrecipes.tools.bench.runner import Runner, Sample
-from tfrecipes.tools.bench.settings import AUTO_JIT, INTER_OP, INTRA_OP, POOL
+from tfrecipes.tools.bench.settings import AUTO_JIT, INTER_OP, INTRA_OP, POOL, Workload
 from tfrecipes.tools.bench.tune import task
-from tfrecipes.tools.bench.workloads import Workload
 
 #: `start` runs first, and sets the learning `rate` and the `pause` in each step.
 MODEL = """

@@ -255,7 +255,7 @@ def test_a_file_that_hides_the_package_is_named(prefix, tmp_path, monkeypatch, f
     (tmp_path / file).parent.mkdir(exist_ok=True)
     (tmp_path / file).touch()
     monkeypatch.chdir(tmp_path)
-    found = [each.finding for each in shadows(take_inventory(prefix))]
+    found = [each.problem for each in shadows(take_inventory(prefix))]
     assert [str(tmp_path) in each.cause for each in found] == ([True] if hides else [])
 
 

@@ -38,7 +38,7 @@ def checked(prefix, profile="linux-nvidia"):
 
 def test_a_missing_library_is_named_only_where_there_is_a_card(prefix):
     (result,) = checked(prefix)
-    assert "libcudnn.so.8" in result.finding.cause and "CUDA 11.2" in result.finding.cause
+    assert "libcudnn.so.8" in result.problem.cause and "CUDA 11.2" in result.problem.cause
     assert "nvidia-cudnn-cu11" in [each.name for each in result.remedy.install]
     assert checked(prefix, "linux-cpu") == []
 
@@ -47,7 +47,7 @@ def test_the_environments_own_cuda_wins_over_the_library_path(prefix, tmp_path, 
     compile_cuda(tmp_path / "system", cudnn=8005)
     compile_cuda(prefix.site_packages / "nvidia" / "all" / "lib", cudnn=8700)
     monkeypatch.setenv("LD_LIBRARY_PATH", str(tmp_path / "system"))
-    assert "finds cuDNN 8.0.5" in checked(prefix)[0].finding.cause
+    assert "finds cuDNN 8.0.5" in checked(prefix)[0].problem.cause
     cuda.connect(prefix, BUILD)
     assert checked(prefix) == []
     cuda.disconnect(prefix, BUILD)
@@ -67,5 +67,5 @@ def test_the_driver_is_blamed_only_if_the_card_suits(prefix, driver, capability,
     machine = PROFILES["linux-nvidia"]
     card = replace(machine.gpu("nvidia"), driver=driver, compute_capability=capability)
     (result,) = cuda_libraries(take_inventory(prefix), replace(machine, gpus=(card,)), QUIET)
-    assert result.finding.kind == kind
+    assert result.problem.kind == kind
     assert not result.remedy

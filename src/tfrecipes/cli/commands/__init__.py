@@ -6,15 +6,13 @@ from tfrecipes.cli.commands import (
     bench,
     bundle,
     clean,
+    contributing,
     diagnose,
     doctor,
     execute,
     listing,
-    lock,
-    new_recipe,
     setup,
     smoke,
-    test,
     tune,
 )
 
@@ -35,9 +33,9 @@ GROUPS = {
         bench.bench,
         audit.audit,
         bundle.bundle,
-        new_recipe.new_recipe,
-        lock.lock,
-        test.test,
+        contributing.new_recipe,
+        contributing.lock,
+        contributing.test,
     ),
 }
 

@@ -39,9 +39,9 @@ def bench(options: Options, reporter: Reporter) -> Result:
     from tfrecipes.cli import speed
     from tfrecipes.envs import in_use
     from tfrecipes.machines.lookup import machine_for
-    from tfrecipes.tools.bench import compare, reports, workloads
+    from tfrecipes.tools.bench import compare, reports, settings
 
-    workload = workloads.choose(options.model, options.script, options.args)
+    workload = settings.choose_workload(options.model, options.script, options.args)
     reports.check_report_path(options.report)
     compare.check_repeats(options.repeats)
     prefixes = speed.find_all(options.env, reporter)

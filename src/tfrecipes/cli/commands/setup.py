@@ -12,7 +12,7 @@ from tfrecipes.cli.recipe_output import present
 from tfrecipes.engine.choosing import SetupChooser, best_recipe
 from tfrecipes.engine.pipeline import plan_or_run
 from tfrecipes.engine.request import Request, RunFlags
-from tfrecipes.knowledge.on_setup import SetupOptions
+from tfrecipes.knowledge.installs import SetupOptions
 from tfrecipes.machines.lookup import machine_for
 from tfrecipes.model import BadInput, option
 from tfrecipes.system.work_context import Reporter

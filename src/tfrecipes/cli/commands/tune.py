@@ -31,7 +31,7 @@ def tune(options: Options, reporter: Reporter) -> Result:
     from tfrecipes.cli import speed
     from tfrecipes.envs import in_use
     from tfrecipes.machines.lookup import machine_for
-    from tfrecipes.tools.bench import reports, workloads
+    from tfrecipes.tools.bench import reports, settings
     from tfrecipes.tools.bench.tune import task
 
     if options.force and not options.apply:
@@ -43,7 +43,7 @@ def tune(options: Options, reporter: Reporter) -> Result:
     if options.script:
         faster = shell.join(["tfrecipes", "exec", "--fast", "--", str(options.script)])
         raise BadInput("Scripts need no tuning.", f"Run it faster at once: {faster}")
-    workload = workloads.choose(options.model)
+    workload = settings.choose_workload(options.model)
     reports.check_report_path(options.report)
     task.check_budget(options.budget)
     prefixes = speed.find_all(options.env, reporter)

@@ -7,7 +7,7 @@ or a URL.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -29,7 +29,8 @@ class CarryOver(Action):
 
     source: Prefix
     packages: tuple[Distribution, ...]
-    settings: bool
+    #: The variables of each task that set some.
+    settings: Mapping[str, Mapping[str, str]]
     #: True if the old environment had this same lock, so the packages are copied unchanged.
     same_lock: bool
 
@@ -72,10 +73,12 @@ def what_arrived(old: Prefix, new: Prefix, changes: UserChanges) -> list[str]:
             left.append(f"{package.pin} (it has {now} now)")
         elif package.name in changes.packages:
             carried.append(package.pin)
-    if variables.persisted(new) == changes.settings:
-        carried += changes.assignments
-    else:
-        left += changes.assignments
+    arrived = variables.combine(*variables.persisted(new).values())
+    for name, value in variables.combine(*changes.settings.values()).items():
+        if arrived.get(name) == value:
+            carried.append(f"{name}={value}")
+        else:
+            left.append(f"{name}={value}")
     if changes.files:
         left.append(f"the files {listed(changes.files)}")
 
@@ -95,9 +98,8 @@ def _carry_over(action: CarryOver, run: Execution) -> None:
     record.identity = ""
     record.disposable = not user_changes(prefix).holds_work
     record.write(prefix.path)
-    if action.settings:
-        for owner, values in variables.persisted(action.source).items():
-            variables.persist(prefix, owner, values)
+    for owner, values in action.settings.items():
+        variables.persist(prefix, owner, values)
     have = prefix.distributions()
     # What the plan has just installed from a folder or a URL is what the user asks for now.
     wanted = [p for p in action.packages if not (p.name in have and have[p.name].is_local)]

@@ -9,10 +9,9 @@ from pathlib import Path
 from tfrecipes.engine.actions.dispatch import perform
 from tfrecipes.engine.execution import Execution
 from tfrecipes.engine.jobs import JOBS
-from tfrecipes.model import PYTHON, Download, Job, Run, Smoke, StepFailed, Unpack
+from tfrecipes.model import PYTHON, Download, Job, Notice, Run, Smoke, StepFailed, Unpack
 from tfrecipes.smoke import proof
 from tfrecipes.smoke.emulation import NoEmulator
-from tfrecipes.model import Notice
 from tfrecipes.system import process
 from tfrecipes.system.home import cache
 from tfrecipes.system.stamps import Stamp

@@ -18,7 +18,7 @@ from tfrecipes.engine.actions.dispatch import perform
 from tfrecipes.engine.bazel import canary, commands, output
 from tfrecipes.engine.execution import Execution
 from tfrecipes.knowledge.bazel import trees
-from tfrecipes.model import Notice, StepFailed
+from tfrecipes.model import StepFailed
 from tfrecipes.model.bazel import (
     BAZELRC,
     PACKAGER,

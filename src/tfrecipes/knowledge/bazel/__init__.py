@@ -24,7 +24,7 @@ from tfrecipes.knowledge.bazel.compilers import (
     system_gcc,
 )
 from tfrecipes.knowledge.bazel.options import BuildOptions, GccOptions, target
-from tfrecipes.knowledge.bazel.pins import Release
+from tfrecipes.knowledge.bazel.release import Release
 from tfrecipes.knowledge.pins import load_pins
 from tfrecipes.model.bazel import Patch
 

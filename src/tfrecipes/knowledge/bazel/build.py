@@ -18,7 +18,7 @@ from tfrecipes.knowledge.bazel.options import (
     resource_flags,
     validate,
 )
-from tfrecipes.knowledge.bazel.pins import Release, source_url
+from tfrecipes.knowledge.bazel.release import Release, source_url
 from tfrecipes.knowledge.windows import BUILD_IN_WSL
 from tfrecipes.model import (
     WORK,
@@ -110,7 +110,7 @@ def python_for(release: Release, options: BuildOptions, machine: Machine) -> str
     """
     validate(options)
     known = releases.pythons(release.version)
-    if options.python and options.python not in known and release.is_chosen(options):
+    if options.python and options.python not in known and release.is_pinned_source(options):
         raise BadInput(
             f"TensorFlow {release.version} does not support Python {options.python}.",
             f"Choose from: {', '.join(known)}.",
@@ -422,7 +422,7 @@ class Build:
     @property
     def _is_pinned(self) -> bool:
         """Whether the source is the release's own tag, and not another `--ref` or a `--source`."""
-        return self.release.is_chosen(self.options)
+        return self.release.is_pinned_source(self.options)
 
     @property
     def _source(self) -> Text:

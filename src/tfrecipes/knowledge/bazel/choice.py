@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from tfrecipes.knowledge import requested
 from tfrecipes.knowledge.bazel.options import BuildOptions, validate
-from tfrecipes.knowledge.bazel.pins import Release
+from tfrecipes.knowledge.bazel.release import Release
 from tfrecipes.knowledge.choice import Candidate, best
 from tfrecipes.model import BadInput, Evidence, Unsupported, minor, version_tuple
 from tfrecipes.tables import eras, releases

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import PurePosixPath
 
 from tfrecipes.knowledge.bazel.options import GccOptions
-from tfrecipes.knowledge.bazel.pins import Release
+from tfrecipes.knowledge.bazel.release import Release
 from tfrecipes.model import (
     WORK,
     Action,
@@ -69,7 +69,7 @@ def gcc_for(release: Release, options: GccOptions, python: str) -> Compiler:
         return era_gcc(python)
 
     # Another --ref or --source may be of any release, unless the table of eras has a row for it.
-    if release.is_default and not release.is_chosen(options):
+    if release.is_default and not release.is_pinned_source(options):
         return system_gcc(options.compiler, for_old_release=False)
     if version_tuple(release.version) < (2, 6):
         return system_gcc(options.compiler, for_old_release=True)

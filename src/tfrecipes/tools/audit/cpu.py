@@ -12,11 +12,10 @@ from tfrecipes.envs.prefixes import Prefix
 from tfrecipes.model import BadInput, Problem, Unsupported
 from tfrecipes.system.work_context import QUIET, WorkContext
 from tfrecipes.tables.cpus import find_cpu
-from tfrecipes.tools.audit.binaries import Binary
+from tfrecipes.tools.audit.binaries import Binary, InstalledTree, Tree, WheelTree
 from tfrecipes.tools.audit.elf import Elf, architecture
 from tfrecipes.tools.audit.macho import is_macho
 from tfrecipes.tools.audit.report import AuditReport
-from tfrecipes.tools.audit.trees import InstalledTree, Tree, WheelTree
 
 #: How many functions to decode across all binaries.
 _FUNCTIONS_IN_ALL = 20_000

@@ -14,8 +14,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
-from tfrecipes.tools.audit.binaries import Binary, Malformed
-from tfrecipes.tools.audit.trees import Tree
+from tfrecipes.tools.audit.binaries import Binary, Malformed, Tree
 
 #: The ordinal of an import that may come from any loaded library.
 FLAT = -2

@@ -8,10 +8,9 @@ from pathlib import Path, PurePosixPath
 
 from tfrecipes.envs.prefixes import Prefix
 from tfrecipes.model import BadInput, Problem, version_tuple
-from tfrecipes.tools.audit.binaries import Binary
+from tfrecipes.tools.audit.binaries import Binary, InstalledTree, Tree, WheelTree
 from tfrecipes.tools.audit.macho import Image, Process, is_macho, slices
 from tfrecipes.tools.audit.report import AuditReport
-from tfrecipes.tools.audit.trees import InstalledTree, Tree, WheelTree
 
 _PLUGINS = "tensorflow-plugins"
 #: The extension module through which Python loads TensorFlow.

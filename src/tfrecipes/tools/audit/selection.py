@@ -10,8 +10,8 @@ from tfrecipes.model import BadInput
 from tfrecipes.system.work_context import WorkContext
 from tfrecipes.tools.audit import cpu as cpu_audit
 from tfrecipes.tools.audit import metal
+from tfrecipes.tools.audit.binaries import InstalledTree, Tree, WheelTree
 from tfrecipes.tools.audit.report import AuditReport
-from tfrecipes.tools.audit.trees import InstalledTree, Tree, WheelTree
 
 
 def run_audit(

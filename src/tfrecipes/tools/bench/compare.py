@@ -13,8 +13,7 @@ from tfrecipes.model import BadInput
 from tfrecipes.system.work_context import WorkContext
 from tfrecipes.tools.bench.results import Row, SpeedReport, distinct, fastest, interleaved
 from tfrecipes.tools.bench.runner import Runner, Survey
-from tfrecipes.tools.bench.settings import INTER_OP, INTRA_OP, Settings
-from tfrecipes.tools.bench.workloads import Workload
+from tfrecipes.tools.bench.settings import INTER_OP, INTRA_OP, Settings, Workload
 
 MAX_REPEATS = 50
 

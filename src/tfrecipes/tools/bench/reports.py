@@ -11,11 +11,11 @@ from typing import Any
 from tfrecipes import __version__
 from tfrecipes.machines.lookup import machine_json
 from tfrecipes.model import BadInput, Machine
+from tfrecipes.system.credentials import redact
 from tfrecipes.system.home import folder
 from tfrecipes.system.keeping import check_output, write_output
 from tfrecipes.system.schemas import plain
 from tfrecipes.system.storage import FORMAT, write_json
-from tfrecipes.system.text import redact
 from tfrecipes.system.work_context import WorkContext
 from tfrecipes.tools.bench import stats
 from tfrecipes.tools.bench.results import Row, SpeedReport, Table, figure

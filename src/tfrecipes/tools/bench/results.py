@@ -8,8 +8,7 @@ from typing import Any, TypeVar
 
 from tfrecipes.tools.bench import stats
 from tfrecipes.tools.bench.runner import Survey
-from tfrecipes.tools.bench.settings import DEFAULTS, Settings
-from tfrecipes.tools.bench.workloads import Workload
+from tfrecipes.tools.bench.settings import DEFAULTS, Settings, Workload
 
 _Item = TypeVar("_Item")
 

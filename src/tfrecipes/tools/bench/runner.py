@@ -25,8 +25,15 @@ from tfrecipes.system.credentials import redact_output
 from tfrecipes.system.process import Completed
 from tfrecipes.system.text import log_tail
 from tfrecipes.system.work_context import WorkContext
-from tfrecipes.tools.bench.settings import DEFAULTS, INTER_OP, INTRA_OP, ONEDNN, POOL, Settings
-from tfrecipes.tools.bench.workloads import Workload
+from tfrecipes.tools.bench.settings import (
+    DEFAULTS,
+    INTER_OP,
+    INTRA_OP,
+    ONEDNN,
+    POOL,
+    Settings,
+    Workload,
+)
 
 #: The variables and XLA flags that `tune` searches. Its baseline has none of them.
 TUNED_VARIABLES = (INTRA_OP, INTER_OP, ONEDNN, POOL)

@@ -75,13 +75,13 @@ REMOVE_PLUGIN = Remedy(remove=(releases.METAL,))
 class ProblemAndRemedy:
     """What a check found, and the change that would mend it."""
 
-    finding: Problem
+    problem: Problem
     remedy: Remedy = NO_REMEDY
     #: A suspect is only a warning, unless the smoke test fails.
     is_suspect: bool = False
 
     def as_error(self) -> ProblemAndRemedy:
-        return replace(self, finding=replace(self.finding, severity="error"))
+        return replace(self, problem=replace(self.problem, severity="error"))
 
 
 def error(kind: str, cause: str, fix: str, remedy: Remedy = NO_REMEDY) -> ProblemAndRemedy:

@@ -44,7 +44,7 @@ class Examination:
     @property
     def findings(self) -> list[Problem]:
         """Return every problem, errors first."""
-        found = [each.finding for each in self.checked] + list(self.symptoms)
+        found = [each.problem for each in self.checked] + list(self.symptoms)
         return sorted(found, key=lambda problem: problem.severity != "error")
 
     @property
@@ -60,7 +60,7 @@ class Examination:
         """Return the kinds of error that remain whatever packages are changed."""
         kinds = []
         for each in self.checked:
-            problem = each.finding
+            problem = each.problem
             if problem.severity == "error" and not each.remedy and problem.kind not in kinds:
                 kinds.append(problem.kind)
         return kinds
@@ -76,7 +76,7 @@ class Examination:
             return []
         of_errors = Remedy()
         for each in self.checked:
-            if each.finding.severity == "error":
+            if each.problem.severity == "error":
                 of_errors += each.remedy
         of_all = of_errors
         for each in self.checked:
@@ -179,7 +179,7 @@ def _likeliest_suspects(
 
 def _unexplained(symptoms: list[Problem], checked: list[ProblemAndRemedy]) -> tuple[Problem, ...]:
     """Leave out every possible cause of a message, once a check has found one of them."""
-    kinds = {each.finding.kind for each in checked}
+    kinds = {each.problem.kind for each in checked}
     explained = {problem.evidence for problem in symptoms if problem.kind in kinds}
     explained.discard("")
     return tuple(problem for problem in symptoms if problem.evidence not in explained)
@@ -223,8 +223,8 @@ def _plugin(inventory: Inventory, machine: Machine) -> Iterator[ProblemAndRemedy
     too_old = [problem.cause for problem in problems if problem.kind == "macos"]
     unloadable = [problem.cause for problem in problems if problem.kind != "macos"]
     if unloadable and by_table:
-        cause = f"{by_table.finding.cause} {unloadable[0]}"
-        yield replace(by_table, finding=replace(by_table.finding, cause=cause))
+        cause = f"{by_table.problem.cause} {unloadable[0]}"
+        yield replace(by_table, problem=replace(by_table.problem, cause=cause))
     elif unloadable:
         fix = f"Uninstall {releases.METAL} and train on the CPU, or run `tfrecipes install-metal`."
         yield checks.error("metal-plugin-mismatch", unloadable[0], fix, checks.REMOVE_PLUGIN)

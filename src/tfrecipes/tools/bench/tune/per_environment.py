@@ -14,8 +14,13 @@ from tfrecipes.tools.bench.results import Row, Table, figure
 from tfrecipes.tools.bench.runner import Forks, RunFailed, Runner, Sample, Survey
 from tfrecipes.tools.bench.settings import DEFAULTS, INTER_OP, INTRA_OP, Settings
 from tfrecipes.tools.bench.stats import FASTER, FEWEST_PAIRS, Estimate
-from tfrecipes.tools.bench.tune.knobs import search_space
-from tfrecipes.tools.bench.tune.search import Candidate, OutOfTime, Search, loss_mismatch
+from tfrecipes.tools.bench.tune.search import (
+    Candidate,
+    OutOfTime,
+    Search,
+    loss_mismatch,
+    search_space,
+)
 
 #: Fresh pairs of runs for the confirmation.
 MIN_PAIRS = FEWEST_PAIRS

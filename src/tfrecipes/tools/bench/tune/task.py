@@ -16,10 +16,9 @@ from tfrecipes.system.shells import shell
 from tfrecipes.system.work_context import WorkContext
 from tfrecipes.tools.bench.results import SpeedReport, distinct, fastest, interleaved
 from tfrecipes.tools.bench.runner import TUNED_VARIABLES, RunFailed, Runner
-from tfrecipes.tools.bench.settings import DEFAULTS, INTRA_OP, Settings
+from tfrecipes.tools.bench.settings import DEFAULTS, INTRA_OP, Settings, Workload
 from tfrecipes.tools.bench.tune.per_environment import MAX_PAIRS, MIN_PAIRS, Tuning
 from tfrecipes.tools.bench.tune.search import OutOfTime
-from tfrecipes.tools.bench.workloads import Workload
 
 MAX_BUDGET = 24 * 3600
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 from tfrecipes.knowledge import names
 from tfrecipes.model import Problem, version_tuple
-from tfrecipes.tables import early_names, releases
+from tfrecipes.tables import name_table, releases
 from tfrecipes.tables.name_table import PACKAGES
 from tfrecipes.tools.diagnose import fixes
 from tfrecipes.tools.diagnose.reading import Excerpt
@@ -159,7 +159,7 @@ def _in_no_release(history: History, situation: Situation) -> Problem:
     name = missing.name
     evidence = missing.message
     kind = "keras-version-mismatch" if "keras" in name else "tensorflow-too-new"
-    if successor := early_names.successor(name):
+    if successor := name_table.successor(name):
         cause = f"`{name}` belongs to an early release, before TensorFlow {names.covered()[0]}."
         fix = f"Use {successor}. Code of that age is closest to 1.15."
         return error(kind, cause, f"{fix} {fixes.get_release(situation, ['1.15'])}", evidence)
@@ -240,7 +240,7 @@ def _in_other_releases(history: History, situation: Situation) -> Problem:
     ways = []
     if missing.caller and history.is_gone:
         ways.append(f"A later {missing.caller} may work with this release.")
-    if moved := names.moved_to(name, yours)[:1] or early_names.replacement(name):
+    if moved := names.moved_to(name, yours)[:1] or name_table.replacement(name):
         ways.append(f"In TensorFlow {yours}, use {_either(moved)}.")
     is_keras_2 = is_keras and "2.15" in having and releases.minors()[-1] not in having
     if is_keras_2 and version_tuple(yours) >= (2, 16):

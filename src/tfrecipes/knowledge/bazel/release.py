@@ -77,7 +77,7 @@ class Release:
             evidence=Evidence(lock["evidence"]),
         )
 
-    def is_chosen(self, options: BuildOptions) -> bool:
+    def is_pinned_source(self, options: BuildOptions) -> bool:
         """Return whether the build is of this release, so that what is known about it applies."""
         return not options.source and options.ref in ("", f"v{self.version}")
 
