@@ -14,7 +14,7 @@ from tfrecipes.envs.prefixes import Prefix
 from tfrecipes.model import BadInput
 from tfrecipes.system.work_context import WorkContext
 from tfrecipes.tools.bench.runner import Runner
-from tfrecipes.tools.bench.settings import DEFAULTS, Settings, choose
+from tfrecipes.tools.bench.settings import DEFAULTS, Settings, choose_workload
 from tfrecipes.tools.bench.tune.search import loss_mismatch
 
 MODEL = """
@@ -82,7 +82,7 @@ def test_settings_reach_the_users_keras_3_model(tensorflow_env, tmp_path):
     file, log = write(tmp_path / "mine.py", MODEL), tmp_path / "log"
     prefix = Prefix(tensorflow_env(*NEW))
     tuned = Settings(compile=(("steps_per_execution", 8),), precision="mixed_bfloat16")
-    model = Runner(prefix, choose(f"{file}:make"), WorkContext(log=log), pristine=True)
+    model = Runner(prefix, choose_workload(f"{file}:make"), WorkContext(log=log), pristine=True)
     plain, mixed = (model.sample(settings, 16, cutoff_ms=1e-9) for settings in (DEFAULTS, tuned))
     assert plain.losses[1] < plain.losses[0]
     assert mixed.losses != plain.losses and not loss_mismatch(mixed, [plain])
@@ -98,7 +98,7 @@ def test_settings_reach_the_users_keras_3_model(tensorflow_env, tmp_path):
 def test_a_function_that_breaks_the_contract_is_bad_input(
     tensorflow_env, tmp_path, function, message
 ):
-    workload = choose(f"{write(tmp_path / 'mine.py', MODEL)}:{function}")
+    workload = choose_workload(f"{write(tmp_path / 'mine.py', MODEL)}:{function}")
     with pytest.raises(BadInput) as caught:
         Runner(Prefix(tensorflow_env(*OLD)), workload, WorkContext(log=tmp_path / "log")).survey(
             ceiling=False
