@@ -214,7 +214,7 @@ def test_images(tmp_path, image, items, python):
     [
         ("Needs **TensorFlow** 1.14 and Python 3.6+.", ["tensorflow==1.14.*"], ">=3.6"),
         ("- TF >= 2.0\n- [Keras](https://host/1.2) 2.2.4", ["tensorflow>=2.0", "keras==2.2.4"], ""),
-        ("TF 1.x\n`pip install tensorflow-gpu==1.13.1 six`", ["tensorflow==1.13.1"], ""),
+        ("Tested with TF 2.9, 2.10, 2.11, and 2.19 (May 3)", ["tensorflow<2.20,>=2.9"], ""),
         ("![](https://host/badge/tensorflow-2.3-orange.svg)", ["tensorflow==2.3.*"], ""),
         ("YOLO in TensorFlow 2.0", ["tensorflow==2.*"], ""),
         ("Python 3.6 or 3.7, TensorFlow 2.1 or later", ["tensorflow>=2.1"], ">=3.6,<3.8"),
@@ -226,6 +226,82 @@ def test_a_readme_hints_at_versions_and_adds_no_package(tmp_path, prose, constra
     found = only(tmp_path, {"README.md": prose})
     assert (texts(found.constraints), found.python) == (constraints, python)
     assert found.is_hint and not found.items
+
+
+@pytest.mark.parametrize(
+    ("text", "items"),
+    [
+        ("`pip install tensorflow-gpu==1.13.1 gym[atari]`", ["tensorflow==1.13.1", "gym[atari]"]),
+        ("```\n$ pip install six \\\n  tqdm  # bars\n```", ["six", "tqdm"]),
+        ("Run pip install six and then train.\nOr pip install tqdm.", ["six", "tqdm"]),
+        ("pip install git+https://host/a/b.git", ["git+https://host/a/b.git"]),
+        ("conda install -y -c conda-forge ffmpeg pytorch=1.4", ["torch==1.4.*"]),
+        ("conda install -c mine secret\npip install six", ["six"]),
+        ("pip install keras==2.1.6\npip install keras==2.2.4", ["keras<2.3,>=2.1.6"]),
+        ("pip install keras==2.2.4\npip install keras==3.1", ["keras"]),
+        ("pip install keras>=3\nFor TF 1.x:\n```sh\npip install keras==2.2\n```", ["keras>=3"]),
+        ("pip install keras==2.1  # GPU\npip install keras==2.4", ["keras==2.4"]),
+        ("- `pip install keras==2.1` (GPU)\n- `pip install keras==2.4`", ["keras==2.4"]),
+        ("Needs Keras 3.1.\nFor GPU: `pip install keras==2.2`", ["keras"]),
+        ("For GPU: `pip install keras==2.2`", ["keras==2.2"]),
+    ],
+)
+def test_a_readmes_commands_are_items(tmp_path, text, items):
+    found = only(tmp_path, {"README.md": text})
+    assert (texts(found.items), found.is_hint) == (items, True)
+
+
+def test_a_readmes_command_is_not_its_prose(tmp_path):
+    found = only(tmp_path, {"README.md": "TF 1.x\n`pip install tensorflow==1.13.1 six`"})
+    assert texts(found.constraints) == ["tensorflow==1.*"]
+    named = read_requirements_file(tmp_path / "README.md")
+    assert (named.items, texts(named.constraints)) == ((), ["tensorflow==1.13.1"])
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "items", "python"),
+    [
+        (".github/workflows/ci.yml",
+         "python-version: [3.7, '3.10']\ntf-version:\n  - 1.15.5\n  - '2.4'\nsteps:\n"
+         "  - run: pip install six tensorflow==${{ matrix.tf-version }}\n",
+         ["six", "tensorflow<2.5,>=1.15.5"], ">=3.7,<3.11"),
+        (".travis.yml",
+         'python:\n  - "3.6"\nenv:\n  - TF_VERSION=1.14 A=2.0\ninstall:\n  - "pip install six"\n',
+         ["six", "tensorflow==1.14.*"], "==3.6.*"),
+        (".gitlab-ci.yml",
+         "image: python:3.8\nscript:\n  - pip install -i https://host/simple mine\n",
+         [], "==3.8.*"),
+        (".circleci/config.yml", "- image: tensorflow/tensorflow:2.3.0", ["tensorflow==2.3.0"], ""),
+        ("tox.ini",
+         "[tox]\nenvlist = py39, py311\n[testenv]\ndeps = six\n  -rmore.txt\n\n"
+         "  a: tensorflow==2.17.*\n  b: tensorflow==2.19.*\ncommands =\n  pytest\n",
+         ["six", "tensorflow<2.20,>=2.17"], ">=3.9,<3.12"),
+        ("install_deps.sh", "# pip install old\nsudo pip3 install h5py==2.10", ["h5py==2.10"], ""),
+    ],
+)  # fmt: skip
+def test_ci_files_are_hints(tmp_path, name, text, items, python):
+    found = only(tmp_path, {name: text, ".github/workflows/docs.yml": "run: pip install sphinx"})
+    assert (texts(found.items), found.python, found.is_hint) == (items, python, True)
+
+
+def test_hints_do_not_count_as_lists_of_packages(tmp_path):
+    files = {
+        "README.md": "pip install six",
+        "install.sh": "pip install six",
+        "Dockerfile": "RUN pip install six",
+    }
+    found, _ = read_declarations(write(tmp_path, files))
+    kinds = [(each.path, each.is_hint) for each in found]
+    assert kinds == [("Dockerfile", False), ("install.sh", True), ("README.md", True)]
+
+    files = {
+        "a/requirements.txt": "six",
+        "a/README.md": "pip install tensorflow",
+        "b/requirements.txt": "tensorflow",
+    }
+    found, _ = read_declarations(write(tmp_path, files))
+    assert found[0].path == "b/requirements.txt"
+    assert [each.text for each in found[0].left_out] == ["a/requirements.txt"]
 
 
 def test_setup_py_is_not_run_and_the_files_that_it_opens_are_read(tmp_path):

@@ -52,6 +52,17 @@ CONDA = Format(
 )
 DOCKER = Format(hints.read_dockerfile, r"(docker|container)file([-_.].*)?|.*\.dockerfile")
 README = Format(hints.read_readme, r"readme(\.(md|markdown|rst|txt))?", r".*\.(md|rst)")
+#: These are looked for from the top folder only, so their names are paths.
+CI = Format(
+    hints.read_ci,
+    r"tox\.ini|\.github/workflows/.*\.ya?ml|\.(travis|gitlab-ci)\.yml|\.circleci/config\.yml"
+    r"|(install|setup).*\.sh",
+)
+#: The workflows that do not run the project, whose Python and packages say nothing about it.
+_CHORE = re.compile(
+    r"\.github/.*(?<![a-z])(docs?|pages|lint\w*|format|style|commit|codeql|publish|release|pypi)"
+    r"(?![a-z]).*"
+)
 #: The weightiest first.
 FORMATS = (
     Format(
@@ -100,6 +111,11 @@ def read_requirements_file(path: Path) -> Requirements:
         if source.problems:
             raise BadInput.of(source.problems)
         declared = source.declaration()
+        if declared.is_hint:  # With no code to say what is imported, a README only sets versions.
+            versions = [line for line in declared.items if line.specifier]
+            names = {line.name for line in versions}
+            versions += [line for line in declared.constraints if line.name not in names]
+            declared = replace(declared, items=(), constraints=tuple(versions))
     if not (declared.items or declared.constraints):
         raise BadInput(
             f"{path} names no package.", "To read all of a project's files, use --project FOLDER."
@@ -133,6 +149,7 @@ def read_declarations(folder: Path) -> tuple[tuple[Declaration, ...], tuple[Prob
     """Return what the project declares, weightiest first, and what could not be read."""
     search = _Search(Path(os.path.abspath(folder)))
     top = search.read_folder(search.root)
+    search.read_ci_files(top)
     declarations = top.declarations
     problems = top.problems
     if not _lists_packages(declarations):
@@ -146,10 +163,11 @@ def read_declarations(folder: Path) -> tuple[tuple[Declaration, ...], tuple[Prob
     for declaration in declarations:
         if dockerfile_is_hint and _is_dockerfile(declaration):
             declaration = replace(declaration, is_hint=True)
+        declaration = _without_itself(declaration, own_names)
         is_empty = declaration == Declaration(declaration.path, is_hint=declaration.is_hint)
         if not is_empty:
-            kept.append(_without_itself(declaration, own_names))
-    kept.sort(key=lambda declaration: declaration.is_hint)
+            kept.append(declaration)
+    kept.sort(key=lambda each: (each.is_hint, _is_readme(each)))
     return tuple(kept), tuple(without_repeats(problems))
 
 
@@ -164,7 +182,7 @@ class _Folder:
 
     @property
     def files_with_items(self) -> list[Declaration]:
-        return [declaration for declaration in self.declarations if declaration.items]
+        return [each for each in self.declarations if each.items and not each.is_hint]
 
 
 @dataclass
@@ -196,6 +214,17 @@ class _Search:
                     break  # The others are alternatives to it.
         return found
 
+    def read_ci_files(self, found: _Folder) -> None:
+        for folder in (".github/workflows/", ".circleci/", ""):
+            # A workflow that runs the tests says most about what works.
+            for name in sorted(_names_in(self.root / folder), key=lambda name: "test" not in name):
+                path = (folder + name).lower()
+                is_chore = _CHORE.fullmatch(path) and "test" not in path
+                if is_chore or not re.fullmatch(CI.names, path):
+                    continue
+                if declaration := self._read(self.root / folder / name, CI, found):
+                    found.declarations.append(declaration)
+
     def best_subfolder(self) -> _Folder:
         """Return the nearest folder that declares packages, preferring one with TensorFlow."""
         children = _subfolders(self.root)
@@ -216,7 +245,7 @@ class _Search:
             return nothing
 
         def merit(folder: _Folder) -> tuple[bool, bool]:
-            return _has_tensorflow(folder.declarations), _lists_packages(folder.declarations)
+            return _has_tensorflow(folder.files_with_items), _lists_packages(folder.declarations)
 
         best = max(candidates, key=merit)  # Of equals, this takes the first, which is nearest.
         main = best.files_with_items[0]
@@ -325,9 +354,13 @@ def _is_dockerfile(declaration: Declaration) -> bool:
     return format_of(declaration.path.rpartition("/")[2]) is DOCKER
 
 
+def _is_readme(declaration: Declaration) -> bool:
+    return bool(re.fullmatch(README.names, declaration.path.rpartition("/")[2].lower()))
+
+
 def _lists_packages(declarations: Sequence[Declaration]) -> bool:
-    """Return whether a file other than a Dockerfile names packages to install."""
-    return any(each.items and not _is_dockerfile(each) for each in declarations)
+    """Return whether a file other than a Dockerfile or a hint names packages to install."""
+    return any(each.items and not (each.is_hint or _is_dockerfile(each)) for each in declarations)
 
 
 def _has_tensorflow(declarations: Sequence[Declaration]) -> bool:
@@ -354,7 +387,8 @@ def _without_itself(declaration: Declaration, own_names: set[str]) -> Declaratio
 
     left_out = list(declaration.left_out)
     for line in declaration.items:
-        if line.name in own_names:
+        # A README that says how to install the project is no news.
+        if line.name in own_names and not declaration.is_hint:
             left_out.append(LeftOut(line.name, line.origin, ITSELF))
     return replace(
         declaration,
