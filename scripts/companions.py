@@ -17,7 +17,7 @@ import json
 import re
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date, timedelta
 from email import message_from_bytes
 from functools import cache
@@ -58,6 +58,8 @@ NUMBERED = (
 )
 #: These use so little of TensorFlow that no version is made for one release.
 INDEPENDENT = ("tensorflow-datasets", "tensorboard", "tensorflow-io-gcs-filesystem")
+#: Their compiled operations load in one minor release, though early versions ask for `~=2.5`.
+LINKED_TO_ONE = ("tensorflow-decision-forests",)
 #: Earlier versions state no limit, and were made for previews of TensorFlow 2.
 OLDEST = {"tensorflow-addons": (0, 5)}
 
@@ -130,6 +132,12 @@ def read_version(version: str, files: Sequence[WheelFile]) -> Stated:
         SpecifierSet(",".join(limits)),
         minor(built_for[1]) if built_for else "",
     )
+
+
+def within_one_minor(stated: Stated) -> Stated:
+    """Read `~=2.5`, which takes any later 2.x, as `~=2.5.0`."""
+    limits = re.sub(r"(~=\d+\.\d+)(?=,|$)", r"\1.0", str(stated.limits))
+    return replace(stated, limits=SpecifierSet(limits))
 
 
 def current_on(day: date) -> tuple[int, ...]:
@@ -274,6 +282,8 @@ def rows(name: str, needs: dict[str, list[Requirement]]) -> dict[str, dict[str, 
         return {each: dependency_row(name, history, each, needs[each]) for each in needs}
     with ThreadPoolExecutor(8) as pool:
         history = list(pool.map(read_version, files, files.values()))
+    if name in LINKED_TO_ONE:
+        history = [within_one_minor(each) for each in history]
     return {each: library_row(name, history, each) for each in needs}
 
 

@@ -62,6 +62,13 @@ def test_an_import_check_outweighs_an_extra(tmp_path, monkeypatch):
     assert str(stated.limits) == ">=2.18"
 
 
+def test_compiled_operations_keep_a_loose_limit_within_one_minor():
+    loose = companions.Stated("0.1.1", date(2021, 5, 1), SpecifierSet("~=2.5"))
+    history = [companions.within_one_minor(loose)]
+    assert companions.library_row("x", history, "2.5")["best"] == "0.1.1"
+    assert companions.library_row("x", history, "2.6") == {"allowed": False}
+
+
 def test_dates_end_a_version_that_states_only_a_minimum():
     history = [
         companions.Stated("1.0.0", date(2021, 1, 1), SpecifierSet(">=2.4")),

@@ -16,6 +16,7 @@ NAMES = {
     "tensorflow-io-gcs-filesystem": "tensorflow_io_gcs_filesystem",
     "tensorflow-hub": "tensorflow_hub",
     "tensorflow-datasets": "tensorflow_datasets",
+    "tensorflow-decision-forests": "tensorflow_decision_forests",
     "tf-models-official": "official",
     "tf-keras": "tf_keras",
     "tensorflow-estimator": "tensorflow_estimator",
