@@ -31,25 +31,35 @@ REAL_TO_PASS = 13
 
 
 def count_failures(
-    label: str, projects: Mapping[str, T], revive: Callable[[T, Trial], str], *, keep: bool
+    label: str,
+    projects: Mapping[str, T],
+    revive: Callable[[T, Trial], str],
+    *,
+    keep: bool,
+    jobs: int = 1,
 ) -> int:
     """Try each project in a scratch folder, and print a line for each and a count."""
-    failures = 0
-    with ThreadPoolExecutor(1) as deleter:
-        for name, project in projects.items():
-            scratch = Path(tempfile.mkdtemp(prefix="tfrecipes-projects-")).resolve()
-            trial, started = Trial(name, scratch, new_log(f"{label}-{name}")), time.monotonic()
-            try:
-                verdict, details = "passed", revive(project, trial)
-            except (Failed, RecipesError) as error:
-                verdict, details = "FAILED", f"{str(error).splitlines()[0]} (see {trial.log})"
-                failures += 1
-            finally:
-                if not keep:
-                    deleter.submit(shutil.rmtree, scratch)
-            kept = f" (kept in {scratch})" if keep else ""
-            seconds = time.monotonic() - started
-            print(f"{name:24} {verdict} {seconds:4.0f} s  {details}{kept}", flush=True)
+
+    def fails(name: str) -> bool:
+        scratch = Path(tempfile.mkdtemp(prefix="tfrecipes-projects-")).resolve()
+        trial, started = Trial(name, scratch, new_log(f"{label}-{name}")), time.monotonic()
+        try:
+            verdict, details = "passed", revive(projects[name], trial)
+        except (Failed, RecipesError) as error:
+            verdict, details = "FAILED", f"{str(error).splitlines()[0]} (see {trial.log})"
+        finally:
+            if not keep:
+                deleter.submit(shutil.rmtree, scratch)
+        kept = f" (kept in {scratch})" if keep else ""
+        seconds = time.monotonic() - started
+        # The newline is part of the text, so that two jobs cannot mix their lines.
+        print(f"{name:30} {verdict} {seconds:4.0f} s  {details}{kept}\n", end="", flush=True)
+        return verdict == "FAILED"
+
+    with ThreadPoolExecutor(1) as deleter, ThreadPoolExecutor(jobs) as pool:
+        # One job stays in the main thread, where Ctrl-C ends its command at once.
+        outcomes = map(fails, projects) if jobs == 1 else pool.map(fails, projects)
+        failures = sum(outcomes)
         if projects:
             print(f"{label}: {len(projects) - failures} of {len(projects)} passed.\n", flush=True)
     return failures
@@ -67,7 +77,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
     mode.add_argument("--real", action="store_true", help="only the real projects")
     mode.add_argument("--baseline", action="store_true", help="the real ones, with uv and a date")
     parser.add_argument("--keep", action="store_true", help="keep the folders and environments")
+    parser.add_argument("--jobs", type=int, default=1, help="how many projects to try at once")
     options = parser.parse_args(arguments)
+    if options.jobs < 1:
+        parser.error("--jobs must be 1 or more")
     if options.samples:
         real = {}
     if options.real or options.baseline:
@@ -80,10 +93,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
     print(f"Each project's output goes to {folder('logs')}.\n", flush=True)
     if options.baseline:  # This is a measurement, so it has no count to reach.
-        count_failures("baseline", real, baseline, keep=options.keep)
+        count_failures("baseline", real, baseline, keep=options.keep, jobs=options.jobs)
         return 0
-    wrong = count_failures("samples", samples, revive_sample, keep=options.keep)
-    failed = count_failures("real", real, revive_real, keep=options.keep)
+    wrong = count_failures("samples", samples, revive_sample, keep=options.keep, jobs=options.jobs)
+    failed = count_failures("real", real, revive_real, keep=options.keep, jobs=options.jobs)
     if failed > allowed:
         print(f"At most {allowed} of the real projects may fail.")
     return 1 if wrong or failed > allowed else 0

@@ -49,13 +49,18 @@ class Trial:
     def project(self) -> Path:
         return self.scratch / self.name
 
-    def setup(self, *flags: str) -> tuple[dict[str, Any], float]:
-        """Run `setup --project` in a home of its own. Return its JSON and its seconds."""
+    def setup(self, *flags: str, status: int = 0, path: str = "") -> tuple[dict[str, Any], float]:
+        """Run `setup --project` in a home of its own. Return its JSON and its seconds.
+
+        It must exit with `status`. A `path` takes the place of PATH.
+        """
         argv = [sys.executable, "-m", "tfrecipes", "setup", "--project", str(self.project), *flags]
         variables = {
             "TFRECIPES_HOME": str(self.scratch / "home"),
             "UV_CACHE_DIR": os.environ.get("UV_CACHE_DIR") or str(cache("uv")),
         }
+        if path:
+            variables["PATH"] = path
         before, started = self._contents(), time.monotonic()
         done = process.run(
             [*argv, "--json"],
@@ -72,9 +77,9 @@ class Trial:
             for own in sorted(self.scratch.glob("home/logs/*.log")):
                 log.write(own.read_bytes())
         what = " ".join(["setup", *flags])
-        if not done.ok:
+        if done.status != status or done.timed_out:
             raise Failed(f"{what} {done.ending}")
-        if changed := {path for path, _ in before.items() ^ self._contents().items()}:
+        if changed := {file for file, _ in before.items() ^ self._contents().items()}:
             raise Failed(f"{what} changed the project: {', '.join(sorted(changed)[:3])}")
         return json.loads(done.stdout), seconds
 
