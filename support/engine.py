@@ -22,12 +22,12 @@ def choose_recipe(machine, options, gpu=True):
     return catalogue().choose(machine, *Selection.split(given))
 
 
-def make_wheel(folder, name, version, requires=()):
-    """A wheel whose module has `VERSION`."""
+def make_wheel(folder, name, version, requires=(), code=""):
+    """A wheel whose module has `VERSION`, and then runs `code`."""
     info = f"{name}-{version}.dist-info"
     needs = "".join(f"Requires-Dist: {need}\n" for need in requires)
     files = {
-        f"{name}.py": f"VERSION = {version!r}\nPADDING = {os.urandom(20_000).hex()!r}\n",
+        f"{name}.py": f"VERSION = {version!r}\nPADDING = {os.urandom(20_000).hex()!r}\n{code}",
         f"{info}/METADATA": f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n{needs}",
         f"{info}/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
     }

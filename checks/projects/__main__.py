@@ -10,6 +10,7 @@ from __future__ import annotations
 import argparse
 import shutil
 import sys
+import sysconfig
 import tempfile
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -25,9 +26,6 @@ from tfrecipes.system.home import folder, new_log
 from tfrecipes.system.process import unwinding_on_signals
 
 T = TypeVar("T")
-#: The check fails if fewer of the real projects pass. A subset may have as many failures as this
-#: leaves to the whole list.
-REAL_TO_PASS = 13
 
 
 def count_failures(
@@ -68,8 +66,8 @@ def count_failures(
 def main(arguments: Sequence[str] | None = None) -> int:
     samples = read_table("samples.toml", Sample)
     real = read_table("real.toml", Real)
-    allowed = len(real) - REAL_TO_PASS
 
+    sysconfig.get_config_vars()  # uv reads these, and two threads must not be the first at once.
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", help="the projects to try; default: all")
     mode = parser.add_mutually_exclusive_group()
@@ -97,9 +95,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return 0
     wrong = count_failures("samples", samples, revive_sample, keep=options.keep, jobs=options.jobs)
     failed = count_failures("real", real, revive_real, keep=options.keep, jobs=options.jobs)
-    if failed > allowed:
-        print(f"At most {allowed} of the real projects may fail.")
-    return 1 if wrong or failed > allowed else 0
+    return 1 if wrong or failed else 0
 
 
 if __name__ == "__main__":

@@ -4,6 +4,7 @@ import subprocess
 
 import pytest
 
+from support.engine import make_wheel
 from tfrecipes.envs.prefixes import Prefix
 from tfrecipes.envs.user_changes import user_changes
 
@@ -16,7 +17,7 @@ def test_a_plan_needs_no_index_and_shows_the_conflicts_that_the_tables_know(cli,
     folder = tmp_path / "my old model"
     folder.mkdir()
     (folder / "requirements.txt").write_text("tensorflow==2.6.0\nkeras==2.7.0\nwhat is this\n")
-    (folder / "train.py").write_text("import yaml, tensorflow as tf\ntf.Session()\n")
+    (folder / "train.py").write_text("import yaml, tensorflow as tf\ndef f(): tf.Session()\n")
     closed = {"PIP_INDEX_URL": "http://127.0.0.1:9/simple", "PIP_RETRIES": "0"}
     done = cli("setup", folder, "--date", "2021-11", "--machine", "linux-cpu", "--json", env=closed)
     assert done.returncode == 0, done.stderr
@@ -31,6 +32,10 @@ def test_a_plan_needs_no_index_and_shows_the_conflicts_that_the_tables_know(cli,
     notes = " ".join(project["notes"])
     assert "requirements.txt:3" in notes and "out of reach" in notes
     assert "lacks tensorflow.Session (train.py:2)" in notes
+    missing = ["tensorflow.Session (train.py:2)"]
+    assert project["files"] == [
+        {"path": "train.py", "role": "main", "ready": False, "missing": missing}
+    ]
     assert not (home / "envs").exists()
 
 
@@ -64,7 +69,8 @@ def test_only_a_proven_project_is_published(cli, shared_python, tmp_path, home):
     failed = cli("setup", *flags)
     assert failed.returncode == 1 and "works" not in failed.stdout
     assert "not_on_any_index (src/slope/__init__.py:1) does not resolve" in failed.stderr
-    assert "also failed" not in failed.stderr, "no other release could cure that"
+    assert "Nothing was installed" in failed.stderr and "==> install" not in failed.stderr
+    assert "--add PACKAGE" in failed.stderr and "To resume" not in failed.stderr
     assert not (home / "envs" / "slope").exists()
 
     code.write_text(code.read_text().replace(", not_on_any_index", ""))
@@ -80,6 +86,37 @@ def test_only_a_proven_project_is_published(cli, shared_python, tmp_path, home):
     assert not user_changes(prefix).describe()
     version = "import pkg_resources; print(pkg_resources.get_distribution('slope').version)"
     assert subprocess.check_output([prefix.python, "-c", version], text=True).strip() == "0.3"
+
+
+@pytest.mark.tensorflow
+def test_the_guilty_package_moves_and_force_rebuilds_nothing(cli, shared_python, tmp_path, home):
+    shared_python("3.7")
+    folder = tmp_path / "slope"
+    make_wheel(folder / "wheels", "plots", "1.0", code="def draw(): pass")
+    make_wheel(folder / "wheels", "plots", "2.0")
+    make_wheel(folder / "wheels", "audio", "1.0", code="raise OSError('sndfile library not found')")
+    (folder / "requirements.txt").write_text("-f wheels\ntensorflow==2.4.1\nplots\naudio\n")
+    script = folder / "train.py"
+    script.write_text("import audio, tensorflow as tf\nfrom plots import draw\n")
+    flags = (folder, "--date", "2021-03-01", "--python", "3.7")
+
+    failed = cli("setup", *flags, "--json")
+    assert failed.returncode == 1
+    assert "Moved plots to 1.0: Loading plots.draw failed" in failed.stderr
+    assert "apt-get install libsndfile1" in failed.json["problems"][0]["fix"]
+    assert failed.json["project"]["tried"] == []
+    (built,) = (home / "store").glob("slope-*")
+
+    forced = cli("setup", *flags, "--force")
+    assert "slope is not ready. As you asked" in forced.stdout, forced.stderr
+    assert forced.stderr.count("==> install") == 1
+    assert (home / "envs" / "slope").resolve() == built
+
+    script.write_text("import tensorflow as tf\nfrom plots import draw\n")
+    done = cli("setup", *flags)
+    assert "None of its code was run." in done.stdout and "works" not in done.stdout
+    assert done.stdout.endswith("exec --env slope -- train.py\n")
+    assert "error" not in (done.stdout + done.stderr).lower()
 
 
 @pytest.mark.everyday

@@ -77,7 +77,7 @@ def notebook(*sources, outputs=(), **metadata):
 def test_names(read, code, expected):
     project = read(TF + code)
     assert attributes(project) - {"tf"} == set(expected.split())
-    assert (project.problems, project.code.python2) == ((), ())
+    assert (project.problems, project.code.python2) == ((), [])
 
 
 @pytest.mark.parametrize(
@@ -121,6 +121,7 @@ def test_required_imports(read):
     found = {(use.name, use.origin, use.deferred) for use in project.code.imports}
     assert found == {
         ("sklearn.utils", "train.py:4", False),
+        ("torch", "train.py:6", True),
         ("yaml", "train.py:6", True),
         ("cv2", "train.py:8", False),
     }
@@ -148,16 +149,35 @@ def test_local_modules_hide_no_real_package(read):
         }
     )
     assert imports(project) == {"wandb", "h5py", "yaml", "keras", "tensorflow"}
-    assert {"helper", "lib", "mine", "far", "datasets"} <= project.code.local_modules
+    (train,) = [entry for entry in project.code.entry_points if entry.path == "train.py"]
+    local = {
+        "helper.py",
+        "lib/nets.py",
+        "src/mine/__init__.py",
+        "a/b/far.py",
+        "a/datasets/cifar.py",
+    }
+    assert train.loaded == {"train.py", *local}
 
 
-def test_auxiliary_uses_need_code_elsewhere(read):
-    assert not read({"examples/a.py": "import gym, yaml"}).code.imports[0].auxiliary
-    uses = read({"pkg/core/b.py": "import yaml"}).code.imports
-    assert [(use.origin, use.auxiliary) for use in uses] == [
-        ("examples/a.py:1", True),
-        ("pkg/core/b.py:1", False),
-    ]
+@pytest.mark.parametrize(
+    ("code", "idioms"),
+    [
+        ("for i in xrange(3): d.iteritems()", ["xrange", "iteritems"]),
+        ("from six.moves import xrange\nxrange(3)\nsix.iteritems(d)", []),
+        ("def f(): xrange(3)\ntry:\n  xrange\nexcept NameError:\n  xrange = range", []),
+        ("if PY2:\n  text = unicode", []),
+        ("def f():\n  import cPickle", ["cPickle"]),
+    ],
+)
+def test_python2_idioms(read, code, idioms):
+    assert [use.name for use in read(code).code.files["train.py"].python2_idioms] == idioms
+
+
+def test_some_branch_of_a_try_import_is_required(read):
+    code = "try:\n  from new import thing\nexcept ImportError:\n  from old.place import thing"
+    (use,) = read(code).code.imports
+    assert [each.name for each in (*use.alternatives, use)] == ["new.thing", "old.place.thing"]
 
 
 def test_python2_is_named_and_still_read(read):
@@ -165,7 +185,7 @@ def test_python2_is_named_and_still_read(read):
         "try:\n\timport extra\nexcept ImportError, e:\n\tprint 'no', \\\n e\nprint tf.a(1), 0777\n"
     )
     project = read({"a.py": TF + old, "b.py": "import cPickle", "c.py": "print('x')"})
-    assert project.code.python2 == ("a.py", "b.py")
+    assert project.code.python2 == ["a.py", "b.py"]
     assert (imports(project), attributes(project)) == ({"tensorflow"}, {"tf.a"})
     assert project.problems == ()
 

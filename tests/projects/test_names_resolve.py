@@ -52,15 +52,15 @@ def test_every_failure_is_named_and_the_rest_go_on(python, tmp_path):
     good = ("fine.part.thing", "fine.Model.fit", "fine.FLAGS.anything", "windowed", "plugin")
     uses = [Use(name, "a.py:1") for name in (*expected, *good)]
     found = unresolved(python, tmp_path, uses, QUIET, seconds=2)
-    assert [each.name for each in found] == list(expected)
-    for each in found:
+    assert list(found) == list(expected)
+    for each in found.values():
         assert expected[each.name] in each.error
     assert sorted(path.name for path in tmp_path.iterdir()) == [".venv", "own.py"]
 
 
 def test_an_import_needs_a_real_module(python, tmp_path):
     uses = [Use("fine.Model.fit", "a.py:2", module="fine.Model")]
-    (found,) = unresolved(python, tmp_path, uses, QUIET)
+    (found,) = unresolved(python, tmp_path, uses, QUIET).values()
     assert "No module named 'fine.Model'" in found.error
 
 

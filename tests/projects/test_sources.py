@@ -13,11 +13,11 @@ from tfrecipes.knowledge.user_requirements import install_with_requirements
 from tfrecipes.model import BadInput
 from tfrecipes.projects import checking, choice, needs
 from tfrecipes.projects.needs import why_refused
-from tfrecipes.projects.proof import Unresolved
+from tfrecipes.projects.proof import Failure
 from tfrecipes.projects.readers.declarations import read_requirements_file
 from tfrecipes.projects.reading import read_project
-from tfrecipes.projects.repair import Repair
 from tfrecipes.projects.verdict import Verdict
+from tfrecipes.projects.versions import Search
 from tfrecipes.resolve.index import IndexUnreachable
 from tfrecipes.resolve.request import LockRequest
 from tfrecipes.resolve.resolver import Resolver
@@ -77,7 +77,7 @@ def repaired(folder):
     project = replace(read_project(folder), dated=checking.parse_date("2025"))
     index = TiedIndex(*needs.index_settings(project))
     first = choice.ranked(project, LINUX, index, tf="2.20.0", python="3.9")[0]
-    return Repair(project, first, WHEEL, index, Resolver("3.9", TARGET)).run()
+    return Search(project, first, WHEEL, index, Resolver("3.9", TARGET)).run()
 
 
 def locked(requirements):
@@ -129,10 +129,8 @@ def test_a_place_that_cannot_be_used_is_not_replaced(write, case):
     files, reason = NOWHERE[case], REASONS[case]
     folder = write(files)
     assert "openai" not in locked(repaired(folder).requirements)
-    missing = Unresolved("openai", "train.py:1", "No module named 'openai'")
-    verdict = Verdict(read_project(folder), [missing])
-    assert reason in verdict.problems()[0].fix
-    assert not verdict.may_pass_elsewhere
+    missing = {"openai": Failure("openai", "No module named 'openai'")}
+    assert reason in Verdict(read_project(folder), missing).problems()[0].fix
 
 
 @pytest.mark.parametrize("case", ["no member", "no such index", "path in a submodule"])

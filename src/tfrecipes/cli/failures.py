@@ -6,7 +6,7 @@ import re
 from dataclasses import replace
 
 from tfrecipes.model import Problem, RecipesError, StepFailed
-from tfrecipes.model.problems import FREE_SPACE
+from tfrecipes.model.problems import FREE_SPACE, NOT_PROVEN
 from tfrecipes.system.text import log_tail
 
 _MOST_FAULTS = 3
@@ -17,6 +17,8 @@ def explain(error: RecipesError) -> list[Problem]:
     """Return the error's own problems, then any known faults found in its step's output."""
     problems = list(error.problems)
     if not isinstance(error, StepFailed):
+        return problems
+    if error.has(NOT_PROVEN) and problems[0].fix:  # The project's proof has found the cause.
         return problems
     from tfrecipes.tools.diagnose import diagnose_text  # Slow to import.
 

@@ -13,11 +13,10 @@ from tfrecipes.system import native
 from tfrecipes.system.shells import shell
 
 
-def present(outcome: Preview | Finished, verdict: str = "") -> Result:
-    """`verdict` replaces the words that say that TensorFlow works."""
+def present(outcome: Preview | Finished) -> Result:
     if isinstance(outcome, Preview):
         return Result({**asdict(outcome), "python": None, "tensorflow": None}, _plan(outcome))
-    return Result(outcome.receipt.as_json(), _summary(outcome, verdict))
+    return Result(outcome.receipt.as_json(), _summary(outcome))
 
 
 def _plan(plan: Preview) -> list[str]:
@@ -30,7 +29,7 @@ def _plan(plan: Preview) -> list[str]:
     return lines
 
 
-def _summary(run: Finished, verdict: str) -> list[str]:
+def _summary(run: Finished) -> list[str]:
     receipt = run.receipt
     step = run.choice.step
     lines = [f"Note: {note}" for note in receipt.notes]
@@ -38,14 +37,10 @@ def _summary(run: Finished, verdict: str) -> list[str]:
         lines.append(f"Wheel: {receipt.wheel}")
     if receipt.published:
         prefix = Prefix(Path(receipt.prefix))
-        # A conda prefix has no script for it, and the user may have no conda.
-        folders = native.program_folders(prefix.path)
-        activate = shell.activation(folders, has_script=not prefix.is_conda)
-        verdict = verdict or f"TensorFlow {receipt.tensorflow} works"
         return [
             *lines,
-            f"{verdict}, on Python {prefix.python_version}.",
-            f"  Use it:     {activate}",
+            f"TensorFlow {receipt.tensorflow} works, on Python {prefix.python_version}.",
+            f"  Use it:     {activation(prefix)}",
             f"  Or run:     {shell.join([str(receipt.python)])}",
             f"  Go faster:  tfrecipes exec --env {shell.quote(receipt.env)} --fast -- train.py",
         ]
@@ -56,3 +51,9 @@ def _summary(run: Finished, verdict: str) -> list[str]:
         if each.name == step and not each.actions:
             return [*lines, f"{task} had nothing to do with these options: {each.summary}."]
     return [*lines, f"{task} is done."]
+
+
+def activation(prefix: Prefix) -> str:
+    # A conda prefix has no script for it, and the user may have no conda.
+    folders = native.program_folders(prefix.path)
+    return shell.activation(folders, has_script=not prefix.is_conda)

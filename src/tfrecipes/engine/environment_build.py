@@ -77,6 +77,8 @@ class EnvironmentBuild:
         else:
             if self.place.in_place and not self._is_emptied:
                 self._empty_in_place()
+            elif self.choice.amends:
+                self._take_over(Prefix(self.choice.amends))
             path = staging.stage(self.place, self.choice.recipe, self.identity.key)
             if self.carry_overs:
                 steps = carrying.before_smoke(steps, self.carry_overs[0])
@@ -205,6 +207,20 @@ class EnvironmentBuild:
             if way not in ways and (way.packages or way.settings):
                 ways.append(way)
         return ways
+
+    def _take_over(self, prefix: Prefix) -> None:
+        """Make an earlier round's environment count as an unfinished build of this plan."""
+        record = Record.read(prefix.path)
+        is_unfinished = record.identity not in ("", self.identity.key) and not record.proven
+        if not is_unfinished or not self.identity.locks or self.place.in_place:
+            return
+        wanted = {entry.name for lock in self.identity.locks for entry in lock}
+        packages.uninstall_ours(prefix, self.run, keep=wanted)
+        record.packages = {
+            name: version for name, version in record.packages.items() if name in wanted
+        }
+        record.identity = self.identity.key
+        record.write(prefix.path)
 
     def _empty_in_place(self) -> None:
         """Take the tool's earlier packages out of a virtualenv that is filled in place."""

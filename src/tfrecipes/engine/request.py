@@ -77,6 +77,8 @@ class Choice:
     options: Mapping[str, Any] = field(default_factory=dict)
     #: Stop after this step, and leave out those that it does not need.
     step: str = ""
+    #: An unproven environment of an earlier round, which differs in only a few packages.
+    amends: Path | None = None
 
     @property
     def selected(self) -> Plan:

@@ -41,12 +41,18 @@ def uv(
     resolves = args[0] == "pip" and args[1] in ("install", "compile", "sync")
     if resolves and surroundings.no_index(settings) and "--no-index" not in args:
         args = [*args, "--no-index"]
+
+    def show(line: str) -> None:
+        # The caller may well recover, so it is for the caller to report an error.
+        if not line.lstrip().startswith(("error", "×")):
+            ctx.reporter.status(line)
+
     with for_uv() as allowed:
         return process.run(
             [find_uv_bin(), *args],
             env={**allowed, **variables},
             log=ctx.log,
-            on_line=ctx.reporter.status,
+            on_line=show,
             capture=capture,
             check=check,
         )

@@ -15,6 +15,9 @@ from tfrecipes.model.requirements import Requirements
 class Action(ABC):
     """A frozen description of some work. The executor does it."""
 
+    #: Whether the packages that the user added to the old environment must be there for it.
+    needs_users_packages: ClassVar[bool] = False
+
     @abstractmethod
     def describe(self, values: Values) -> list[str]:
         """Return the lines that `--plan` prints."""

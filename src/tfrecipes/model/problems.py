@@ -18,6 +18,8 @@ FREE_SPACE = "Free some space (`clean` does), or set TFRECIPES_HOME to a folder 
 SMOKE_FAILED = "smoke-failed"
 BUILD_FAILED = "build-failed"
 DAMAGED_FILES = "damaged-files"
+#: A project does not run in the environment. Running the same command again cannot help.
+NOT_PROVEN = "not-proven"
 #: The plan has built wheels that differ from those in the environment in use.
 OTHER_WHEELS = "other-wheels"
 

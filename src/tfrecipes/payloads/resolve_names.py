@@ -1,4 +1,4 @@
-"""Imports a project's third-party modules and looks up its TensorFlow names.
+"""Imports a project's third-party modules and looks up the names that it takes from them.
 
 Each step goes into a journal before it is taken, so that a crash or a hang can be named.
 """
@@ -22,6 +22,7 @@ _NO_DISPLAY = re.compile(
     r"|'headless' is currently running",
     re.IGNORECASE,
 )
+_TRACEBACK_SIZE = 20_000
 
 
 class ProjectCode(ImportError):
@@ -62,22 +63,26 @@ class Resolver:
     def __init__(self, journal: TextIO, failed: dict[str, str]) -> None:
         self.journal = journal
         self.failed = failed
+        self.tracebacks: dict[str, str] = {}
 
     def note(self, **entry: str) -> None:
         print(json.dumps(entry), file=self.journal, flush=True)
 
-    def error(self, name: str, module: str) -> str:
-        """Return why a name does not resolve, or nothing if it does."""
+    def check(self, name: str, module: str) -> None:
+        """Note why a name does not resolve. The error is empty if it does."""
         try:
             self.resolve(name, module)
         except ProjectCode:
-            return ""
+            self.note(name=name, error="")
         except Failed as error:
-            return str(error)
+            self.note(name=name, error=str(error), traceback=self.tracebacks.get(str(error), ""))
         except BaseException as error:
-            traceback.print_exc()
-            return last_line(error)
-        return ""
+            text = traceback.format_exc()[-_TRACEBACK_SIZE:]
+            print(text, file=sys.stderr)
+            self.tracebacks[last_line(error)] = text
+            self.note(name=name, error=last_line(error), traceback=text)
+        else:
+            self.note(name=name, error="")
 
     def resolve(self, name: str, module: str) -> None:
         """Import `module`, then follow the rest of the name through modules and classes."""
@@ -128,6 +133,8 @@ def last_line(error: BaseException) -> str:
     if _NO_DISPLAY.search(text):
         return ""
     lines = [line.strip() for line in text.splitlines() if re.search(r"\w", line)]
+    if len(lines) > 1 and lines[0].endswith("Error:"):  # The message starts on a new line.
+        lines[:2] = [f"{lines[0]} {lines[1]}"]
     # The last line of a long message is often mere advice, so the first goes with it.
     if len(lines) > 1 and not isinstance(error, SyntaxError):
         return f"{lines[0][:200]} ... {lines[-1][:200]}"
@@ -142,6 +149,6 @@ def main(request: dict[str, Any]) -> dict[str, Any]:
         for name, module in request["uses"]:
             # This timer needs no Python code to run, so it also ends a hang in native code.
             faulthandler.dump_traceback_later(request["seconds"], exit=True, file=2)
-            resolver.note(name=name, error=resolver.error(name, module))
+            resolver.check(name, module)
     faulthandler.cancel_dump_traceback_later()
     return {}

@@ -45,19 +45,13 @@ def installable(index: Index, name: str, target: Target) -> list[Published]:
     return [x for x in found if not x.version.is_prerelease] or found
 
 
-def is_served(index: Index, name: str, target: Target) -> bool:
-    """Return whether any version can be installed."""
-    return any(is_installable(name, each, target) for each in reversed(index.versions(name)))
-
-
 def why_unavailable(index: Index, line: Requirement, target: Target) -> str:
-    """Return why no version that the line allows can be installed, if another version can."""
-    if line.is_direct or not line.specifier:
+    """Return why no version that the line allows can be installed, or nothing if one can."""
+    every = index.versions(line.name)
+    if line.is_direct or not every:
         return ""
-    matching = [x for x in index.versions(line.name) if allows(line, x.version)]
-    if any(is_installable(line.name, x, target) for x in matching):
-        return ""
-    if not is_served(index, line.name, target):
+    matching = [each for each in every if allows(line, each.version)]
+    if any(is_installable(line.name, each, target) for each in reversed(matching)):
         return ""
     if not matching:
         return "The package index has no such version."
@@ -67,8 +61,11 @@ def why_unavailable(index: Index, line: Requirement, target: Target) -> str:
 def how_far(index: Index, line: Requirement, target: Target) -> int:
     """Count the versions between what the line asks for and the nearest that can be installed."""
     every = index.versions(line.name)
-    ends = (nearest(every, line), nearest(installable(index, line.name, target), line))
-    return abs(every.index(ends[0]) - every.index(ends[1])) if ends[0] and ends[1] else 0
+    asked = nearest(every, line)
+    available = nearest(installable(index, line.name, target), line)
+    if asked is None or available is None:
+        return 0
+    return abs(every.index(asked) - every.index(available))
 
 
 def of_day(versions: Sequence[Published], day: date) -> Published | None:

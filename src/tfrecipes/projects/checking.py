@@ -2,48 +2,66 @@
 
 from __future__ import annotations
 
+import calendar
 import re
 from dataclasses import replace
 from datetime import date
 
-from tfrecipes.model import BadInput, Requirement, Requirements
+from tfrecipes.model import BadInput, Problem, Requirement, Requirements
+from tfrecipes.model.requirements import entries
+from tfrecipes.model.targets import Target
 from tfrecipes.projects.availability import exact_version
 from tfrecipes.projects.facts import Dated, Declaration, Project, Use
-from tfrecipes.projects.needs import uses_tensorflow
+from tfrecipes.projects.needs import names_tensorflow, needs_of
 from tfrecipes.resolve.index import Index
+from tfrecipes.resolve.resolver import NoSolution, Resolver
+from tfrecipes.system.work_context import WorkContext
+from tfrecipes.tables import releases
 
 #: Fewer exact pins than this may be old workarounds, which say little about the project's age.
 _PINS_FOR_A_DATE = 3
-_CONVERT = "Convert it to Python 3, for example with `2to3 -w .` (it came with Python up to 3.12)."
+#: How many packages of a project that names no TensorFlow are searched for it.
+_MOST_TO_ASK = 30
 
 
 def parse_date(text: str) -> Dated:
     """Read `--date`. A year or a month means its last day."""
     found = re.fullmatch(r"(\d{4})(?:[-/.](\d\d?))?(?:[-/.](\d\d?))?(?:[T ].*)?", text.strip())
+    wrong = BadInput(f"--date cannot be {text!r}.", "Write it as 2020-05-31.")
+    if found is None:
+        raise wrong
+    year = int(found[1])
+    month = int(found[2] or 12)
     try:
-        year, month, day = found.groups() if found else ("", "", "")
-        year, month = int(year), int(month or 12)
-        if day:
-            return Dated(date(year, month, int(day)), "--date")
-        date(year, month, 1)
-        following = date(year + month // 12, month % 12 + 1, 1)
-        return Dated(date.fromordinal(following.toordinal() - 1), "--date")
+        day = int(found[3]) if found[3] else calendar.monthrange(year, month)[1]
+        chosen = date(year, month, day)
     except ValueError:
-        raise BadInput(f"--date cannot be {text!r}.", "Write it as 2020-05-31.") from None
+        raise wrong from None
+    if chosen.year == date.max.year:  # Later days are counted from it.
+        raise wrong
+    return Dated(chosen, "--date")
 
 
 def with_flags(project: Project, theirs: Requirements | None, command: str) -> Project:
-    """Add the user's `--requirements` as the weightiest file, and the test runner of `--prove`."""
+    """Add the user's own packages as the weightiest file, and the test runner of `--prove`."""
+    declarations = list(project.declarations)
     if theirs:
         first = Declaration(
             theirs.path, theirs.items, theirs.constraints, options=theirs.options, ties=theirs.ties
         )
-        project = replace(project, declarations=(first, *project.declarations))
+        pinned = {line.name for line in theirs.items if line.specifier}
+        declarations = [first, *(_without(each, pinned) for each in declarations)]
+    code = project.code
     # Otherwise the shell would find some other environment's pytest, and prove nothing.
     if re.search(r"(?<![\w./-])py\.?test(?![\w./-])", command):
-        imports = (*project.code.imports, Use("pytest", "--prove"))
-        project = replace(project, code=replace(project.code, imports=imports))
-    return project
+        others = [use for use in code.uses if use.name != "pytest"]
+        code = replace(code, uses=(*others, Use("pytest", "--prove", module="pytest")))
+    return replace(project, declarations=tuple(declarations), code=code)
+
+
+def _without(declaration: Declaration, names: set[str]) -> Declaration:
+    items = [line for line in declaration.items if line.name not in names]
+    return replace(declaration, items=tuple(items))
 
 
 def with_line(project: Project, line: Requirement) -> Project:
@@ -52,20 +70,31 @@ def with_line(project: Project, line: Requirement) -> Project:
     return replace(project, declarations=(*project.declarations, implied))
 
 
-def require_usable(project: Project, *, named_release: bool, force: bool) -> None:
-    """Refuse a folder that has no TensorFlow in it, or whose code is mostly Python 2."""
-    code = project.code
-    if not (named_release or uses_tensorflow(project)):
-        error = BadInput(
-            f"Nothing in {project.folder} imports or requires TensorFlow or Keras.",
-            "Check the path. To set that folder up with TensorFlow anyway, pass --tf.",
-        )
-        raise BadInput.of([*error.problems, *project.problems[:5]])
-    if len(code.python2) * 2 > code.files and not force:
-        raise BadInput(
-            f"This is Python 2 code ({_some(code.python2)}), and the oldest Python here is 3.7.",
-            f"{_CONVERT} Or pass --force to make the environment first.",
-        )
+def require_tensorflow(project: Project, target: Target, ctx: WorkContext) -> None:
+    """Refuse a folder that has nothing to do with TensorFlow."""
+    if names_tensorflow(project) or _depends_on_tensorflow(project, target, ctx):
+        return
+    cause = f"Nothing in {project.folder} imports or requires TensorFlow or Keras."
+    fix = "Check the path. To set that folder up with TensorFlow anyway, pass --tf."
+    raise BadInput.of([Problem(cause, fix), *project.problems[:5]])
+
+
+def _depends_on_tensorflow(project: Project, target: Target, ctx: WorkContext) -> bool:
+    """Ask the index whether one of the project's packages needs TensorFlow."""
+    requirements = needs_of(project, target).requirements
+    # Reading a project builds nothing.
+    flags = (*requirements.options, "--only-binary=:all:")
+    resolver = Resolver(target.python, target, flags=flags, ctx=ctx, ties=requirements.ties)
+    for line in requirements.items[:_MOST_TO_ASK]:
+        if line.is_direct:
+            continue
+        try:
+            pins = resolver.resolve([line.text], hashes=False)
+        except NoSolution:
+            continue
+        if any(entry.name in releases.DISTRIBUTIONS for entry in entries(pins)):
+            return True
+    return False
 
 
 def reading_notes(project: Project) -> list[str]:
@@ -73,23 +102,24 @@ def reading_notes(project: Project) -> list[str]:
     notes = [f"{each.cause} {each.fix}".strip() for each in project.problems[:10]]
     if len(project.problems) > len(notes):
         notes.append(f"{len(project.problems) - len(notes)} more files or lines could not be read.")
-    if project.code.python2:
-        notes.append(f"Some code runs on Python 2 only: {_some(project.code.python2)}. {_CONVERT}")
     return notes
 
 
 def dated_by_pins(project: Project, index: Index) -> Project:
     """Give a project that has no date the day of its newest exact pin."""
-    lines = [x for each in project.declarations for x in (*each.items, *each.constraints)]
-    pins = {line.name: pin for line in lines if (pin := exact_version(line))}
+    pins = {}
+    for each in project.declarations:
+        for line in (*each.items, *each.constraints):
+            if exact_version(line):
+                pins[line.name] = line.version
     if project.dated or len(pins) < _PINS_FOR_A_DATE:
         return project
     index.prefetch(pins)
-    days = [
-        x.day for name in pins for x in index.versions(name) if x.version == pins[name] and x.day
-    ]
-    return replace(project, dated=Dated(max(days), "its newest pin")) if days else project
-
-
-def _some(files: tuple[str, ...]) -> str:
-    return ", ".join(files[:3]) + (f" and {len(files) - 3} more" if len(files) > 3 else "")
+    days = []
+    for name, version in pins.items():
+        published = index.release(name, version)
+        if published and published.day:
+            days.append(published.day)
+    if not days:
+        return project
+    return replace(project, dated=Dated(max(days), "its newest pin"))

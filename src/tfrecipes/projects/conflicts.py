@@ -2,20 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from functools import cache
 
-from tfrecipes.knowledge import names
-from tfrecipes.model import Requirement, minor
+from packaging.version import Version
+
+from tfrecipes.model import Requirement
 from tfrecipes.model.requirements import project_name
-from tfrecipes.projects.facts import Use
 from tfrecipes.tables import companions, releases
 
 
 def conflicts(lines: Iterable[Requirement], release: str) -> dict[Requirement, str]:
     """Return each line that cannot work beside the release, with the reason."""
-    reasons = ((x, _conflict(x, release)) for x in lines if x.name in _known() and not x.is_direct)
-    return {line: reason for line, reason in reasons if reason}
+    found = {}
+    for line in lines:
+        if line.name in _known() and not line.is_direct and (reason := _conflict(line, release)):
+            found[line] = reason
+    return found
 
 
 def doubts(lines: Iterable[Requirement], release: str) -> int:
@@ -23,13 +26,12 @@ def doubts(lines: Iterable[Requirement], release: str) -> int:
     return sum(_is_for_another_release(line, release) for line in lines)
 
 
-def works_beside(name: str, version: str, release: str) -> bool:
-    return not conflicts([Requirement(name, f"{name}=={version}", "")], release)
-
-
-def missing_names(uses: Sequence[Use], release: str, keras: str = "") -> list[Use]:
-    """Return the names that the release lacks. `keras` is the version of a separate Keras."""
-    return [use for use in uses if names.has(use.name, release, minor(keras)) is False]
+def works_beside(name: str, version: Version, release: str) -> bool:
+    """Return whether the tables have nothing against a version, not even a doubt."""
+    if name not in _known():
+        return True
+    pin = Requirement(name, f"{name}=={version}")
+    return not conflicts([pin], release) and not doubts([pin], release)
 
 
 def _conflict(line: Requirement, release: str) -> str:
@@ -50,9 +52,9 @@ def _conflict(line: Requirement, release: str) -> str:
 
 def _is_for_another_release(line: Requirement, release: str) -> bool:
     allowed = companions.allowed(line.name, release) if line.name in companions.NAMES else ""
-    return allowed is None or bool(
-        allowed and line.clashes_with(Requirement.of(line.name + allowed))
-    )
+    if allowed is None:  # No version is made for the release.
+        return True
+    return bool(allowed) and line.clashes_with(Requirement.of(line.name + allowed))
 
 
 def _is_certain(name: str, release: str) -> bool:

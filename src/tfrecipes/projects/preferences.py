@@ -7,15 +7,15 @@ resolver cannot follow one, it jumps to the newest version; a somewhat later day
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import date, timedelta
 
 from packaging.version import Version
 
 from tfrecipes.projects import availability
-from tfrecipes.projects.choice import Candidate, day_of
-from tfrecipes.projects.conflicts import missing_names, works_beside
+from tfrecipes.projects.choice import Candidate, day_of, first_day_of, lacks
+from tfrecipes.projects.conflicts import works_beside
 from tfrecipes.projects.facts import Use
 from tfrecipes.resolve.index import Index, Published
 from tfrecipes.tables import releases
@@ -24,14 +24,16 @@ from tfrecipes.tables import releases
 _BUILD_TOOLS = ("setuptools", "wheel", "pip")
 #: How many days after the project's day to look, in turn.
 _LATER = (0, 120, 365, 730, 1460)
+#: How long packages take to mend what a new Python breaks.
+_PYTHON_SETTLES = timedelta(days=90)
 
 
 @dataclass
 class Preferences:
     candidate: Candidate
     index: Index
-    #: The names that the code uses, which a separate Keras must have.
-    names: tuple[Use, ...]
+    #: The names that the main code uses, which a separate Keras must have.
+    names: Sequence[Use]
     #: The versions in the release's shipped lock, which are proven to work with it.
     shipped: Mapping[str, str]
     #: The versions to prefer for each package, the current one first.
@@ -41,66 +43,107 @@ class Preferences:
     def pins(self) -> tuple[str, ...]:
         return tuple(f"{name}=={queue[0]}" for name, queue in self._queues.items() if queue)
 
+    def first_choice(self, name: str) -> Published | None:
+        self.learn([name])
+        queue = self._queues.get(name)
+        return self.index.release(name, queue[0]) if queue else None
+
+    def prefer(self, name: str, version: str) -> None:
+        self._queues[name] = [version]
+
     def learn(self, packages: Iterable[str]) -> bool:
         """Choose versions for the packages that are new, and return whether there were any."""
         new = set(packages) - self._queues.keys() - {"", *releases.OF_ONE_RELEASE}
         self.index.prefetch(new)
-        self._queues.update({name: self._queue(name) for name in sorted(new)})
+        for name in sorted(new):
+            self._queues[name] = self._queue(name)
         return bool(new)
 
-    def give_way(self, resolved: Mapping[str, str]) -> bool:
+    def skip_too_old(self, resolved: Mapping[str, str]) -> bool:
         """Drop each preference that was too old for the resolver. Return whether any was."""
-        overshot = [
-            queue
-            for name, queue in self._queues.items()
-            if len(queue) > 1 and Version(resolved.get(name, "0")) > Version(queue[1])
+        dropped = False
+        for name, queue in self._queues.items():
+            if len(queue) > 1 and Version(resolved.get(name, "0")) > Version(queue[1]):
+                del queue[0]
+                dropped = True
+        return dropped
+
+    def usable(self, name: str) -> list[Published]:
+        """Return the versions that can be installed, and that the tables hold nothing against."""
+        every = availability.installable(self.index, name, self.candidate.target)
+        suitable = [
+            each for each in every if works_beside(name, each.version, self.candidate.release)
         ]
-        for queue in overshot:
-            queue.pop(0)
-        return bool(overshot)
+        if name == "keras" and suitable:
+            suitable = self._with_most_names(suitable)
+        return suitable or every
+
+    def _with_most_names(self, versions: Sequence[Published]) -> list[Published]:
+        """Return the versions of a separate Keras that lack the fewest of the code's names."""
+        release = self.candidate.release
+        keras_names = [use for use in self.names if use.top_level == "keras"]
+        counts = {}
+        for each in versions:
+            counts[each] = sum(
+                lacks(release, use.name, keras=str(each.version)) for use in keras_names
+            )
+        fewest = min(counts.values())
+        return [each for each in versions if counts[each] == fewest]
 
     def _queue(self, name: str) -> list[str]:
         needs = self.candidate.needs
-        shipped = [self.shipped[name]] if name in self.shipped else []
-        every = availability.installable(self.index, name, self.candidate.target)
-        usable = [each for each in every if self._works(name, str(each.version))] or every
-        lines = [line for line in needs.lines if line.name == name]
-        first = []
-        for line in (*lines, *(hint for hint in needs.hints if hint.name == name)):
+        usable = self.usable(name)
+        declared = [line for line in needs.lines if line.name == name]
+        hinted = [line for line in (*needs.commanded, *needs.mentioned) if line.name == name]
+
+        # First come the versions that the project names, or the nearest to them.
+        named = []
+        for line in (*declared, *hinted):
             pin = availability.exact_version(line)
-            if pin and line in lines and line not in self.candidate.conflicts:
-                first.append(str(pin))  # It may be yanked, or a pre-release.
             within = [each for each in usable if availability.allows(line, each.version)]
-            if not within and line in lines and (near := availability.nearest(usable, line)):
-                first.append(str(near.version))
-            if within and (len(within) == 1 or availability.exact_version(line)):
-                first.append(str(within[-1].version))
+            if pin and line in declared and line not in self.candidate.conflicts:
+                named.append(pin)  # It may be yanked, or a pre-release.
+            if within and (pin or len(within) == 1):
+                named.append(within[-1].version)
             elif within:
                 usable = within
-        if first:
-            usable = [each for each in usable if each.version > Version(first[-1])]
-        dated = [] if name in _BUILD_TOOLS else self._by_day(name, usable)
-        return list(dict.fromkeys([*first, *(dated or shipped)]))
+            elif line in declared and (near := availability.nearest(usable, line)):
+                named.append(near.version)
+        if named:
+            usable = [each for each in usable if each.version > named[-1]]
 
-    def _by_day(self, name: str, versions: list[Published]) -> list[str]:
-        if (day := self._day_for(name)) is None:
+        queue = [str(version) for version in named]
+        dated = [] if name in _BUILD_TOOLS else self._by_day(name, usable)
+        if dated:
+            queue += dated
+        elif name in self.shipped:
+            queue.append(self.shipped[name])
+        return list(dict.fromkeys(queue))
+
+    def _by_day(self, name: str, versions: Sequence[Published]) -> list[str]:
+        day = self._day_for(name)
+        if day is None:
             return []
-        found = (availability.of_day(versions, day + timedelta(days)) for days in _LATER)
-        return [str(each.version) for each in found if each]
+        found = []
+        for days in _LATER:
+            if published := availability.of_day(versions, day + timedelta(days)):
+                found.append(str(published.version))
+        return found
 
     def _day_for(self, name: str) -> date | None:
-        """Return the project's day, unless the release or the Python did not exist yet."""
-        candidate = self.candidate
-        if candidate.day is None:
-            return None
-        if name in self.shipped:
-            return max(candidate.day, day_of(candidate.release))
-        return max(candidate.day, releases.python_released(candidate.python))
+        """Return the project's day, unless the release or the Python came later.
 
-    def _works(self, name: str, version: str) -> bool:
-        release = self.candidate.release
-        if name == "keras":
-            lacking = missing_names(self.names, release, version)
-            if len(lacking) > len(self.candidate.missing):
-                return False
-        return works_beside(name, version, release)
+        TensorFlow then brings a numpy of its own time, which older packages were not made for.
+        """
+        candidate = self.candidate
+        # Code subclasses Keras's layers, whose insides changed from month to month. The tables
+        # say which Keras each release can have, so that needs no later day.
+        if candidate.day is None or name == "keras":
+            return candidate.day
+        python_day = releases.python_released(candidate.python) + _PYTHON_SETTLES
+        # A late patch may need later versions of TensorFlow's own dependencies, but of no others.
+        if name in self.shipped:
+            release_day = day_of(candidate.release)
+        else:
+            release_day = first_day_of(candidate.release)
+        return max(candidate.day, release_day, python_day)

@@ -9,11 +9,12 @@ from dataclasses import replace
 from pathlib import Path
 
 from tfrecipes.model import BadInput, Problem, Tie
-from tfrecipes.projects import history
+from tfrecipes.model.requirements import project_name
+from tfrecipes.projects import entry_points, history
 from tfrecipes.projects.code import notebooks, syntax
 from tfrecipes.projects.code.files import Listing, LocalModules, list_files
-from tfrecipes.projects.code.uses import FOLLOWED, Found, find_uses
-from tfrecipes.projects.facts import Code, Project, Use
+from tfrecipes.projects.code.uses import Found, find_uses
+from tfrecipes.projects.facts import CodeFile, Project, Use
 from tfrecipes.projects.readers.declarations import read_declarations
 from tfrecipes.projects.readers.source import EMPTY_SUBMODULE, refusal
 from tfrecipes.resolve.local_builds import FILL_SUBMODULES, empty_submodules
@@ -22,30 +23,38 @@ from tfrecipes.tables import import_names
 
 #: A larger Python file is generated data, and its syntax tree could take gigabytes.
 MAX_KB = 1024
+#: The start of the name of TensorFlow, of Keras, or of a library that is built on them.
+BUILT_ON_TENSORFLOW = re.compile(r"tensorflow|keras|tf[-_]|tflearn|tensorlayer|tensorpack|sonnet")
 #: These files build, document or release a project, and do not run with it.
 _TOOLING = re.compile(
     r"(^|/)(setup|noxfile|toxfile|versioneer|fabfile|pavement|dodo|ez_setup|hatch_build)\.py$"
     r"|(^|/)(docs?|sphinx)\w*/(.*/)?conf\.py$"
 )
-#: These files run, but the project's own work does not depend on them.
-_AUXILIARY = re.compile(
-    r"(^|/)(tests?|testing|examples?|benchmarks?|docs?|scripts?|demos?|tutorials?|samples?)/"
-    r"|(^|/)(test_[^/]*|[^/]*_test|conftest)\.py$",
-    re.IGNORECASE,
+#: The calls with which code trains a model or predicts with it.
+_TRAINING_CALLS = re.compile(
+    r"(fit|predict|evaluate)(_generator)?|(train|predict)_on_batch|train|minimize|apply_gradients"
+    r"|train_and_evaluate|GradientTape|\w*Session|load_model|load_weights"
 )
 
 
-def read_project(folder: Path) -> Project:
+def read_project(
+    folder: Path, *, main: Sequence[str] = (), skip: Sequence[str] = (), command: str = ""
+) -> Project:
+    """Read a project. `main`, `skip` and `command` are `--main`, `--skip` and `--prove`."""
     if not os.path.isdir(folder):
         state = "is not a folder" if os.path.exists(folder) else "does not exist"
         raise BadInput(f"The project {folder} {state}.", "Name the folder that holds its code.")
     declared, unread = read_declarations(folder)
-    declarations = list(declared)
     listing = list_files(folder)
     problems = [*unread, *listing.problems]
+    skipped_paths = [path for name in skip if (path := _path_in(folder, name))]
+    named = [_main_file(folder, name, listing) for name in main]
 
+    declarations = [each for each in declared if not _is_under(each.path, skipped_paths)]
     reader = _CodeReader(listing)
     for path in listing.code:
+        if _is_under(path, skipped_paths) and path not in named:
+            continue
         try:
             if path.endswith(".ipynb"):
                 notebook = notebooks.read(folder / path, path)
@@ -53,9 +62,11 @@ def read_project(folder: Path) -> Project:
                 if hints.items or hints.python or hints.ties:
                     declarations.append(hints)
                 reader.add(path, notebook.cells)
-            elif not _TOOLING.search(path):
+            elif path in named or not _TOOLING.search(path):
                 reader.add(path, [("", read_text(folder / path, "Python file", max_kb=MAX_KB))])
         except BadInput as error:
+            if path in named:
+                raise
             problems += error.problems
 
     dated = history.dated(folder, [*listing.code, *listing.dependencies], problems)
@@ -64,32 +75,78 @@ def read_project(folder: Path) -> Project:
         submodules += refusal(empty.name, ".gitmodules", EMPTY_SUBMODULE)
         cause = f"The git submodule {os.path.relpath(empty, folder)} is empty."
         problems.insert(0, Problem(cause, f"Run `{FILL_SUBMODULES}`."))
-    return Project(
+
+    code = entry_points.arrange(folder, reader.files(), declarations, named, command)
+    required = {use.top_level for use in code.imports}
+    project = Project(
         folder=folder,
         declarations=tuple(declarations),
-        code=reader.code(),
+        code=replace(code, optional_imports=frozenset(reader.optional - required)),
         dated=dated,
         problems=(*problems, *reader.problems),
         empty_submodules=tuple(submodules),
     )
+    return replace(project, skipped=_packages_named(skip, project))
+
+
+def _path_in(folder: Path, name: str) -> str:
+    """Return the path within the project that a flag names, or an empty string if there is none.
+
+    It may be written from the project's folder, or from the current one.
+    """
+    root = folder.resolve()
+    for path in (root / name, Path(name)):
+        if path.exists() and path.resolve().is_relative_to(root):
+            return path.resolve().relative_to(root).as_posix()
+    return ""
+
+
+def _main_file(folder: Path, name: str, listing: Listing) -> str:
+    path = _path_in(folder, name)
+    if f"{path}/__init__.py" in listing.code:
+        return f"{path}/__init__.py"
+    if path not in listing.code:
+        raise BadInput(
+            f"--main {name} is not a script, a notebook or a package in {folder}.",
+            "Give its path from that folder, such as src/train.py.",
+        )
+    return path
+
+
+def _is_under(path: str, places: Iterable[str]) -> bool:
+    return any(path == place or path.startswith(f"{place}/") for place in places)
+
+
+def _packages_named(names: Sequence[str], project: Project) -> frozenset[str]:
+    """Return the packages that `--skip` names, by their own name or by their module's."""
+    known: set[str] = set()
+    for each in project.declarations:
+        known.update(line.name for line in (*each.items, *each.optional))
+    for use in project.code.imports:
+        known.update(import_names.providers(use.name), [project_name(use.top_level)])
+
+    packages: set[str] = set()
+    for name in names:
+        meant = known & {project_name(name), *import_names.providers(name)}
+        if not meant and not _path_in(project.folder, name):
+            raise BadInput(
+                f"--skip {name} is no folder, file or package of this project.",
+                "Check its spelling, or drop it.",
+            )
+        packages |= meant
+    return frozenset(packages)
 
 
 class _CodeReader:
-    """Gathers what a project's code uses, a file at a time, so that only one is in memory."""
+    """Reads a project's code a file at a time, so that only one syntax tree is in memory."""
 
     def __init__(self, listing: Listing) -> None:
         self.problems: list[Problem] = []
+        #: The top-level modules that some file only tries to import.
+        self.optional: set[str] = set()
         self._local = LocalModules([*listing.code, *listing.unread])
-        self._local_names = self._local.top_level()
-        self._has_main_code = any(
-            not (_AUXILIARY.search(path) or _TOOLING.search(path)) for path in listing.code
-        )
-        self._imports: dict[str, Use] = {}
-        self._names: dict[str, Use] = {}
-        self._optional: set[str] = set()
+        self._files: list[CodeFile] = []
         self._assigned: set[str] = set()
-        self._python2: list[str] = []
-        self._files = 0
 
     def add(self, path: str, texts: Sequence[tuple[str, str]]) -> None:
         """Read a file's text, or a notebook's cells. A cell has a label, and a file has none."""
@@ -105,65 +162,96 @@ class _CodeReader:
                 fix = "Correct it, because some of the file's imports may have been missed."
                 self.problems.append(Problem(cause, fix))
                 break
-        self._files += 1
         self._assigned |= uses.assigned
 
-        auxiliary = self._has_main_code and bool(_AUXILIARY.search(path))
-        is_script = any(label or "__main__" in text for label, text in texts)
-        changes_path = any("sys.path" in text for _, text in texts)
+        whole_text = "\n".join(text for _, text in texts)
+        is_script = uses.has_main_block or path.endswith(".ipynb")
+        changes_path = "sys.path" in whole_text
+
+        def is_local(name: str) -> bool:
+            if name.startswith("."):
+                return True
+            return self._local.holds(name, path, is_script=is_script, changes_path=changes_path)
+
+        needed = []
+        local_imports = []
+        optional_files: set[str] = set()
+        modules = set()
+        idioms = [_as_use(found) for found in uses.python2_idioms]
         is_python2 = any(parsed.is_python2 for _, parsed in parts)
-        for found in uses.found:
+        for found in _once_each(uses.found):
             top = found.name.partition(".")[0]
-            if import_names.is_standard(top) and not import_names.is_python2_only(top):
+            own_branches = [each for each in found.alternatives if is_local(each.name)]
+            if own_branches:  # The fallback is for a file that is started in another way.
+                found = own_branches[0]
+            elif any(_is_standard(each.name) for each in (found, *found.alternatives)):
                 continue
-            if self._local.holds(found.name, path, is_script=is_script, changes_path=changes_path):
-                self._local_names.add(top)
+            if is_local(found.name):
+                files = self._local.files_of(found.name, path) if found.module else []
+                if found.optional:
+                    optional_files.update(files)
+                else:
+                    local_imports += [replace(_as_use(found), name=file) for file in files]
             elif import_names.is_python2_only(top):
-                if not (found.optional or found.deferred):
+                if found.optional or found.alternatives or not found.module:
+                    continue
+                if found.deferred or found.in_main_block:
+                    idioms.append(_as_use(found))
+                else:
                     is_python2 = True
-            elif found.optional:
-                if found.module:
-                    self._optional.add(top)
             else:
-                if found.module:
-                    _merge(self._imports, found, auxiliary)
-                if top in FOLLOWED:
-                    _merge(self._names, found, auxiliary)
-        if is_python2:
-            self._python2.append(path)
+                modules.add(top)
+                if not found.optional:
+                    needed.append(_as_use(found))
+                elif found.module:
+                    self.optional.add(top)
 
-    def code(self) -> Code:
-        required = {name.partition(".")[0] for name in self._imports}
-        # TensorFlow need not have an attribute that the project itself assigns.
-        assigned = tuple(f"{name}." for name in self._assigned)
-        names = []
-        for use in self._names.values():
-            if use.module or not f"{use.name}.".startswith(assigned):
-                names.append(use)
-        return Code(
-            imports=_sorted(self._imports.values()),
-            optional_imports=frozenset(self._optional - required),
-            names=_sorted(names),
-            local_modules=frozenset(self._local_names - required),
-            python2=tuple(self._python2),
-            files=self._files,
+        uses_tensorflow = any(BUILT_ON_TENSORFLOW.match(module) for module in modules)
+        reads_tensors = "numpy" in uses.calls and uses_tensorflow and "torch" not in modules
+        file = CodeFile(
+            path=path,
+            uses=tuple(needed),
+            local_imports=tuple(local_imports),
+            optional_files=frozenset(optional_files),
+            python2_idioms=tuple(idioms),
+            is_python2=is_python2,
+            has_main_block=uses.has_main_block,
+            uses_tensorflow=uses_tensorflow,
+            trains_or_predicts=any(_TRAINING_CALLS.fullmatch(call) for call in uses.calls),
+            expects_eager=reads_tensors and "enable_eager_execution" not in uses.calls,
+            wants_keras_2=bool(re.search(r"TF_USE_LEGACY_KERAS\W+(1|[Tt]rue)", whole_text)),
         )
+        self._files.append(file)
+
+    def files(self) -> dict[str, CodeFile]:
+        # A package need not have an attribute that the project itself assigns.
+        assigned = tuple(f"{name}." for name in self._assigned)
+        files = {}
+        for file in self._files:
+            uses = [x for x in file.uses if x.module or not f"{x.name}.".startswith(assigned)]
+            files[file.path] = replace(file, uses=tuple(uses))
+        return files
 
 
-def _merge(uses: dict[str, Use], found: Found, auxiliary: bool) -> None:
-    """Record a use. Its origin is the first of the places where the code needs it most."""
-    known = uses.get(found.name)
-    if known is None:
-        uses[found.name] = Use(found.name, found.origin, found.deferred, auxiliary, found.module)
-        return
-    if (auxiliary, found.deferred) < (known.auxiliary, known.deferred):
-        known = replace(known, origin=found.origin, auxiliary=auxiliary)
-    if known.deferred and not found.deferred:
-        known = replace(known, deferred=False)
-    if len(found.module) > len(known.module):
-        known = replace(known, module=found.module)
-    uses[found.name] = known
+def _is_standard(name: str) -> bool:
+    top = name.partition(".")[0]
+    return import_names.is_standard(top) and not import_names.is_python2_only(top)
 
 
-def _sorted(uses: Iterable[Use]) -> tuple[Use, ...]:
-    return tuple(sorted(uses, key=lambda use: use.name))
+def _once_each(found: Iterable[Found]) -> list[Found]:
+    """Keep the first of the uses that differ only in their line."""
+    first: dict[Found, Found] = {}
+    for each in found:
+        first.setdefault(each._replace(origin=""), each)
+    return list(first.values())
+
+
+def _as_use(found: Found) -> Use:
+    return Use(
+        found.name,
+        found.origin,
+        deferred=found.deferred,
+        module=found.module,
+        alternatives=tuple(_as_use(each) for each in found.alternatives),
+        in_main_block=found.in_main_block,
+    )

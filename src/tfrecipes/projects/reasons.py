@@ -1,61 +1,42 @@
-"""Why a candidate was chosen, in sentences for the user."""
+"""Why a candidate was chosen: the evidence that decided against its rivals, in sentences."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import fields
 
-from tfrecipes.model import Requirement, minor, version_tuple
+from tfrecipes.model import Requirement, minor
 from tfrecipes.projects.availability import allows
 from tfrecipes.projects.changes import Change, shown
-from tfrecipes.projects.choice import (
-    Candidate,
-    allows_python,
-    day_of,
-    declared_python,
-    tensorflow_hints,
-)
-from tfrecipes.projects.conflicts import conflicts
+from tfrecipes.projects.choice import Candidate, Evidence, allows_python, day_of, python_requests
 from tfrecipes.projects.facts import Project, Use
+from tfrecipes.projects.needs import tensorflow_lines
 from tfrecipes.tables import releases
+
+_FIELDS = [field.name for field in fields(Evidence)]
 
 
 def listed_uses(uses: Sequence[Use], most: int = 3) -> str:
     more = f" and {len(uses) - most} more" if len(uses) > most else ""
-    return ", ".join(f"{use.name} ({use.origin})" for use in uses[:most]) + more
+    return ", ".join(use.shown for use in uses[:most]) + more
 
 
 def release_reason(project: Project, chosen: Candidate, every: Sequence[Candidate], tf: str) -> str:
-    said = [f"You passed --tf {tf}."] if tf else []
-    met = [line for line in chosen.needs.tensorflow if line not in chosen.unmet]
-    said += [f"The project asks for {shown(line)}." for line in met]
-    if chosen.unmet and not tf:
-        said.append(f"It is the nearest to {shown(chosen.unmet[0])} that suits the project.")
-    rivals = [x for x in every if len(x.unmet) <= len(chosen.unmet)]
-    rivals = [x for x in rivals if minor(x.release) != minor(chosen.release)]
-    if not rivals:
-        return " ".join(said) or "It is the only release for that Python."
-    # The rival that tells most is the next later release, or else the next earlier one.
-    ours = version_tuple(chosen.release)
-    later = sorted((x for x in rivals if _order(x) > ours), key=_order)
-    rivals = later + sorted((x for x in rivals if _order(x) < ours), key=_order, reverse=True)
-    if lacks := next((x for x in rivals if len(x.missing) > len(chosen.missing)), None):
-        uses = [use for use in lacks.missing if use not in chosen.missing]
-        said.append(f"The code uses {listed_uses(uses, 2)}, which {minor(lacks.release)} lacks.")
-    on_same_python = (x for x in rivals if x.python == chosen.python)
-    if worse := next((x for x in on_same_python if len(x.conflicts) > len(chosen.conflicts)), None):
-        line = next(line for line in worse.conflicts if line not in chosen.conflicts)
-        said.append(f"{shown(line)} does not work with {minor(worse.release)}.")
-    hints = [line for line in tensorflow_hints(chosen.needs) if allows(line, chosen.release)]
-    said += [f"{line.origin} mentions {line.text}." for line in hints[:1]]
-    if chosen.unmet:
-        return " ".join(said)
-    if not project.dated:
-        said.append("The project has no date, so it is the newest that fits.")
-    elif day_of(chosen.release) <= project.dated.day:
-        said.append(f"Of the releases that fit, it was the newest on {project.dated.day}.")
+    sentences = [f"You passed --tf {tf}."] if tf else []
+    others = [each for each in every if minor(each.release) != minor(chosen.release)]
+    if not others:
+        return " ".join(sentences) or "It is the only release for that Python."
+
+    # Two rivals tell the story: the one that the date alone would give, and the runner-up.
+    by_date = min(every, key=lambda each: each.evidence.lateness)
+    for rival in others:
+        if minor(rival.release) == minor(by_date.release):
+            sentences.append(_against_release(project, chosen, rival))
+            break
     else:
-        said.append(f"Of the releases that fit, it is the first after {project.dated.day}.")
-    return " ".join(said)
+        sentences += _met_pins(chosen)
+    sentences.append(_against_release(project, chosen, others[0]))
+    return " ".join(dict.fromkeys(sentences))
 
 
 def python_reason(
@@ -63,44 +44,109 @@ def python_reason(
 ) -> str:
     if python:
         return f"You passed --python {python}, or an --env that has it."
-    files = (*declared_python(project, hint=False), *declared_python(project, hint=True))
-    said = [
-        f"{each.path} asks for Python{each.python}."
-        if allows_python(each, chosen.python)
-        else f"{each.path} asks for Python{each.python}, which does not suit this release."
-        for each in files[:1]
-    ]
     if releases.pythons(chosen.release) == (chosen.python,):
-        return " ".join([*said, f"It is the only one for TensorFlow {chosen.release}."])
-    rivals = (x for x in every if x.release == chosen.release)
-    if worse := next((x for x in rivals if len(x.conflicts) > len(chosen.conflicts)), None):
-        line = next(line for line in worse.conflicts if line not in chosen.conflicts)
-        said.append(f"{shown(line)} has a wheel for it, and none for {worse.python}.")
-    elif no_wheel := _no_wheel(chosen):
-        said.append(f"It has wheels for the version nearest to {shown(no_wheel[0])}.")
-    elif not files:
-        said.append(f"It was in common use on {chosen.day}." if chosen.day else "")
-    return " ".join(filter(None, said)) or "It is the newest that fits, an installed one first."
+        return f"It is the only one for TensorFlow {chosen.release}."
+    rivals = [each for each in every if each.release == chosen.release and each is not chosen]
+    if not rivals:
+        return "It is the only one that can be had here."
+
+    rival = min(rivals, key=lambda each: each.evidence.python_lateness)
+    field = _deciding_field(chosen, rival)
+    if field == "conflicts":
+        line = next(line for line in rival.conflicts if line not in chosen.conflicts)
+        return f"{shown(line)} has a wheel for it, and none for {rival.python}."
+    if field in ("unmet_pythons", "unmet_python_hints"):
+        files = python_requests(project, hints=field == "unmet_python_hints")
+        file = next(
+            each
+            for each in files
+            if allows_python(each, chosen.python) and not allows_python(each, rival.python)
+        )
+        return f"{file.path} asks for Python{file.python}."
+    if field == "distance_from_wheels":
+        return "It has wheels for the versions nearest to the project's pins."
+    if field == "python_lateness":
+        return f"Of those that fit, it is the nearest to what was in common use on {chosen.day}."
+    return "It is the newest that fits, an installed one first."
 
 
-def _order(candidate: Candidate) -> tuple[int, ...]:
-    return version_tuple(candidate.release)
-
-
-def _no_wheel(chosen: Candidate) -> list[Requirement]:
-    by_tables = conflicts(chosen.conflicts, chosen.release)
-    return [line for line in chosen.conflicts if line not in by_tables]
-
-
-def release_changes(chosen: Candidate, best: Candidate, tf: str) -> list[Change]:
+def release_changes(chosen: Candidate, best: Candidate, tf: str, python: str) -> list[Change]:
     """Return a change for each TensorFlow line of the project that the release does not meet."""
     changes = []
+    for line in chosen.needs.overruled:
+        reason = "It alone was updated, and the other pins are those of an earlier release."
+        changes.append(Change.moved(line, chosen.release, reason))
     for line in chosen.unmet:
         if tf:
             reason = f"You passed --tf {tf}."
-        elif line in best.unmet:
-            reason = "No such release can be installed here, so the nearest that fits is used."
-        else:
+        elif python and not _runs_on(line, chosen.python):
+            reason = f"That release does not run on Python {chosen.python}, which you asked for."
+        elif line not in best.unmet:
             reason = f"The project failed with {best.release}."
+        elif any(allows(line, release) for release in releases.versions()):
+            reason = "The code cannot run with that release here."
+        else:
+            reason = "No such release can be installed here, so the nearest that fits is used."
         changes.append(Change.moved(line, chosen.release, reason))
     return changes
+
+
+def _runs_on(line: Requirement, python: str) -> bool:
+    return any(
+        allows(line, each) and python in releases.pythons(each) for each in releases.versions()
+    )
+
+
+def _deciding_field(chosen: Candidate, rival: Candidate) -> str:
+    """Return the field of the evidence that puts the rival behind, or nothing if none does."""
+    for name in _FIELDS:
+        ours = getattr(chosen.evidence, name)
+        theirs = getattr(rival.evidence, name)
+        if ours != theirs:
+            return name if ours < theirs else ""
+    return ""
+
+
+def _met_pins(chosen: Candidate) -> list[str]:
+    met = [line for line in chosen.needs.tensorflow if line not in chosen.unmet]
+    return [f"The project asks for {shown(line)}." for line in met[:1]]
+
+
+def _against_release(project: Project, chosen: Candidate, rival: Candidate) -> str:
+    field = _deciding_field(chosen, rival)
+    series = minor(rival.release)
+    mentioned = [x for x in tensorflow_lines(chosen.needs.mentioned) if allows(x, chosen.release)]
+
+    if field in ("breaks_code", "missing_names"):
+        uses = [use for use in rival.missing if use not in chosen.missing]
+        return f"The code uses {listed_uses(uses or rival.missing, 2)}, which {series} lacks."
+    if field == "unmet_pins":
+        return " ".join(_met_pins(chosen))
+    if field in ("other_major", "distance_from_pin"):
+        return f"It is the nearest to {shown(rival.unmet[0])} that suits the project."
+    if field == "conflicts":
+        line = next(line for line in rival.conflicts if line not in chosen.conflicts)
+        return f"{shown(line)} does not work with {series}."
+    if field == "unmet_pythons":
+        file = next(
+            x for x in python_requests(project, hints=False) if not allows_python(x, rival.python)
+        )
+        return f"{file.path} asks for Python{file.python}, on which {series} does not run."
+    if field == "doubts":
+        return f"The project pins a companion of TensorFlow that was not made for {series}."
+    if field == "unmet_commands":
+        line = next(
+            x for x in tensorflow_lines(chosen.needs.commanded) if not allows(x, rival.release)
+        )
+        return f"{line.origin} installs {line.text}."
+    if field == "lacks_eager":
+        return f"The code expects eager execution, which is off in {series}."
+    if not field:
+        return f"This machine cannot install {series}."
+    if project.dated is None and rival.evidence.unmet_mentions > chosen.evidence.unmet_mentions:
+        return f"{mentioned[0].origin} mentions {mentioned[0].text}."
+    if project.dated is None:
+        return "The project has no date, so it is the newest that fits."
+    if chosen.evidence.lateness[0] == 0 or day_of(chosen.release) <= project.dated.day:
+        return f"Of the releases that fit, it was the newest on {project.dated.day}."
+    return f"Of the releases that fit, it is the first after {project.dated.day}."

@@ -82,6 +82,8 @@ class File:
     origin: Origin = field(default=Origin(), compare=False, repr=False)
     #: Empty if the index gives none.
     sha256: str = field(default="", compare=False, repr=False)
+    #: In bytes; 0 if the index gives none.
+    size: int = field(default=0, compare=False, repr=False)
 
     @property
     def is_wheel(self) -> bool:
@@ -113,6 +115,12 @@ class Published:
 
     def has_source(self, python: str) -> bool:
         return any(file.is_source_for(python) for file in self.files)
+
+    def megabytes(self, target: Target) -> float:
+        """Return the size of the file that the target would get, or 0 if the index gives none."""
+        wheels = [file for file in self.files if file.is_wheel_for(target)]
+        files = wheels or [file for file in self.files if not file.is_wheel]
+        return max((file.size for file in files), default=0) / 1e6
 
     @property
     def yanked(self) -> bool:
@@ -245,12 +253,14 @@ def _listed(page: Page | None) -> list[_Listed]:
 def _from_json(page: Page, entry: dict[str, Any]) -> _Listed:
     origin = Origin(page.place, page.url, str(entry["url"]))
     hashes = entry.get("hashes")
+    size = entry.get("size")
     file = File(
         name=str(entry["filename"]),
         requires_python=str(entry.get("requires-python") or ""),
         yanked=bool(entry.get("yanked")),
         origin=origin,
         sha256=_valid_hash(hashes.get("sha256")) if isinstance(hashes, dict) else "",
+        size=size if isinstance(size, int) else 0,
     )
     return _Listed(file, str(entry.get("upload-time") or ""))
 

@@ -10,6 +10,7 @@ import os
 import re
 import shlex
 import unicodedata
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
@@ -219,6 +220,18 @@ class RequirementsReader:
                 f"{self.shown(self.path)} is over the limit of {MAX_REQUIREMENTS} requirements.",
                 "List only what the project imports.",
             )
+
+
+def with_packages(theirs: Requirements | None, texts: Sequence[str], origin: str) -> Requirements:
+    """Return the requirements with more packages, as the user typed them on the command line."""
+    lines = []
+    for text in texts:
+        try:
+            lines.append(parse_requirement(text, Path.cwd(), origin))
+        except WrongLine as error:
+            raise BadInput(f"{origin}: {redact(text)!r} {error.why}.", error.fix) from error
+    theirs = theirs or Requirements(origin, ())
+    return replace(theirs, items=(*theirs.items, *lines))
 
 
 def parse_line(line: str, folder: Path, origin: str) -> Line:

@@ -24,6 +24,8 @@ DISTRIBUTIONS = (
     "tensorflow-aarch64",
 )
 METAL = "tensorflow-metal"
+#: The Python for which most packages of the last years have wheels.
+USUAL_PYTHON = "3.10"
 SUPPORTED = "Use Linux or macOS on x86_64 or arm64, or Windows on x86_64."
 #: The releases whose `and-cuda` extra installs from the package index alone.
 WITH_EXTRA = "2.15.0.post1.."

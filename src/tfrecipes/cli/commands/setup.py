@@ -24,6 +24,11 @@ class Options(RunFlags, SetupOptions):
     project: Optional[Path] = option(
         None, "Choose and prove everything for the code in this folder."
     )
+    main: tuple[str, ...] = option(
+        (), "A file of the project that must work. Default: it is found."
+    )
+    skip: tuple[str, ...] = option((), "A folder, a file or a package of the project to leave out.")
+    add: tuple[str, ...] = option((), "A package that the project needs, and does not declare.")
     date: str = option("", "The project's date, as 2020-05-31. Default: its last commit of code.")
     prove: str = option("", "A command that must pass in the project's folder, such as pytest.")
     force: bool = option(False, "Publish the environment even if the project's proof fails.")
@@ -36,8 +41,9 @@ def setup(options: Options, reporter: Reporter) -> Result:
     request = Request.of(machine_for(options.machine), given, options, reporter)
     if options.project:
         return _for_project(options.project, options, request)
-    if options.date or options.prove or options.force:
-        raise BadInput("--date, --prove and --force are for a project.", "Add --project DIR.")
+    if any((options.main, options.skip, options.add, options.date, options.prove, options.force)):
+        cause = "--main, --skip, --add, --date, --prove and --force are for a project."
+        raise BadInput(cause, "Add --project DIR.")
 
     if options.bundle:
         from tfrecipes.engine.bundles import bundle_chooser
@@ -55,11 +61,27 @@ def _for_project(folder: Path, options: Options, request: Request) -> Result:
     from tfrecipes.engine.project_setup import set_up_project
     from tfrecipes.projects.checking import parse_date
     from tfrecipes.projects.reading import read_project
+    from tfrecipes.resolve.requirements import with_packages
 
     if options.bundle:
         raise BadInput("A bundle holds its own packages.", "Drop --bundle or --project.")
     dated = parse_date(options.date) if options.date else None
-    project = read_project(folder)
-    project = replace(project, dated=dated or project.dated)
-    outcome, report = set_up_project(project, request, options.prove, options.force)
-    return present_project(outcome, report)
+    project = read_project(folder, main=options.main, skip=options.skip, command=options.prove)
+    project = replace(project, dated=dated or project.dated, flags=_flags_to_repeat(options))
+    if options.add:
+        requirements = with_packages(request.selection.requirements, options.add, "--add")
+        request = replace(request, selection=replace(request.selection, requirements=requirements))
+    return present_project(set_up_project(project, request, options.prove, options.force))
+
+
+def _flags_to_repeat(options: Options) -> tuple[str, ...]:
+    """Return the flags that say what to set up, as words."""
+    words = []
+    for name in ("env", "tf", "python", "date", "prove", "main", "skip", "add"):
+        value = getattr(options, name)
+        for each in [value] if isinstance(value, str) else value:
+            if each:
+                words += [f"--{name}", each]
+    if options.requirements:
+        words += ["--requirements", options.requirements.path]
+    return tuple(words)

@@ -51,13 +51,20 @@ def their_packages(old: Prefix, changes: UserChanges) -> list[Distribution]:
 
 
 def before_smoke(steps: Sequence[Step], carry: CarryOver) -> list[Step]:
-    """Return the steps with `carry` inserted before the last smoke test that must pass."""
-    last = [step for step in steps if step.proves][-1]
-    actions = list(last.actions)
-    smoke = [each for each in actions if isinstance(each, Smoke) and not each.optional][-1]
-    actions.insert(actions.index(smoke), carry)
-    changed = replace(last, actions=tuple(actions))
-    return [changed if step is last else step for step in steps]
+    """Insert `carry` before the first action that needs it, or else the last smoke test."""
+    needing = []
+    smokes = []
+    for step in steps:
+        for action in step.actions:
+            if action.needs_users_packages:
+                needing.append((step, action))
+            elif isinstance(action, Smoke) and not action.optional:
+                smokes.append((step, action))
+    chosen, following = needing[0] if needing else smokes[-1]
+    actions = list(chosen.actions)
+    actions.insert(actions.index(following), carry)
+    changed = replace(chosen, actions=tuple(actions))
+    return [changed if step is chosen else step for step in steps]
 
 
 def what_arrived(old: Prefix, new: Prefix, changes: UserChanges) -> list[str]:

@@ -6,6 +6,7 @@ import re
 import shutil
 import tempfile
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from packaging.utils import canonicalize_name
@@ -20,7 +21,16 @@ from tfrecipes.envs.prefixes import SEED_PACKAGES, Prefix
 from tfrecipes.envs.records import FILE, KEPT_LOCK, Record, read_entries
 from tfrecipes.envs.variables import required, set_required
 from tfrecipes.machines.pythons import ensure_python
-from tfrecipes.model import ENV, Environment, Install, Lock, Requirement, SetVariables, StepFailed
+from tfrecipes.model import (
+    ENV,
+    Environment,
+    Install,
+    Lock,
+    Problem,
+    Requirement,
+    SetVariables,
+    StepFailed,
+)
 from tfrecipes.model.problems import BUILD_FAILED, OTHER_WHEELS
 from tfrecipes.model.requirements import without
 from tfrecipes.model.targets import OLDEST_GLIBC, Target
@@ -336,9 +346,11 @@ def _try_install(
 
 
 def _failure(done: Completed, run: Execution) -> StepFailed:
-    kind = BUILD_FAILED if NO_BUILD.search(done.tail) else ""
-    cause = f"uv {done.ending}.\n{done.last_lines()}".rstrip()
-    return StepFailed(cause, kind=kind, log=run.ctx.log)
+    problem = Problem(f"uv {done.ending}.\n{done.last_lines()}".rstrip())
+    if NO_BUILD.search(done.tail):
+        name, _ = failed_build(done.tail) or ("", "")
+        problem = replace(problem, kind=BUILD_FAILED, name=name, evidence=done.tail)
+    return StepFailed.of([problem], log=run.ctx.log)
 
 
 def forget_cached(names: Collection[str], run: Execution) -> None:
@@ -348,10 +360,10 @@ def forget_cached(names: Collection[str], run: Execution) -> None:
         installer.uv(["cache", "clean", *projects], ctx=run.ctx)
 
 
-def uninstall_ours(prefix: Prefix, run: Execution) -> None:
+def uninstall_ours(prefix: Prefix, run: Execution, keep: Collection[str] = ()) -> None:
     """Uninstall the tool's packages from a virtualenv that it filled in place, before refilling."""
     record = Record.read(prefix.path)
     _drop_half_installed(prefix)
-    names = sorted((record.packages.keys() & prefix.packages().keys()) - {"pip"})
+    names = sorted((record.packages.keys() & prefix.packages().keys()) - {"pip", *keep})
     if names:
         installer.uv(["pip", "uninstall", "--python", prefix.python, *names], ctx=run.ctx)

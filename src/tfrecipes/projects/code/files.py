@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import os
+import posixpath
 import re
 from collections import defaultdict, deque
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from posixpath import dirname
 
 from tfrecipes.model import Problem
-from tfrecipes.projects.code.uses import FOLLOWED
+from tfrecipes.projects.facts import TENSORFLOW_MODULES
 from tfrecipes.tables import import_names
 
 MAX_FILES = 20_000
@@ -132,7 +133,8 @@ class LocalModules:
         self._packages: set[str] = set()
         #: Each `folder.module` and `folder.subfolder`.
         self._pairs: set[str] = set()
-        for path in paths:
+        self._paths = set(paths)
+        for path in self._paths:
             if not path.endswith(".ipynb"):
                 self._add(path)
 
@@ -152,14 +154,6 @@ class LocalModules:
             self._namespaces[name].add("/".join(folders[:depth]))
             self._pairs.add(f"{name}.{parts[depth + 1]}")
 
-    def top_level(self) -> set[str]:
-        """Return the names that can be imported from the project's root or from `src`."""
-        names = {name for name, homes in self._homes.items() if not homes.isdisjoint(_ROOTS)}
-        for name, homes in self._namespaces.items():
-            if not homes.isdisjoint(_ROOTS) and not _is_package_name(name):
-                names.add(name)
-        return {name for name in names if name.isidentifier() and name != "__init__"}
-
     def holds(self, name: str, importer: str, *, is_script: bool, changes_path: bool) -> bool:
         """Whether the project has the module that the file `importer` imports as `name`."""
         top = name.partition(".")[0]
@@ -176,13 +170,54 @@ class LocalModules:
             return True
         if importers_folder in homes and (is_script or importers_folder not in self._packages):
             return True
-        if top in FOLLOWED:
+        if top in TENSORFLOW_MODULES:
             return False
         if changes_path and homes - self._packages:
             return True
         is_outermost = bool(self._namespaces.get(top, set()) - self._packages)
         return is_outermost and ".".join(name.split(".")[:2]) in self._pairs
 
+    def files_of(self, name: str, importer: str) -> list[str]:
+        """Return the files that importing one of the project's own names runs, outermost first."""
+        dots = len(name) - len(name.lstrip("."))
+        parts = [part for part in name.split(".") if part]
+        if dots:
+            home = importer
+            for _ in range(dots):
+                home = dirname(home)
+            package = posixpath.join(home, "__init__.py")
+            own = [package] if package in self._paths and package != importer else []
+            return own + self._files_under(home, parts)
+
+        # Several folders may have a module of that name. The one that has the most of the dotted
+        # name wins, and then the one nearest to the importer.
+        homes = self._homes.get(parts[0], set()) | self._namespaces.get(parts[0], set())
+        best: list[str] = []
+        for home in sorted(homes, key=lambda home: _distance(home, importer)):
+            files = [path for path in self._files_under(home, parts) if path != importer]
+            if len(files) > len(best):
+                best = files
+        return best
+
+    def _files_under(self, home: str, parts: Sequence[str]) -> list[str]:
+        files = []
+        path = home
+        for part in parts:
+            path = posixpath.join(path, part)
+            if f"{path}/__init__.py" in self._paths:
+                files.append(f"{path}/__init__.py")
+            elif f"{path}.py" in self._paths:
+                return [*files, f"{path}.py"]
+        return files
+
+
+def _distance(home: str, importer: str) -> tuple[int, int, str]:
+    """Order the folders that an import may mean, the nearest to the importer first."""
+    ours = dirname(importer).split("/")
+    theirs = home.split("/")
+    shared = len(posixpath.commonprefix([ours, theirs]))
+    return -shared, len(theirs) - shared if home else 0, home
+
 
 def _is_package_name(name: str) -> bool:
-    return name in FOLLOWED or import_names.is_known(name)
+    return name in TENSORFLOW_MODULES or import_names.is_known(name)

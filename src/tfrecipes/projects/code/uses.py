@@ -1,4 +1,4 @@
-"""Finding the imports and TensorFlow names in one file, and whether it can run without each."""
+"""Finding one file's imports, the names that it takes from them, and whether it needs each."""
 
 from __future__ import annotations
 
@@ -8,19 +8,11 @@ from collections import ChainMap, deque
 from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
-from typing import Any, NamedTuple, Optional
+from typing import Any, NamedTuple, Optional, Union
 
 from tfrecipes.projects.code.syntax import Parsed
 
-#: The packages whose attributes are followed.
-FOLLOWED = ("tensorflow", "keras")
-#: Importing one of these inside a function is how a project supports several frameworks.
-_OTHER_FRAMEWORKS = {
-    "torch", "torchvision", "torchaudio", "pytorch_lightning", "lightning", "jax", "jaxlib",
-    "flax", "haiku", "optax", "theano", "lasagne", "mxnet", "cntk", "caffe", "caffe2",
-    "chainer", "cupy", "paddle", "mindspore", "mlx", "plaidml", "tensorrt", "openvino",
-}  # fmt: skip
-#: What follows these is no part of TensorFlow's interface.
+#: What follows these is no part of a package's interface.
 _PAST_THE_NAME = re.compile(r"\.__\w+__(?<!__internal__)(\..*)?$|(?<=\.FLAGS)\..*")
 #: The words of an identifier that show a test of the version, the platform or what is installed.
 _SURROUNDINGS = re.compile(
@@ -29,31 +21,43 @@ _SURROUNDINGS = re.compile(
     r"|hasattr|getattr|find_spec|type_checking|uname)(?:_|$)|_available$"
 )
 _DOTTED_SURROUNDINGS = {"os.name", "sys.modules", "sys.hexversion"}
+#: Python 3 has no such built-in names, and its dictionaries have no such methods.
+_PYTHON2_NAMES = {"xrange", "unicode", "basestring", "raw_input", "unichr", "execfile"}
+_PYTHON2_METHODS = {"iteritems", "itervalues", "iterkeys"}
 _EVERYTHING = {"Exception", "BaseException"}
+_Import = Union[ast.Import, ast.ImportFrom]
 
 
 class Found(NamedTuple):
-    """One import, or one use of a TensorFlow name."""
+    """One import, or one use of a name from an imported module."""
 
+    #: A relative import keeps its leading dots.
     name: str
     #: The module that an import statement loads. It is empty for an attribute.
     module: str
     origin: str
     #: The code copes if it is missing.
     optional: bool
-    #: It is inside a function.
+    #: It is inside a function or a branch.
     deferred: bool
+    in_main_block: bool = False
+    #: The imports that a `try` attempts before it falls back to this one.
+    alternatives: tuple[Found, ...] = ()
 
 
 @dataclass
 class Uses:
     found: list[Found] = field(default_factory=list)
-    #: The names that the file itself adds to TensorFlow, as in `tf.log = tf.math.log`.
+    #: The names that the file itself adds to a package, as in `tf.log = tf.math.log`.
     assigned: set[str] = field(default_factory=set)
+    python2_idioms: list[Found] = field(default_factory=list)
+    #: The last word of each function or method that it calls.
+    calls: set[str] = field(default_factory=set)
+    has_main_block: bool = False
 
 
 class _Alias(NamedTuple):
-    """The TensorFlow name that a variable stands for."""
+    """The imported name that a variable stands for."""
 
     name: str
     #: It depends on a test or a `try`, so it may stand for something else.
@@ -68,6 +72,8 @@ class _Place(NamedTuple):
     names_optional: bool = False
     deferred: bool = False
     in_class: bool = False
+    in_function: bool = False
+    in_main_block: bool = False
 
     def guarded(self) -> _Place:
         return self._replace(imports_optional=True, names_optional=True)
@@ -84,6 +90,10 @@ def find_uses(shown: str, parts: Sequence[tuple[str, Parsed]]) -> Uses:
     top = _Place(ChainMap())
     for label, parsed in parts:
         finder.read(label, parsed.tree, top)
+    # A file may define `xrange` itself, or get it from `from past.builtins import *`.
+    finder.uses.python2_idioms = [
+        idiom for idiom in finder.uses.python2_idioms if idiom.name not in finder.bound
+    ]
     return finder.uses
 
 
@@ -92,6 +102,8 @@ class _Finder:
 
     def __init__(self, shown: str) -> None:
         self.uses = Uses()
+        #: Every variable that the file binds anywhere.
+        self.bound: set[str] = set()
         self._shown = shown
         self._label = ""
         #: Variables that hold the outcome of a test of the surroundings.
@@ -129,10 +141,18 @@ class _Finder:
         return _tests_surroundings(test, self._flags)
 
     def _add(self, name: str, module: str, line: int, optional: bool, place: _Place) -> None:
+        self.uses.found.append(self._found(name, module, line, optional, place))
+
+    def _found(self, name: str, module: str, line: int, optional: bool, place: _Place) -> Found:
         origin = f"{self._shown}:{self._label or line}"
-        self.uses.found.append(Found(name, module, origin, optional, place.deferred))
+        return Found(name, module, origin, optional, place.deferred, place.in_main_block)
+
+    def _add_idiom(self, name: str, line: int, place: _Place) -> None:
+        if not place.names_optional:
+            self.uses.python2_idioms.append(self._found(name, "", line, False, place))
 
     def _bind(self, variable: str, alias: _Alias | None, place: _Place) -> None:
+        self.bound.add(variable)
         # Repeating a certain alias under a guard does not make it uncertain.
         if alias and place.scope.get(variable) == _Alias(alias.name, uncertain=False):
             return
@@ -140,31 +160,24 @@ class _Finder:
 
     def _import(self, node: ast.Import | ast.ImportFrom, place: _Place) -> None:
         for imported in node.names:
-            variable = imported.asname or imported.name.partition(".")[0]
-            if isinstance(node, ast.Import):
-                module = imported.name
-                name = module
-                meaning = name if imported.asname else variable
-            elif node.level or not node.module:  # A relative import.
-                self._bind(variable, None, place)
-                continue
-            else:
-                module = node.module
-                name = module if imported.name == "*" else f"{module}.{imported.name}"
-                meaning = name
+            variable, module, name = _imported(node, imported)
+            # `import a.b` binds `a`, and every other form binds the whole name.
+            is_plain = isinstance(node, ast.Import) and not imported.asname
+            meaning = variable if is_plain else name
             top = name.partition(".")[0]
             optional = (
                 place.imports_optional
                 or top in self._skipped_without
-                or (place.deferred and top in _OTHER_FRAMEWORKS)
                 or f"{name}.".startswith("google.colab.")
             )
             self._add(name, module, node.lineno, optional, place)
             if imported.name != "*":
-                self._bind(variable, _Alias(meaning, optional) if top in FOLLOWED else None, place)
+                self._bind(variable, _Alias(meaning, optional) if top else None, place)
+            elif top in ("past", "six", "future"):
+                self.bound |= _PYTHON2_NAMES
 
     def _meaning(self, node: ast.expr, place: _Place) -> _Alias | None:
-        """Return the TensorFlow name that an expression is, if it is one."""
+        """Return the imported name that an expression is, if it is one."""
         attributes = ""
         while isinstance(node, ast.Attribute):
             attributes = f".{node.attr}{attributes}"
@@ -186,6 +199,8 @@ class _Finder:
     def _name(self, node: ast.Name, place: _Place) -> None:
         if not isinstance(node.ctx, ast.Load):
             self._bind(node.id, None, place)
+        elif node.id in _PYTHON2_NAMES and node.id not in place.scope:
+            self._add_idiom(node.id, node.lineno, place)
 
     def _assign(self, node: ast.Assign, place: _Place) -> None:
         self._visit(node.value, place)
@@ -211,6 +226,11 @@ class _Finder:
             self._assign(ast.Assign([node.target], node.value, lineno=node.lineno), place)
 
     def _call(self, node: ast.Call, place: _Place) -> None:
+        called = _last_name(node)
+        self.uses.calls.add(called)
+        # With an argument it is a helper, such as `six.iteritems(d)`.
+        if called in _PYTHON2_METHODS and isinstance(node.func, ast.Attribute) and not node.args:
+            self._add_idiom(called, node.lineno, place)
         if module := _importorskip_module(node):
             self._skipped_without.add(module.partition(".")[0])
             self._add(module, module, node.lineno, True, place)
@@ -219,8 +239,14 @@ class _Finder:
 
     def _if(self, node: ast.If, place: _Place) -> None:
         self._visit(node.test, place)
+        if _is_main_test(node.test):
+            self.uses.has_main_block = True
+            self._block(node.body, place._replace(in_main_block=True))
+            self._block(node.orelse, place._replace(deferred=True))
+            return
         if self._is_guard(node.test):
             place = place.guarded()
+        place = place._replace(deferred=True)
         self._block(node.body, place)
         self._block(node.orelse, place)
 
@@ -232,7 +258,10 @@ class _Finder:
                 place = place.guarded()
 
     def _try(self, node: ast.Try, place: _Place) -> None:
-        caught = [each.type for each in node.handlers if not _gives_up(each)]
+        self._add_fallbacks(node, place)
+        # A handler that gives up makes the import required, except inside a function. There it
+        # is how a project reports that an optional feature lacks its package.
+        caught = [each.type for each in node.handlers if place.in_function or not _gives_up(each)]
         inside = self._catching(caught, place)
         self._block(node.body, inside)
         self._block(node.orelse, inside)
@@ -241,6 +270,25 @@ class _Finder:
                 self._visit(handler.type, place.guarded())
             self._block(handler.body, place.guarded())
         self._block(node.finalbody, place)
+
+    def _add_fallbacks(self, node: ast.Try, place: _Place) -> None:
+        """Require one of the imports that the branches of a `try` give to the same variable."""
+        if place.imports_optional:
+            return
+        branches = _import_branches(node)
+        if len(branches) < 2:
+            return
+        by_variable: dict[str, list[Found]] = {}
+        for branch in branches:
+            for statement in branch:
+                for imported in statement.names:
+                    variable, module, name = _imported(statement, imported)
+                    found = self._found(name, module, statement.lineno, False, place)
+                    by_variable.setdefault(variable, []).append(found)
+        for variable, imports in by_variable.items():
+            if len(imports) == len(branches) and variable != "*":
+                *earlier, last = imports
+                self.uses.found.append(last._replace(alternatives=tuple(earlier)))
 
     def _catching(self, caught: Sequence[ast.expr | None], place: _Place) -> _Place:
         imports, names = _catches(caught)
@@ -287,7 +335,7 @@ class _Finder:
             if default:
                 self._visit(default, place)
         inside = place.inner() if isinstance(node, ast.Lambda) else self._decorated(node, place)
-        inside = inside._replace(deferred=True)
+        inside = inside._replace(deferred=True, in_function=True)
         for parameter in (*args.posonlyargs, *args.args, *args.kwonlyargs, args.vararg, args.kwarg):
             if parameter:
                 inside.scope[parameter.arg] = None
@@ -330,6 +378,44 @@ _VISITS: dict[str, Callable[[_Finder, Any, _Place], None]] = {
     "Lambda": _Finder._function,
     "ClassDef": _Finder._class,
 }
+
+
+def _imported(node: _Import, imported: ast.alias) -> tuple[str, str, str]:
+    """Return the variable that an import binds, the module that it loads, and its full name."""
+    variable = imported.asname or imported.name.partition(".")[0]
+    if isinstance(node, ast.Import):
+        return variable, imported.name, imported.name
+    module = "." * node.level + (node.module or "")
+    if imported.name == "*":
+        return variable, module, module
+    separator = "." if node.module else ""
+    return variable, module, f"{module}{separator}{imported.name}"
+
+
+def _import_branches(node: ast.Try) -> list[list[_Import]]:
+    """Return the imports of a `try`, and of each handler that falls back to other imports."""
+    if len(node.handlers) != 1:
+        return []
+    handler = node.handlers[0]
+    catches_imports, _ = _catches([handler.type])
+    if not catches_imports:
+        return []
+    if len(handler.body) == 1 and isinstance(handler.body[0], ast.Try):
+        later = _import_branches(handler.body[0])
+    else:
+        later = [_imports_in(handler.body)]
+    return [_imports_in(node.body), *later] if later else []
+
+
+def _imports_in(body: Sequence[ast.stmt]) -> list[_Import]:
+    return [node for node in body if isinstance(node, (ast.Import, ast.ImportFrom))]
+
+
+def _is_main_test(test: ast.expr) -> bool:
+    """Whether a condition is `__name__ == "__main__"`."""
+    if not (isinstance(test, ast.Compare) and isinstance(test.ops[0], ast.Eq)):
+        return False
+    return "__name__" in (_last_name(test.left), _last_name(test.comparators[0]))
 
 
 # Guards: the ways in which code copes with a module or a name that may be missing.
@@ -386,7 +472,8 @@ def _catches(caught: Sequence[ast.expr | None]) -> tuple[bool, bool]:
         names.update(_last_name(node) for node in ast.walk(exception))
     if names & _EVERYTHING:
         return True, True
-    return bool(names & {"ImportError", "ModuleNotFoundError"}), "AttributeError" in names
+    covers_imports = bool(names & {"ImportError", "ModuleNotFoundError"})
+    return covers_imports, bool(names & {"AttributeError", "NameError"})
 
 
 def _suppressed(node: ast.With) -> list[ast.expr]:

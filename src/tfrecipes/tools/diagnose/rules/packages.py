@@ -27,7 +27,7 @@ KINDS = (
 #: Each companion's distribution, by its module.
 COMPANIONS = {module: name for name, module in companions.NAMES.items()}
 #: These have compiled operations or their own checks, and the table has no row for them.
-_OTHERS = ("tensorflow_decision_forests", "tensorflow_quantum", "tensorflow_compression")
+_OTHERS = ("tensorflow_quantum", "tensorflow_compression")
 _UNLOADABLE = re.compile(
     rf"packages/({'|'.join((*COMPANIONS, *_OTHERS))})/[\w/]{{1,200}}\.(?:so|dylib)"
     r"(?:,\w{1,12}\))?:(?:undefinedsymbol|Symbolnotfound|symbolnotfound)"

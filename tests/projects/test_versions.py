@@ -1,16 +1,19 @@
-"""Dating and repairing a project's packages, with the real uv on an index of tiny wheels."""
+"""Choosing the versions of a project's packages, with the real uv on an index of tiny wheels."""
 
+from contextlib import nullcontext
 from dataclasses import replace
 
 import pytest
 
 from support import offline
 from support.engine import make_wheel
+from tfrecipes.model import BadInput
 from tfrecipes.projects import checking, choice
 from tfrecipes.projects.reading import read_project
-from tfrecipes.projects.repair import Repair, foreseen
+from tfrecipes.projects.versions import Search, foreseen
 from tfrecipes.resolve.index import Index
 from tfrecipes.resolve.resolver import Resolver
+from tfrecipes.system.work_context import QUIET
 from tfrecipes.tables import releases
 from tfrecipes.tables.profiles import PROFILES
 
@@ -37,13 +40,15 @@ def publish(index, monkeypatch):
 
 @pytest.fixture
 def search(tmp_path, publish):
-    def start(requirements, day="2022-01-01", python="3.9"):
+    def start(requirements, day="2026-01-01", python="3.9", **files):
         folder = tmp_path / "project"
         folder.mkdir(exist_ok=True)
         (folder / "requirements.txt").write_text(requirements.replace(" ", "\n"))
+        for name, text in files.items():
+            (folder / f"{name}.py").write_text(text)
         project, index = replace(read_project(folder), dated=checking.parse_date(day)), Index()
         first = choice.ranked(project, LINUX, index, tf="2.20.0", python=python)[0]
-        return Repair(project, first, WHEEL, index, Resolver(first.python, first.target))
+        return Search(project, first, WHEEL, index, Resolver(first.python, first.target))
 
     return start
 
@@ -53,11 +58,11 @@ def changes(repaired):
 
 
 def test_unpinned_packages_and_their_dependencies_are_of_the_projects_day(publish, search):
-    for version, day in (("1", "2021-01-01"), ("2", "2021-12-01"), ("3", "2022-02-01")):
+    for version, day in (("1", "2025-01-01"), ("2", "2025-12-01"), ("3", "2026-02-01")):
         publish("top", version, day, ["below"])
         publish("below", version, day)
-    publish("late", "1", "2023-01-01")
-    publish("late", "2", "2024-01-01")
+    publish("late", "1", "2026-03-01")
+    publish("late", "2", "2026-09-01")
     repair = search("top late")
     assert not repair.run().changes
     wanted = {"top": "2", "below": "2", "late": "1", "base": "2", "setuptools": "80.0"}
@@ -66,8 +71,8 @@ def test_unpinned_packages_and_their_dependencies_are_of_the_projects_day(publis
 
 def test_a_wheel_that_was_added_to_an_old_version_later_counts(publish, search):
     publish("fast", "1", "2021-01-01", tag="cp37-cp37m-manylinux1_x86_64")
-    publish("fast", "1", "2023-01-01", tag="cp39-cp39-manylinux1_x86_64")
-    publish("fast", "2", "2022-06-01")
+    publish("fast", "1", "2026-09-01", tag="cp39-cp39-manylinux1_x86_64")
+    publish("fast", "2", "2026-06-01")
     repair = search("fast")
     repair.run()
     assert repair.versions["fast"] == "1"
@@ -75,7 +80,7 @@ def test_a_wheel_that_was_added_to_an_old_version_later_counts(publish, search):
 
 def test_a_version_that_is_too_old_gives_way_to_a_near_one_and_not_the_newest(publish, search):
     publish("top", "1", "2021-01-01", ["below>=2"])
-    for version, day in (("1", "2021-01-01"), ("2", "2022-03-01"), ("3", "2026-11-01")):
+    for version, day in (("1", "2021-01-01"), ("2", "2026-03-01"), ("3", "2026-11-01")):
         publish("below", version, day)
     repair = search("top")
     repair.run()
@@ -109,13 +114,14 @@ def test_the_fewest_pins_move_and_each_says_why(publish, search, order):
     assert (repair.versions["left"], repair.versions["right"]) == ("1", "1")
 
 
-def test_the_python_is_one_that_the_pins_have_wheels_for(publish, search):
+def test_the_python_is_one_that_the_pins_have_wheels_for(publish, search, tmp_path):
     publish("fast", "1", "2021-01-01", tag="cp310-cp310-manylinux1_x86_64")
     publish("fast", "2", "2022-01-01", tag="cp312-cp312-manylinux1_x86_64")
     kept = search("fast==1", "2025-09-01", python="")
     assert kept.candidate.python == "3.10" and not kept.run().changes
     forced = search("fast==1", "2025-09-01", python="3.12")
-    assert "no wheel for Python 3.12" in foreseen(forced.candidate, WHEEL, Index()).changes[0].text
+    planned = foreseen(read_project(tmp_path / "project"), forced.candidate, WHEEL, Index())
+    assert "no wheel for Python 3.12" in planned.changes[0].text
     assert "to 2: It has no wheel for Python 3.12" in changes(forced.run())["fast"].text
 
 
@@ -136,3 +142,53 @@ def test_a_project_gets_a_keras_that_shuffles_unless_it_pins_another(publish, se
     repair = search(line, day="2026-12-20")
     repair.run()
     assert repair.versions["keras"] == keras
+
+
+def test_no_package_is_older_than_the_release_allows(publish, search):
+    publish("top", "1", "2018-01-01")
+    publish("top", "2", "2025-07-01")
+    publish("top", "3", "2026-07-01")
+    found = search("top", day="2018-06-01")
+    assert found.run().by_name["top"] == "2"
+
+
+TRAIN = "import tensorflow as tf\ntf.keras.Model().fit()\n"
+
+
+def test_side_code_gets_only_small_wheels_that_disturb_nothing(publish, search):
+    publish("tqdm", "1", "2025-01-01")
+    publish("seaborn", "1", "2025-01-01", ["base<2"])
+    publish("shap", "1", "2025-01-01", ["torch"])
+    publish("torch", "1", "2025-01-01")
+    publish("jax", "1", "2025-01-01")
+    found = search("", train=TRAIN, plot="import tqdm, seaborn, shap, jax").run()
+    assert "tqdm" in found.by_name
+    assert found.by_name.keys().isdisjoint({"seaborn", "shap", "torch", "jax"})
+    reasons = {name: change.text for name, change in changes(found).items()}
+    assert "does not fit" in reasons["seaborn"]
+    assert "brings torch" in reasons["shap"]
+    assert "another framework" in reasons["jax"]
+
+
+def test_main_code_gets_even_another_framework(publish, search):
+    publish("torch", "1", "2025-01-01")
+    assert "torch" in search("", train=f"import torch\n{TRAIN}").run().by_name
+
+
+def test_code_that_asks_for_keras_2_gets_tf_keras(publish, search):
+    publish("tf_keras", "2.20.0", "2025-08-20")
+    found = search("", train=f"import os\nos.environ['TF_USE_LEGACY_KERAS'] = '1'\n{TRAIN}").run()
+    assert "train.py sets TF_USE_LEGACY_KERAS" in changes(found)["tf-keras"].text
+
+
+@pytest.mark.parametrize(("needs", "is_refused"), [("tensorflow", False), ("base", True)])
+def test_a_dependency_on_tensorflow_makes_a_tensorflow_project(
+    publish, tmp_path, needs, is_refused
+):
+    publish("tensorflow", "2.20.0", "2025-08-13")
+    publish("faces", "1", "2025-01-01", [needs])
+    (tmp_path / "project").mkdir()
+    (tmp_path / "project" / "requirements.txt").write_text("faces")
+    project = read_project(tmp_path / "project")
+    with pytest.raises(BadInput) if is_refused else nullcontext():
+        checking.require_tensorflow(project, choice.target_on(LINUX, "3.9"), QUIET)
