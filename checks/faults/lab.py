@@ -141,7 +141,7 @@ class Lab:
 
     def check_no_children(self) -> None:
         deadline = time.monotonic() + 10
-        while left := [line for line in processes_in(self.folder) if "faults.py" not in line]:
+        while left := [line for line in processes_in(self.folder) if "checks.faults" not in line]:
             if time.monotonic() > deadline:
                 raise Violation(f"processes were left: {left}")
             time.sleep(0.1)
