@@ -1,6 +1,6 @@
 """Proves each Mac lock as far as that can be done without a Mac.
 
-For each row: a second resolver finds the lock complete for its platform; the Mac's real wheels
+For each row: uv finds the lock complete for its platform; the Mac's real wheels
 install by hash; the audit that the recipe runs finds that they load on the lock's macOS; the
 plugin's own code, under emulation, leaves its faulty fusion off with the recipe's settings; and the
 same pins train a model with Linux's TensorFlow of the same version, the lock's Linux twin.

@@ -1,4 +1,4 @@
-"""uv as a resolver: for locks made on demand, universal locks, and the proof of any lock."""
+"""uv as a resolver: for every lock that pip-tools does not compile, and the proof of any lock."""
 
 from __future__ import annotations
 
