@@ -3,14 +3,13 @@
 import dataclasses
 import re
 import shlex
-from functools import cache
 
 import pytest
 from invoke.parser.context import ParserContext
 
 from support.contract import free_variations, variations
+from support.manual import tasks
 from tfrecipes.cli.read_ahead import pack_command, spell_out
-from tfrecipes.cli.tasks import build_namespace
 from tfrecipes.engine.catalogue import catalogue
 from tfrecipes.model import BadInput, Notice, Probe, Require, Unsupported, Values
 from tfrecipes.tables.profiles import PROFILES
@@ -21,16 +20,6 @@ COMMAND = re.compile(r"`tfrecipes ([^`]+)`|(?:^ *|: +)tfrecipes (.+)$", re.MULTI
 FLAG = re.compile(r"(?<![\w=-])--[a-z][a-z0-9-]*")
 #: This shows the form of any of XLA's flags, and is none of ours.
 PLACEHOLDER = "--name or --name=value"
-
-
-@cache
-def tasks():
-    namespace = build_namespace()
-    found = {}
-    for name, aliases in namespace.task_names.items():
-        for each in (name, *aliases):
-            found[each] = namespace[name]
-    return found
 
 
 def advice_of(recipe, machine, options):

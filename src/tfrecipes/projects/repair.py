@@ -22,7 +22,7 @@ from tfrecipes.tables import import_names, releases, system_packages
 
 #: How far a package moves at the first, second and third attempt.
 _STEPS = (timedelta(days=120), timedelta(days=400), timedelta(days=1000))
-#: From 2.6 to 2.15, each release takes one minor version of these and no other.
+#: From 2.5 to 2.15, each release takes one minor version of these and no other.
 _PARTS_OF_TENSORFLOW = ("keras", "tensorflow-estimator", "tf-keras")
 #: A command can fail for reasons of its own. Only these errors speak of versions.
 _OF_VERSIONS = re.compile(
@@ -93,15 +93,14 @@ class Repairs:
         later = self._beyond(package, LATER, versions)
         wheels = [each for each in later if each.has_wheel(self._candidate.target)]
 
+        # Only a line of the project's own that the main code never imports can simply go.
+        is_needed = is_imported or not is_item
+        may_build_later = bool(later) and not lacking and not self._tries[package, LATER]
+
         move = None
-        if wheels and (is_imported or not is_item):
+        if is_needed and wheels:
             move = Move(package, LATER, str(wheels[0].version), reason)
-        elif (
-            later
-            and not lacking
-            and not self._tries[package, LATER]
-            and (is_imported or not is_item)
-        ):
+        elif is_needed and may_build_later:
             move = Move(package, LATER, str(later[-1].version), reason)
         elif is_item:
             move = Move(package, LEAVE_OUT, reason=reason, after_failed_build=True)
