@@ -55,7 +55,7 @@ def _headline(verdict: Verdict, made: str) -> str:
     if verdict.command:
         return f"Your command passed with {made}, but not all of {name} is ready."
     if verdict.is_proven:
-        return f"The imports of {name} resolve with {made}. None of its code was run."
+        return f"The main imports of {name} resolve with {made}. None of its code was run."
     return f"Not all of {name} is ready with {made}. None of its code was run."
 
 
